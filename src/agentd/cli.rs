@@ -1,0 +1,223 @@
+//! The command line of `agentd`.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::spec::Edit;
+use crate::program::parse_duration;
+
+const EXAMPLES: &str = "\
+Examples:
+  agentd start helper                         an agent in this folder
+  agentd send helper --wait \"run the tests\"   queue a prompt, and print its answer
+  agentd logs helper --follow                 watch it work
+  agentd debug helper --at 12                 what the model was given at event 12
+
+ID is an agent's name, a run id or a trace file.";
+
+/// Keep named agents alive, and replay and debug any run.
+#[derive(clap::Parser)]
+#[command(name = "agentd", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create an agent if it is new, start it, and return when it is ready
+    Start {
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+        /// Supervise it here, under systemd or as a container's first process
+        #[arg(long)]
+        foreground: bool,
+    },
+    /// Queue a prompt, and print its number
+    Send {
+        name: String,
+        /// By default, stdin
+        text: Option<String>,
+        /// Print the answer instead, and exit as agent would
+        #[arg(long)]
+        wait: bool,
+        /// Stop waiting after this long, with status 124; the turn goes on
+        #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "wait")]
+        timeout: Option<Duration>,
+        /// Go ahead of the queue, and end the running turn after its present tools
+        #[arg(long)]
+        steer: bool,
+        /// Queue nothing new if this key was sent before
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// Wait for prompt N and print its answer, or wait for all
+    Wait {
+        name: String,
+        n: Option<u64>,
+        /// Stop waiting after this long, with status 124
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// Cancel prompt N, or the running one
+    Cancel { name: String, n: Option<u64> },
+    /// Let the turn finish, then stop; the queue is kept
+    Stop(Halt),
+    /// Stop, then start with this shell's environment
+    Restart(Halt),
+    /// Empty an agent's history; the trace is kept
+    Reset {
+        name: String,
+        /// Delete the trace too
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Stop and remove an agent; its trace is kept as a run
+    Rm {
+        #[command(flatten)]
+        halt: Halt,
+        /// Delete the trace too
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Change agent.md; KEY= removes a setting
+    Set {
+        name: String,
+        #[arg(value_name = "KEY=VALUE", required = true, value_parser = parse_edit)]
+        edits: Vec<Edit>,
+    },
+    /// Run a script once, detached, and print the run's id
+    Run {
+        /// As for agent
+        #[arg(value_name = "SCRIPT [ARG]", required = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Show agents and detached runs
+    Status {
+        id: Option<String>,
+        /// Include every recorded run
+        #[arg(long)]
+        all: bool,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the conversation
+    Logs {
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
+        /// Go on as more arrives
+        #[arg(short, long)]
+        follow: bool,
+        /// Start with the last N entries of each
+        #[arg(short = 'n', long, value_name = "N")]
+        last: Option<usize>,
+        /// Print the events
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the timeline of a run, or check it
+    Replay {
+        id: String,
+        /// Stop at this event
+        #[arg(long, value_name = "SEQ")]
+        at: Option<u64>,
+        /// Show only the tools, with their whole arguments
+        #[arg(long, group = "form")]
+        tool_calls: bool,
+        /// Rerun the loop with no network and no tools, and name the first difference
+        #[arg(long, group = "form", conflicts_with = "at")]
+        verify: bool,
+        /// Write one self-contained page
+        #[arg(long, value_name = "FILE", group = "form")]
+        html: Option<PathBuf>,
+    },
+    /// Show what the model was given
+    Debug {
+        id: String,
+        /// By default, the end
+        #[arg(long, value_name = "SEQ")]
+        at: Option<u64>,
+        /// Print each part whole
+        #[arg(long)]
+        full: bool,
+        /// Print JSON, with each part whole
+        #[arg(long)]
+        json: bool,
+    },
+    /// Create an agent with the history of another, or of a run
+    Fork {
+        id: String,
+        new: String,
+        /// By default, the end
+        #[arg(long, value_name = "SEQ")]
+        at: Option<u64>,
+    },
+    /// Print a systemd user unit
+    Unit { name: String },
+    /// Serve these commands over HTTP
+    Daemon {
+        /// 0 takes a free one
+        #[arg(long, default_value_t = 8400)]
+        port: u16,
+        /// Whoever has the token has your shell, and this is plain HTTP
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
+        bind: IpAddr,
+    },
+    /// Serve a scripted model, and print its base URL
+    MockModel(crate::mock::Options),
+    /// Print a completion script
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Supervise { name: String },
+}
+
+#[derive(clap::Args)]
+pub struct Halt {
+    pub name: String,
+    /// Cancel the running turn
+    #[arg(long)]
+    pub now: bool,
+}
+
+#[derive(clap::Args, serde::Deserialize)]
+pub struct Settings {
+    /// As for agent
+    #[arg(long)]
+    provider: Option<String>,
+    /// As for agent
+    #[arg(long)]
+    model: Option<String>,
+    /// As for agent
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// For a new agent, by default this folder
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// By default the agent program beside this one
+    #[arg(long, value_name = "COMMAND")]
+    runner: Option<String>,
+}
+
+impl Settings {
+    pub fn edits(self) -> Vec<Edit> {
+        let all = [
+            ("provider", self.provider),
+            ("model", self.model),
+            ("base_url", self.base_url),
+            ("cwd", self.cwd),
+            ("runner", self.runner),
+        ];
+        all.into_iter()
+            .filter(|(_, value)| value.is_some())
+            .map(|(key, value)| (key.into(), value))
+            .collect()
+    }
+}
+
+fn parse_edit(text: &str) -> Result<Edit, &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((crate::document::plain_key(key), Some(value.to_owned()).filter(|value| !value.is_empty())))
+}

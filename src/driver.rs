@@ -1,0 +1,209 @@
+//! Holds a runner from outside: spawns it, writes frames, sends signals and reads events.
+//!
+//! A signal names no turn and is not ordered with the pipe. Three rules here make it hit the right
+//! one: nothing is sent before `session_start`; one prompt is in flight at a time; and a signal is
+//! held until that prompt's `agent_start`. The runner does its part by dropping stale ones.
+
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::{Buf, Bytes};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, ChildStdin, ChildStdout};
+
+use crate::frames::{self, Frame, Frames, MAX_EVENT, MAX_PROMPT};
+use crate::sys::process::{self, Pid};
+use crate::sys::signals::Signal;
+use crate::trace::{Event, Kind};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long to read on after the runner's exit, in case a stray child holds its stdout.
+const DRAIN: Duration = Duration::from_millis(100);
+
+/// A child that reads bytes and writes lines, neither of which can block the other.
+pub struct Pipes {
+    child: Child,
+    stdin: Option<ChildStdin>,
+    unsent: Bytes,
+    lines: Frames<ChildStdout>,
+}
+
+impl Pipes {
+    pub fn spawn(mut command: Command) -> Result<Self> {
+        let program = command.get_program().display().to_string();
+        // In its own session, the child gets no signal that a terminal sends to us.
+        process::detach(&mut command).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = tokio::process::Command::from(command)
+            .spawn()
+            .with_context(|| format!("cannot run {program}"))?;
+        let lines = Frames::new(child.stdout.take().context("no stdout")?, b'\n', MAX_EVENT);
+        Ok(Self { stdin: child.stdin.take(), child, unsent: Bytes::new(), lines })
+    }
+
+    /// `None` once it has been reaped, so a signal never hits a reused pid.
+    pub fn pid(&self) -> Option<Pid> {
+        process::pid_of(&self.child)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let _ = self.pid().map(|pid| nix::sys::signal::kill(pid, signal));
+    }
+
+    /// The bytes are written while [`Pipes::next_line`] is awaited.
+    pub fn send(&mut self, bytes: Vec<u8>) {
+        self.unsent = if self.unsent.is_empty() {
+            bytes.into()
+        } else {
+            [&self.unsent, &bytes[..]].concat().into()
+        };
+    }
+
+    pub fn close_stdin(&mut self) {
+        self.stdin = None;
+    }
+
+    /// `None` when the child has exited or closed its stdout. Dropping this future loses nothing.
+    pub async fn next_line(&mut self) -> Option<Vec<u8>> {
+        loop {
+            let write = async { self.stdin.as_mut()?.write(&self.unsent).await.ok() };
+            let frame = tokio::select! {
+                biased;
+                written = write, if !self.unsent.is_empty() => {
+                    self.unsent.advance(written.unwrap_or(self.unsent.len()));
+                    continue;
+                }
+                frame = self.lines.next() => frame,
+                _ = self.child.wait() => tokio::time::timeout(DRAIN, self.lines.next()).await.ok()?,
+            };
+            if let Frame::Whole(line) = frame.ok()?? {
+                return Some(line);
+            }
+        }
+    }
+
+    /// Waits for a child that should be exiting, and kills it if it is not.
+    pub async fn wait(&mut self) -> Result<ExitStatus> {
+        self.close_stdin();
+        if tokio::time::timeout(Duration::from_secs(5), self.child.wait()).await.is_err() {
+            self.signal(Signal::SIGKILL);
+        }
+        Ok(self.child.wait().await?)
+    }
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    Idle,
+    /// The prompt is on its way, and these signals await its turn.
+    Sent(Vec<Signal>),
+    Running,
+}
+
+pub struct Driver {
+    pipes: Pipes,
+    phase: Phase,
+}
+
+/// An event, with the line that it came in.
+pub type Printed = (Event, Vec<u8>);
+
+/// Checks a prompt, and makes it safe to frame.
+pub fn frameable(prompt: String) -> Result<String> {
+    let prompt = if prompt.contains('\0') { prompt.replace('\0', "\u{2400}") } else { prompt };
+    ensure!(
+        !crate::text::is_blank(prompt.strip_prefix('\u{feff}').unwrap_or(&prompt)),
+        "the prompt is empty"
+    );
+    ensure!(prompt.len() <= MAX_PROMPT, frames::too_long("the prompt"));
+    Ok(prompt)
+}
+
+impl Driver {
+    /// Returns once the runner is ready, with its `session_start`.
+    pub async fn start(mut command: Command) -> Result<(Self, Printed)> {
+        command.arg("--driven");
+        let mut driver = Self { pipes: Pipes::spawn(command)?, phase: Phase::Idle };
+        match tokio::time::timeout(START_TIMEOUT, driver.next()).await {
+            Ok(Some(first @ (Event { kind: Kind::SessionStart(_), .. }, _))) => Ok((driver, first)),
+            Ok(None) => bail!("the runner did not start ({})", driver.wait().await?),
+            _ => {
+                driver.pipes.signal(Signal::SIGKILL);
+                driver.wait().await?;
+                bail!("the runner did not begin with a session_start event")
+            }
+        }
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        self.pipes.pid()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.phase == Phase::Idle
+    }
+
+    /// Starts a turn. The runner must be idle, and the prompt [`frameable`].
+    pub fn prompt(&mut self, prompt: String) {
+        assert!(self.is_idle(), "one prompt is in flight at a time");
+        let mut frame = prompt.into_bytes();
+        frame.push(0);
+        self.pipes.send(frame);
+        self.phase = Phase::Sent(Vec::new());
+    }
+
+    pub fn cancel(&mut self) {
+        self.signal(Signal::SIGINT);
+    }
+
+    /// Ends the turn once the running tools finish.
+    pub fn ask_to_yield(&mut self) {
+        self.signal(Signal::SIGUSR1);
+    }
+
+    /// Lets the turn finish, and ends the runner.
+    pub fn terminate(&mut self) {
+        self.signal(Signal::SIGTERM);
+    }
+
+    pub fn kill(&mut self) {
+        self.pipes.signal(Signal::SIGKILL);
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        match &mut self.phase {
+            Phase::Sent(held) => held.push(signal),
+            _ => self.pipes.signal(signal),
+        }
+    }
+
+    /// `None` when the runner is gone. Dropping this future loses nothing.
+    pub async fn next(&mut self) -> Option<Printed> {
+        loop {
+            let line = self.pipes.next_line().await?;
+            // A wrapper script may print lines of its own.
+            let Ok(event) = Event::parse(&line) else { continue };
+            match (&event.kind, &self.phase) {
+                (Kind::AgentStart(_), Phase::Sent(held)) => {
+                    held.iter().for_each(|signal| self.pipes.signal(*signal));
+                    self.phase = Phase::Running;
+                }
+                // In any other phase, a result closes a turn that an earlier runner left open.
+                (Kind::Result(_), Phase::Running) => self.phase = Phase::Idle,
+                _ => {}
+            }
+            return Some((event, line));
+        }
+    }
+
+    pub async fn wait(&mut self) -> Result<ExitStatus> {
+        self.pipes.wait().await
+    }
+
+    /// Ends the runner, and discards what it still prints.
+    pub async fn stop(mut self) -> Result<ExitStatus> {
+        self.terminate();
+        while self.next().await.is_some() {}
+        self.wait().await
+    }
+}

@@ -1,0 +1,100 @@
+//! JSON lines that JavaScript programs can both read and write safely.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// Also escapes U+2028 and U+2029, at which Node's `readline` would split the line, and the C1
+/// controls, which a terminal may obey.
+struct OneLine;
+
+impl serde_json::ser::Formatter for OneLine {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let (bytes, mut written) = (text.as_bytes(), 0);
+        for at in memchr::memchr2_iter(0xc2, 0xe2, bytes) {
+            if let Some(special @ ('\u{80}'..='\u{9f}' | '\u{2028}' | '\u{2029}')) =
+                text[at..].chars().next()
+            {
+                out.write_all(&bytes[written..at])?;
+                write!(out, "\\u{:04x}", special as u32)?;
+                written = at + special.len_utf8();
+            }
+        }
+        out.write_all(&bytes[written..])
+    }
+}
+
+pub fn write(out: &mut impl Write, value: &impl Serialize) {
+    value
+        .serialize(&mut serde_json::Serializer::with_formatter(out, OneLine))
+        .expect("our types serialise, and memory takes every write");
+}
+
+pub fn line(value: &impl Serialize) -> Vec<u8> {
+    let mut line = Vec::with_capacity(256);
+    write(&mut line, value);
+    line.push(b'\n');
+    line
+}
+
+/// Parses JSON as JavaScript would: bad UTF-8 and lone surrogates become U+FFFD.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(bytes)
+        .or_else(|_| serde_json::from_str(&mend_surrogates(&String::from_utf8_lossy(bytes))))
+}
+
+pub fn mend_surrogates(json: &str) -> Cow<'_, str> {
+    let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut at) = (Cow::from(json), 0);
+    while let Some(skipped) = json.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest))
+    {
+        at += skipped;
+        at += match (unit(at), unit(at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => 12,
+            (Some(0xd800..=0xdfff), _) => {
+                mended.to_mut().replace_range(at..at + 6, "\\ufffd");
+                6
+            }
+            _ => 2,
+        };
+    }
+    mended
+}
+
+/// For `skip_serializing_if`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The name that a unit variant has in JSON.
+pub fn name(variant: &impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+/// The path to the first place where two values differ, and what each has there.
+pub fn first_difference(left: &Value, right: &Value) -> Option<(String, String, String)> {
+    let under = |step: String, left: &Value, right: &Value| {
+        first_difference(left, right).map(|(path, left, right)| (step + &path, left, right))
+    };
+    match (left, right) {
+        _ if left == right => None,
+        (Value::Object(a), Value::Object(b)) => a
+            .keys()
+            .chain(b.keys())
+            .find_map(|key| under(format!(".{key}"), &left[key], &right[key])),
+        (Value::Array(a), Value::Array(b)) => (0..a.len().max(b.len()))
+            .find_map(|index| under(format!("[{index}]"), &left[index], &right[index])),
+        _ => {
+            let [left, right] =
+                [left, right].map(|value| crate::text::elide(&value.to_string(), 200).into_owned());
+            Some((String::new(), left, right))
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! A scripted model, served over real HTTP and SSE in all three APIs.
+//!
+//! Like a real provider, it refuses a history that is not well formed.
+
+mod handle;
+pub mod heard;
+pub mod script;
+mod server;
+mod speech;
+
+pub use handle::MockModel;
+pub use server::{Options, serve};

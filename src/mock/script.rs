@@ -1,0 +1,112 @@
+//! What the scripted model says. `docs/testing.md` describes the file.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::heard::Heard;
+use crate::trace::Usage;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Script {
+    /// Each is used once, in order, by requests that no rule takes.
+    pub replies: VecDeque<Reply>,
+    /// The first whose `when` is in the last message answers, as often as it comes.
+    pub rules: Vec<Reply>,
+    /// For a request that offers no tools, as one for a summary does.
+    pub summary: Option<Reply>,
+    /// For when `replies` have run out. By default the model echoes the last message.
+    pub default: Option<Reply>,
+    /// Refuses a request of more tokens than this, at four bytes to a token.
+    pub window: Option<u64>,
+    /// What Ollama's `/api/ps` says of the model `m1`.
+    pub loaded_window: Option<u64>,
+    /// Reported in place of a count of the request.
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reply {
+    pub when: String,
+    pub thinking: Option<String>,
+    /// Streamed a word at a time, `repeat` times over.
+    pub text: Option<String>,
+    pub repeat: Option<usize>,
+    pub calls: Vec<Call>,
+    pub end: End,
+    pub usage: Option<Usage>,
+    /// An HTTP error in place of a reply.
+    pub status: Option<u16>,
+    pub error: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    /// The body to send as it is, or a file that holds it.
+    pub raw: Option<String>,
+    pub raw_file: Option<PathBuf>,
+    /// Cuts the body into pieces of this size, with this pause before each piece.
+    pub chunk_bytes: Option<usize>,
+    pub pause_ms: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Call {
+    pub id: Option<String>,
+    pub name: String,
+    /// A string is sent as it is, to script broken arguments.
+    pub args: Value,
+}
+
+/// What follows a reply's content.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    #[default]
+    Stop,
+    Length,
+    /// Silence, until the client leaves.
+    Hang,
+    /// Keep-alives, until the client leaves.
+    Pings,
+    /// The last piece again and again.
+    Endless,
+    /// A clean end of the body, with no closing events.
+    Cut,
+    /// A broken connection.
+    Reset,
+}
+
+impl Reply {
+    fn refusal(error: String) -> Self {
+        Self { status: Some(400), error: Some(error), ..Self::default() }
+    }
+}
+
+impl Script {
+    pub fn answer(&mut self, heard: &Heard) -> Reply {
+        if let Some(flaw) = heard.flaw() {
+            return Reply::refusal(format!("invalid request: {flaw}"));
+        }
+        let tokens = heard.tokens();
+        if let Some(window) = self.window.filter(|window| tokens > *window) {
+            return Reply::refusal(format!(
+                "This model's maximum context length is {window} tokens, but the request has {tokens}."
+            ));
+        }
+        let last = heard.messages.last().map_or("", |message| &message.text);
+        let reply = (self.summary.clone().filter(|_| heard.tools.is_empty()))
+            .or_else(|| self.rules.iter().find(|rule| last.contains(&rule.when)).cloned())
+            .or_else(|| self.replies.pop_front())
+            .or_else(|| self.default.clone())
+            .unwrap_or_else(|| Reply {
+                text: Some(format!("echo: {}", crate::text::head(last, 200))),
+                ..Reply::default()
+            });
+        let output = reply.text.as_ref().map_or(0, String::len) * reply.repeat.unwrap_or(1) / 4 + 1;
+        let counted = Usage { input: tokens, output: output as u64, ..Usage::default() };
+        Reply { usage: reply.usage.or(self.usage).or(Some(counted)), ..reply }
+    }
+}

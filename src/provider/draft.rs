@@ -1,0 +1,130 @@
+//! A reply as it streams in. It outlives the call, so a cancelled reply can still be recorded.
+
+use serde_json::{Map, Value};
+
+use crate::trace::{Block, Call, Delta, DeltaKind, StopReason, Usage};
+
+#[derive(Default)]
+pub struct Draft<'a> {
+    /// A call's arguments are raw text until [`Draft::take_content`].
+    pub blocks: Vec<Block>,
+    /// The stream's own number for each block, where it gave one.
+    numbers: Vec<Option<u64>>,
+    pub usage: Option<Usage>,
+    pub reported_cents: Option<f64>,
+    pub response_id: Option<String>,
+    /// Set once the stream has said that the reply is whole.
+    pub stop: Option<StopReason>,
+    /// Set by the stream's last event.
+    pub closed: bool,
+    /// Grows with any content, and never with a keep-alive.
+    pub size: usize,
+    listener: Option<&'a mut dyn FnMut(Delta)>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(listener: Option<&'a mut dyn FnMut(Delta)>) -> Self {
+        Self { listener, ..Self::default() }
+    }
+
+    pub fn open(&mut self, number: Option<u64>, block: Block) -> usize {
+        self.blocks.push(block);
+        self.numbers.push(number);
+        self.size += size_of::<Block>();
+        self.blocks.len() - 1
+    }
+
+    pub fn open_thinking(&mut self, number: Option<u64>, signature: Option<String>) -> usize {
+        self.open(number, Block::Thinking { text: String::new(), signature, redacted: false })
+    }
+
+    pub fn open_call(&mut self, number: Option<u64>, id: &str, name: &str) -> usize {
+        let call =
+            Call { id: id.into(), name: name.into(), arguments: "".into(), ..Call::default() };
+        self.size += id.len() + name.len();
+        self.open(number, Block::ToolCall(call))
+    }
+
+    /// The latest block that the stream gave this number.
+    pub fn numbered(&self, number: Option<u64>) -> Option<usize> {
+        number.and(self.numbers.iter().rposition(|found| *found == number))
+    }
+
+    /// The text, thinking or arguments of a block so far.
+    pub fn streamed(&self, index: usize) -> &str {
+        match &self.blocks[index] {
+            Block::Text { text, .. } | Block::Thinking { text, .. } => text,
+            Block::ToolCall(call) => call.arguments.as_str().unwrap_or_default(),
+            _ => "",
+        }
+    }
+
+    pub fn append(&mut self, index: usize, piece: &str) {
+        let (kind, text, call) = match &mut self.blocks[index] {
+            _ if piece.is_empty() => return,
+            Block::Text { text, .. } => (DeltaKind::Text, text, None),
+            Block::Thinking { text, .. } => (DeltaKind::Thinking, text, None),
+            Block::ToolCall(Call { id, name, arguments: Value::String(text), .. }) => {
+                (DeltaKind::Arguments, text, Some((&*id, &*name)))
+            }
+            _ => return,
+        };
+        text.push_str(piece);
+        self.size += piece.len();
+        if let Some(listener) = &mut self.listener {
+            let (call_id, tool_name) = call.map(|(id, name)| (id.clone(), name.clone())).unzip();
+            listener(Delta { kind, index, text: piece.into(), call_id, tool_name });
+        }
+    }
+
+    /// Takes a block's final text from a stream that may have sent all, some or none of it before.
+    pub fn complete(&mut self, index: usize, whole: &str) {
+        match (whole.strip_prefix(self.streamed(index)), &mut self.blocks[index]) {
+            (Some(rest), _) => self.append(index, rest),
+            (None, Block::ToolCall(call)) if !whole.is_empty() => call.arguments = whole.into(),
+            (None, _) => {}
+        }
+    }
+
+    pub fn opaque_fields(&mut self) -> &mut Map<String, Value> {
+        let found = self.blocks.iter().position(|block| matches!(block, Block::Opaque { .. }));
+        let index = found.unwrap_or_else(|| self.open(None, Block::Opaque { fields: Map::new() }));
+        let Block::Opaque { fields } = &mut self.blocks[index] else {
+            unreachable!("found or opened above")
+        };
+        fields
+    }
+
+    pub fn take_content(&mut self) -> Vec<Block> {
+        let mut content = std::mem::take(&mut self.blocks);
+        for block in &mut content {
+            if let Block::ToolCall(Call { arguments, .. }) = block {
+                match arguments.as_str().map(str::trim) {
+                    Some("" | "null") => *arguments = Map::new().into(),
+                    Some(raw)
+                        if let Ok(object @ Value::Object(_)) =
+                            crate::json::parse(raw.as_bytes()) =>
+                    {
+                        *arguments = object
+                    }
+                    _ => {}
+                }
+            }
+        }
+        content
+    }
+}
+
+/// Usage from an API whose input count includes cached tokens.
+pub fn usage_with_cached(input: &Value, output: &Value, details: &Value) -> Usage {
+    let count = |value: &Value| value.as_u64().unwrap_or(0);
+    let (cache_read, cache_write) =
+        (count(&details["cached_tokens"]), count(&details["cache_write_tokens"]));
+    let input = count(input).saturating_sub(cache_read).saturating_sub(cache_write);
+    Usage { input, output: count(output), cache_read, cache_write }
+}
+
+/// A string field, where anything else reads as empty.
+pub fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

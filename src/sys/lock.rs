@@ -1,0 +1,37 @@
+//! Whole-file locks that the kernel drops when their holder dies.
+//!
+//! These are open-file-description locks because, unlike `flock`, they can be tested without being
+//! taken: a status query never makes a starting process believe that it has a rival.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+fn whole_file(kind: libc::c_int) -> libc::flock {
+    libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 }
+}
+
+/// Takes the lock, or returns false if someone else holds it.
+pub fn try_take(file: &File) -> io::Result<bool> {
+    match fcntl(file, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_WRLCK))) {
+        Ok(_) => Ok(true),
+        Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Blocks until the lock is ours.
+pub fn take(file: &File) -> io::Result<()> {
+    fcntl(file, FcntlArg::F_OFD_SETLKW(&whole_file(libc::F_WRLCK)))?;
+    Ok(())
+}
+
+pub fn is_held(path: &Path) -> bool {
+    let mut probe = whole_file(libc::F_WRLCK);
+    File::open(path).is_ok_and(|file| fcntl(&file, FcntlArg::F_OFD_GETLK(&mut probe)).is_ok())
+        && libc::c_int::from(probe.l_type) != libc::F_UNLCK
+}

@@ -1,0 +1,19 @@
+//! Linux's own calls. All unsafe code in the project is in this module.
+#![allow(unsafe_code)]
+
+pub mod lock;
+pub mod process;
+pub mod signals;
+pub mod stdio;
+pub mod watch;
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open and the same for as long as it is held.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
+}

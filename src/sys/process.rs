@@ -1,0 +1,126 @@
+//! Starting children, and making sure that they end.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, killpg, signal};
+use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
+pub use nix::unistd::Pid;
+use tokio::io::Interest;
+
+const F_SETSIG: libc::c_int = 10;
+
+/// Gives the child a session of its own, hence no terminal, and undoes our signal mask.
+pub fn detach(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes only async-signal-safe calls.
+    unsafe {
+        command.pre_exec(|| {
+            nix::unistd::setsid()?;
+            signal(Signal::SIGINT, SigHandler::SigDfl)?;
+            Ok(SigSet::empty().thread_set_mask()?)
+        })
+    }
+}
+
+/// Kills a child's process group when dropped, and also when this process dies in any way.
+///
+/// It is a pipe whose two ends both ask the kernel to send that group SIGKILL on any activity. The
+/// only activity ever is one end closing. No watcher process is needed, and as the kernel holds
+/// the group itself and not its number, a reused pid is never hit.
+pub struct Tether(PipeReader, PipeWriter);
+
+impl Tether {
+    /// Detaches the child that `command` will spawn, and ties it to the returned value.
+    pub fn tie(command: &mut Command) -> io::Result<Self> {
+        let tether = io::pipe().map(|(reader, writer)| Self(reader, writer))?;
+        let ends = [tether.0.as_raw_fd(), tether.1.as_raw_fd()];
+        // SAFETY: the closure makes only async-signal-safe calls, on descriptors that it inherits.
+        unsafe {
+            detach(command).pre_exec(move || {
+                for end in ends {
+                    Errno::result(libc::fcntl(end, libc::F_SETOWN, -libc::getpid()))?;
+                    Errno::result(libc::fcntl(end, F_SETSIG, libc::SIGKILL))?;
+                    Errno::result(libc::fcntl(end, libc::F_SETFL, libc::O_ASYNC))?;
+                }
+                Ok(())
+            });
+        }
+        Ok(tether)
+    }
+}
+
+pub fn pid_of(child: &tokio::process::Child) -> Option<Pid> {
+    child.id().map(|id| Pid::from_raw(id as i32))
+}
+
+pub fn group_is_alive(leader: Pid) -> bool {
+    killpg(leader, None).is_ok()
+}
+
+/// Signals a whole session, since commands such as `timeout` leave their process group.
+pub fn signal_session(leader: Pid, signal: Signal) {
+    let _ = killpg(leader, signal);
+    for pid in all_pids().filter(|pid| nix::unistd::getsid(Some(*pid)) == Ok(leader)) {
+        if nix::unistd::getpgid(Some(pid)) != Ok(leader) {
+            let _ = kill(pid, signal);
+        }
+    }
+}
+
+fn all_pids() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+}
+
+/// Makes orphaned descendants our children, so that [`kill_children`] finds them.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(nix::sys::prctl::set_child_subreaper(true)?)
+}
+
+const PEEK: WaitPidFlag =
+    WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union(WaitPidFlag::WNOWAIT);
+
+/// Reaps one dead child and names it, unless it is `spared`, whose owner will wait for it.
+pub fn reap(spared: Option<Pid>) -> Option<Pid> {
+    let pid = waitid(Id::All, PEEK).ok()?.pid().filter(|pid| Some(*pid) != spared)?;
+    waitpid(pid, None).ok().map(|_| pid)
+}
+
+/// Kills and reaps every child but the `spared`, and then the orphans that this leaves us.
+pub fn kill_children(spared: &[Pid]) {
+    let is_stray = |pid: &Pid| !spared.contains(pid) && waitid(Id::Pid(*pid), PEEK).is_ok();
+    while waitid(Id::All, PEEK).is_ok() {
+        let killed = |pid: &Pid| kill(*pid, Signal::SIGKILL).is_ok();
+        let strays: Vec<Pid> = all_pids().filter(is_stray).filter(killed).collect();
+        if strays.is_empty() {
+            return;
+        }
+        for pid in strays {
+            let _ = waitpid(pid, None);
+        }
+    }
+}
+
+/// Resolves when the parent process exits. `PR_SET_PDEATHSIG` would fire when a mere thread does.
+pub async fn parent_exit() {
+    let watch = async {
+        // SAFETY: `pidfd_open` takes no pointers, and the descriptor it returns has no other owner.
+        let fd = unsafe {
+            let fd = Errno::result(libc::syscall(libc::SYS_pidfd_open, libc::getppid(), 0))?;
+            OwnedFd::from_raw_fd(fd as i32)
+        };
+        super::register(fd, Interest::READABLE)?.readable().await.map(drop)
+    };
+    if watch.await.is_err() {
+        std::future::pending().await
+    }
+}
+
+/// Differs after each boot, when writes that were never synced may be gone.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}

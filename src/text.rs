@@ -1,0 +1,92 @@
+//! Cutting and cleaning text. Every cut falls on a character boundary.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use anyhow::Context;
+
+/// Text from bytes; what is not UTF-8 becomes U+FFFD.
+pub fn decode(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+}
+
+/// Reads a file that a person wrote, without its byte order mark and with plain line ends.
+pub fn read_authored(path: &Path) -> anyhow::Result<String> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = decode(bytes);
+    anyhow::ensure!(
+        !text.contains('\0'),
+        "{}: line 1: not UTF-8 text; save it as UTF-8",
+        path.display()
+    );
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+pub fn is_blank(text: &str) -> bool {
+    text.trim_start().is_empty()
+}
+
+/// At most the first `bytes` bytes.
+pub fn head(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// At most the last `bytes` bytes.
+pub fn tail(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}
+
+/// Both ends of the text, in about `bytes` bytes.
+pub fn elide(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    format!("{} […] {}", head(text, bytes / 2), tail(text, bytes / 2)).into()
+}
+
+/// The start of the text on one line, in about `bytes` bytes.
+pub fn preview(text: &str, bytes: usize) -> String {
+    let text = text.trim();
+    let start = head(text, bytes);
+    let line = start.split_whitespace().collect::<Vec<_>>().join(" ");
+    if start.len() < text.len() { line + "…" } else { line }
+}
+
+/// Makes control characters visible, so that text cannot drive a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let acts = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(acts) {
+        return text.into();
+    }
+    let picture =
+        |c: char| char::from_u32(0x2400 + c as u32).filter(|_| c < ' ').unwrap_or('\u{fffd}');
+    text.replace("\r\n", "\n").chars().map(|c| if acts(c) { picture(c) } else { c }).collect()
+}
+
+/// "1 turn", "2 turns".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A cost for people.
+pub fn dollars(cents: Option<f64>) -> String {
+    cents.map_or("unknown".into(), |cents| format!("${:.4}", cents / 100.0))
+}
+
+/// Plain aligned columns.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}

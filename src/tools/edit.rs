@@ -1,0 +1,172 @@
+//! `edit`: replace pieces of a file. Matching is tolerant, but no byte outside a match changes.
+
+use std::ops::Range;
+
+use memchr::memmem;
+
+use super::arguments::{Arguments, Type, required};
+use super::diff::{self, Splice};
+use super::output::{Output, Ran, ensure_ordinary, error_code};
+use super::{Action, Context, Tool};
+
+const MAX_FILE: u64 = 1 << 30;
+
+pub static TOOL: Tool = Tool {
+    name: "edit",
+    alias: "edit_file",
+    description: "Replace pieces of one file. Each oldText must occur exactly once in the file as it is before the call, and no two may overlap.",
+    parameters: &[
+        required("path", Type::Text, "The file, absolute or from the working folder"),
+        required(
+            "edits",
+            Type::List(&[
+                required("oldText", Type::Text, "The text to find, just long enough to be unique"),
+                required("newText", Type::Text, "What takes its place"),
+            ]),
+            "The replacements",
+        ),
+    ],
+    action: Action::Change(run),
+};
+
+fn run(context: &Context, arguments: &Arguments) -> Ran {
+    let (name, edits) = (arguments.text("path"), arguments.list());
+    if edits.is_empty() {
+        return Err(
+            "Edit tool input is invalid. edits must contain at least one replacement.".into()
+        );
+    }
+    let path = context.resolve(name);
+    ensure_ordinary(&path)?;
+    if path.metadata().is_ok_and(|found| found.len() > MAX_FILE) {
+        return Err(format!("Could not edit file: {name}. It is over the limit of 1 GiB."));
+    }
+    let failed =
+        |error| format!("Could not edit file: {name}. Error code: {}.", error_code(&error));
+    let old = std::fs::read(&path).map_err(failed)?;
+
+    let mut splices = Vec::new();
+    for (index, edit) in edits.iter().enumerate() {
+        let place = (edits.len() > 1).then(|| format!("edits[{index}]"));
+        let range =
+            locate(&old, edit.text("oldText")).map_err(|miss| miss.describe(place, name))?;
+        splices.push((
+            index,
+            Splice { text: with_line_ends_of(&old, &range, edit.text("newText")), range },
+        ));
+    }
+    splices.sort_by_key(|(_, splice)| splice.range.start);
+    if let Some([(a, _), (b, _)]) =
+        splices.array_windows().find(|[(_, a), (_, b)]| a.range.end > b.range.start)
+    {
+        return Err(format!(
+            "edits[{a}] and edits[{b}] overlap in {name}. Merge them into one edit or target disjoint regions."
+        ));
+    }
+    let splices: Vec<Splice> = splices.into_iter().map(|(_, splice)| splice).collect();
+    if splices.iter().all(|splice| old[splice.range.clone()] == *splice.text.as_bytes()) {
+        let what = if edits.len() > 1 { "replacements" } else { "replacement" };
+        return Err(format!("No changes made to {name}. The {what} produced identical content."));
+    }
+
+    crate::files::replace(&path, &diff::apply(&old, 0..old.len(), &splices), 0o666)
+        .map_err(failed)?;
+    let text = format!("Successfully replaced {} block(s) in {name}.", edits.len());
+    Ok(Output { text, images: Vec::new(), details: Some(diff::details(&old, &splices)) })
+}
+
+enum Miss {
+    Empty,
+    Absent,
+    Ambiguous(usize),
+}
+
+impl Miss {
+    fn describe(self, place: Option<String>, name: &str) -> String {
+        const EXACTLY: &str = "must match exactly including all whitespace and newlines.";
+        const UNIQUE: &str = "must be unique. Please provide more context to make it unique.";
+        match (self, place) {
+            (Self::Empty, None) => format!("oldText must not be empty in {name}."),
+            (Self::Empty, Some(place)) => format!("{place}.oldText must not be empty in {name}."),
+            (Self::Absent, None) => {
+                format!("Could not find the exact text in {name}. The old text {EXACTLY}")
+            }
+            (Self::Absent, Some(place)) => {
+                format!("Could not find {place} in {name}. The oldText {EXACTLY}")
+            }
+            (Self::Ambiguous(n), None) => {
+                format!("Found {n} occurrences of the text in {name}. The text {UNIQUE}")
+            }
+            (Self::Ambiguous(n), Some(place)) => {
+                format!("Found {n} occurrences of {place} in {name}. Each oldText {UNIQUE}")
+            }
+        }
+    }
+}
+
+fn locate(file: &[u8], wanted: &str) -> Result<Range<usize>, Miss> {
+    // A model copies the byte order mark with the first line, and it must stay.
+    let wanted = wanted.trim_start_matches('\u{feff}').as_bytes();
+    let only = |haystack: &[u8], needle: &[u8]| {
+        let finder = memmem::Finder::new(needle);
+        let first = finder.find(haystack).ok_or(Miss::Absent)?;
+        match finder.find_iter(&haystack[first + 1..]).count() {
+            0 => Ok(first..first + needle.len()),
+            others => Err(Miss::Ambiguous(others + 1)),
+        }
+    };
+    if wanted.is_empty() {
+        return Err(Miss::Empty);
+    }
+    let range = match only(file, wanted) {
+        Err(Miss::Absent) => {
+            let plain = |bytes| simplified(bytes).map(|(byte, _)| byte).collect::<Vec<u8>>();
+            let found = only(&plain(file), &plain(wanted))?;
+            let mut origins =
+                simplified(file).map(|(_, origin)| origin).take(found.end).skip(found.start);
+            let first = origins.next().ok_or(Miss::Absent)?;
+            first.start..origins.last().unwrap_or(first).end
+        }
+        exact => exact?,
+    };
+    // Never part a CRLF.
+    let splits_line_end = file[range.start] == b'\n' && file[..range.start].ends_with(b"\r");
+    Ok(range.start - usize::from(splits_line_end)..range.end)
+}
+
+/// The bytes with plain quotes, dashes and spaces, and no white space before a line feed.
+/// Each comes with the range that it stands for.
+fn simplified(bytes: &[u8]) -> impl Iterator<Item = (u8, Range<usize>)> {
+    let (mut at, mut inner_space_end) = (0, 0);
+    std::iter::from_fn(move || {
+        if at >= inner_space_end {
+            inner_space_end =
+                at + bytes[at..].iter().take_while(|byte| b" \t\r".contains(byte)).count();
+            if bytes.get(inner_space_end) == Some(&b'\n') {
+                at = inner_space_end;
+            }
+        }
+        let (byte, length) = match bytes[at..] {
+            [0xe2, 0x80, 0x98..=0x9b, ..] => (b'\'', 3),
+            [0xe2, 0x80, 0x9c..=0x9f, ..] => (b'"', 3),
+            [0xe2, 0x80, 0x90..=0x95, ..] | [0xe2, 0x88, 0x92, ..] => (b'-', 3),
+            [0xe2, 0x80, 0x82..=0x8a | 0xaf, ..] => (b' ', 3),
+            [0xc2, 0xa0, ..] => (b' ', 2),
+            [byte, ..] => (byte, 1),
+            [] => return None,
+        };
+        at += length;
+        Some((byte, at - length..at))
+    })
+}
+
+/// Gives the new text the line ends that the file has at that place.
+fn with_line_ends_of(file: &[u8], range: &Range<usize>, text: &str) -> String {
+    let after = memchr::memchr(b'\n', &file[range.start..]).map(|at| range.start + at);
+    let line_end = after.or_else(|| memchr::memrchr(b'\n', file));
+    let text = text.trim_start_matches('\u{feff}');
+    match line_end.filter(|at| file[..*at].ends_with(b"\r")) {
+        Some(_) => text.replace("\r\n", "\n").replace('\n', "\r\n"),
+        None => text.into(),
+    }
+}

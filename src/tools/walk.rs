@@ -1,0 +1,76 @@
+//! Walks a tree in parallel, as `grep` and `find` both do: hidden files too, but not ignored ones.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use globset::{GlobBuilder, GlobMatcher};
+use ignore::{DirEntry, WalkBuilder, WalkState};
+
+use super::Context;
+
+pub fn root(context: &Context, path: &str) -> Result<PathBuf, String> {
+    let root = context.resolve(path);
+    if root.exists() { Ok(root) } else { Err(format!("Path not found: {}", root.display())) }
+}
+
+/// Matches a file's name; or, if the glob has a slash, the end of its path.
+pub struct Glob {
+    matcher: GlobMatcher,
+    by_name: bool,
+}
+
+impl Glob {
+    pub fn new(glob: &str, ignore_case: bool) -> Result<Self, String> {
+        let by_name = !glob.contains('/');
+        let glob = if by_name || glob.starts_with('/') {
+            glob.into()
+        } else {
+            format!("**/{}", glob.trim_start_matches("./"))
+        };
+        let built =
+            GlobBuilder::new(&glob).literal_separator(true).case_insensitive(ignore_case).build();
+        Ok(Self { matcher: built.map_err(|error| error.to_string())?.compile_matcher(), by_name })
+    }
+
+    pub fn matches(&self, entry: &DirEntry) -> bool {
+        self.matcher.is_match(if self.by_name {
+            Path::new(entry.file_name())
+        } else {
+            entry.path()
+        })
+    }
+}
+
+/// Gathers what the visitors find, in the order of the paths, until there are more than `limit`.
+/// A visitor gets an entry and its path from `root`.
+pub fn gather<T: Send, V>(
+    context: &Context,
+    root: &Path,
+    limit: usize,
+    visitor: impl Fn() -> V,
+) -> Vec<T>
+where
+    V: FnMut(&DirEntry, &Path) -> Vec<T> + Send,
+{
+    let (found, count) = (Mutex::new(Vec::new()), AtomicUsize::new(0));
+    let mut walk = WalkBuilder::new(root);
+    walk.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+    walk.build_parallel().run(|| {
+        let (mut visit, found, count) = (visitor(), &found, &count);
+        Box::new(move |entry| {
+            let Ok(entry) = entry else { return WalkState::Continue };
+            let relative = entry.path().strip_prefix(root).ok().filter(|_| entry.depth() > 0);
+            let items = visit(&entry, relative.unwrap_or(Path::new(entry.file_name())));
+            if !items.is_empty() {
+                count.fetch_add(items.len(), Ordering::Relaxed);
+                found.lock().expect("no visitor panics").push((entry.into_path(), items));
+            }
+            let enough = count.load(Ordering::Relaxed) > limit || context.cancel.is_cancelled();
+            if enough { WalkState::Quit } else { WalkState::Continue }
+        })
+    });
+    let mut found = found.into_inner().expect("no visitor panics");
+    found.sort_by(|(a, _), (b, _)| a.cmp(b));
+    found.into_iter().flat_map(|(_, items)| items).collect()
+}

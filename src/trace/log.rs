@@ -1,0 +1,98 @@
+//! The writing end of a trace. It has one writer, whose state is always the fold of the file.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::content::text_of;
+use super::event::{Event, FORMAT, Kind, SessionStart};
+use super::state::{Ending, State};
+use crate::jsonl::Appender;
+use crate::secrets::Secrets;
+use crate::{files, json, sys};
+
+const PREVIEW_BYTES: usize = 200;
+
+/// The default log records nothing, and only keeps the state.
+#[derive(Default)]
+pub struct Log {
+    file: Option<Appender>,
+    state: State,
+    secrets: Secrets,
+}
+
+impl Log {
+    /// Locks the trace, repairs a torn last line and takes up the history that the file holds.
+    pub fn open(path: &Path) -> Result<Self> {
+        files::create_private_dir(files::parent(path))?;
+        let file = files::open_private(path)?;
+        ensure!(
+            sys::lock::try_take(&file)?,
+            "{} is locked: another process is writing it",
+            path.display()
+        );
+        if file.metadata()?.len() > 0 {
+            // Only a file that reads as a trace may be repaired.
+            super::read::Events::open(path, 0)?.next().transpose()?;
+        }
+        let file = Appender::new(file, path, "{\"type\"")?;
+        Ok(Self {
+            file: Some(file),
+            state: super::read::state(path, None)?,
+            secrets: Secrets::default(),
+        })
+    }
+
+    pub fn masking(self, secrets: Secrets) -> Self {
+        Self { secrets, ..self }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn repaired_bytes(&self) -> u64 {
+        self.file.as_ref().map_or(0, |file| file.torn_bytes)
+    }
+
+    /// Writes the event, shows it and its line to `observe`, and applies it.
+    pub fn record_with(&mut self, kind: Kind, observe: impl FnOnce(&Event, &[u8])) -> Result<()> {
+        let mut event = self.state.stamp(kind);
+        if let Kind::InferEnd(end) = &mut event.kind {
+            // Made here, after masking, so that its cut cannot leave half a key.
+            end.response_preview =
+                crate::text::head(&self.secrets.mask(text_of(&end.content)), PREVIEW_BYTES).into();
+        }
+        let mut line = json::line(&event);
+        if self.secrets.appear_in(&line) {
+            // Reading the line back keeps the key from the history, and so from the model.
+            line = self.secrets.mask(crate::text::decode(line)).into_owned().into_bytes();
+            event = Event::parse(&line)?;
+        }
+        if let Some(file) = &mut self.file {
+            file.append(&line)?;
+        }
+        observe(&event, &line);
+        self.state.apply(event);
+        Ok(())
+    }
+
+    pub fn record(&mut self, kind: impl Into<Kind>) -> Result<()> {
+        self.record_with(kind.into(), |_, _| {})
+    }
+
+    /// For adding to a trace between runners. Like a runner, it first ends a turn left open.
+    pub fn open_between_runs(path: &Path, writer: &str) -> Result<Self> {
+        let mut log = Self::open(path)?;
+        let (runner, version) = (writer.into(), env!("CARGO_PKG_VERSION").into());
+        log.record(SessionStart {
+            format: FORMAT,
+            runner,
+            version,
+            repaired_bytes: log.repaired_bytes(),
+            ..SessionStart::default()
+        })?;
+        log.state.closing(Ending::Crashed).into_iter().try_for_each(|kind| log.record(kind))?;
+        Ok(log)
+    }
+}

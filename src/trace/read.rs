@@ -1,0 +1,153 @@
+//! Reading a trace file, at a cost that follows what is asked for and not the file's size.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::event::{Event, FORMAT, Header, Kind, SessionStart, Totals, TurnResult};
+use super::state::State;
+use crate::jsonl::{Backward, Forward, Line};
+
+/// The events from some offset on.
+pub struct Events(Forward);
+
+impl Events {
+    pub fn open(path: &Path, offset: u64) -> Result<Self> {
+        Forward::open(path, offset).map(Self)
+    }
+}
+
+impl Iterator for Events {
+    type Item = Result<Event>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next_line().transpose().map(|line| parse(&line?))
+    }
+}
+
+pub fn parse(line: &Line) -> Result<Event> {
+    let event = line.parse(Event::parse)?;
+    if let Kind::SessionStart(SessionStart { format, .. }) = event.kind {
+        ensure!(
+            format <= FORMAT,
+            "the trace is in format {format}, and this release reads up to {FORMAT}; upgrade"
+        );
+    }
+    Ok(event)
+}
+
+/// The line's event if it has that name. Most other lines are ruled out without being parsed.
+pub fn parse_if(line: &Line, quoted_name: &str) -> Result<Option<Event>> {
+    let event = line.contains(quoted_name).then(|| parse(line)).transpose()?;
+    Ok(event.filter(|event| event.kind.name() == quoted_name.trim_matches('"')))
+}
+
+pub fn seq_of(line: &Line) -> Result<u64> {
+    line.parse(|bytes| Ok(serde_json::from_slice::<Header>(bytes)?.seq.unwrap_or(0)))
+}
+
+/// The offset just past the last event whose `seq` is at most the given one.
+pub fn offset_after(path: &Path, seq: u64) -> Result<u64> {
+    let (mut low, mut high) = (0, Backward::open(path, None)?.offset());
+    while low < high {
+        let start = Backward::open(path, Some(low.midpoint(high)))?.offset();
+        match Forward::open(path, start)?.next_line()? {
+            Some(line) if seq_of(&line)? <= seq => low = line.end,
+            _ => high = start,
+        }
+    }
+    Ok(low)
+}
+
+/// The state at `end`, or at the end of the file. Only the live part of the trace is read.
+pub fn state(path: &Path, end: Option<u64>) -> Result<State> {
+    let mut lines = Forward::open(path, live_start(path, end)?)?;
+    let mut state = State::default();
+    while let Some(line) = lines.next_line()?.filter(|line| end.is_none_or(|end| line.end <= end)) {
+        state.apply(parse(&line)?);
+    }
+    Ok(state)
+}
+
+/// The last `result` before anything that is still in the history: a fold may start there.
+fn live_start(path: &Path, end: Option<u64>) -> Result<u64> {
+    let mut lines = Backward::open(path, end)?;
+    let mut oldest_live = None;
+    while let Some(line) = lines.next_line()? {
+        if let Some(oldest) = oldest_live {
+            if parse_if(&line, "\"result\"")?.is_some_and(|result| result.seq < Some(oldest)) {
+                return Ok(line.start);
+            }
+        } else if let Some(Event { kind: Kind::Compaction(cut), seq, .. }) =
+            parse_if(&line, "\"compaction\"")?
+        {
+            oldest_live = cut.pinned.or(cut.kept_from).or(seq);
+        } else if let Some(reset) = parse_if(&line, "\"reset\"")? {
+            oldest_live = reset.seq;
+        }
+    }
+    Ok(0)
+}
+
+/// The `session_start` of the last runner before `end`. An import has one too, but no model.
+pub fn session(path: &Path, end: Option<u64>) -> Result<Option<SessionStart>> {
+    let mut lines = Backward::open(path, end)?;
+    while let Some(line) = lines.next_line()? {
+        if let Some(Event { kind: Kind::SessionStart(session), .. }) =
+            parse_if(&line, "\"session_start\"")?
+            && !session.model.is_empty()
+        {
+            return Ok(Some(session));
+        }
+    }
+    Ok(None)
+}
+
+/// The `result` of the given turn. The search starts from the end.
+pub fn result_of(path: &Path, turn: u64) -> Result<Option<Event>> {
+    let mut lines = Backward::open(path, None)?;
+    while let Some(line) = lines.next_line()? {
+        if let Some(result) =
+            parse_if(&line, "\"result\"")?.filter(|result| result.turn <= Some(turn))
+        {
+            return Ok(Some(result).filter(|result| result.turn == Some(turn)));
+        }
+    }
+    Ok(None)
+}
+
+/// The last event before `end`.
+pub fn event_before(path: &Path, end: u64) -> Result<Option<Event>> {
+    Backward::open(path, Some(end))?.next_line()?.map(|line| parse(&line)).transpose()
+}
+
+/// How things stand, from the last `result` on.
+#[derive(Default)]
+pub struct Tail {
+    pub totals: Totals,
+    pub result: Option<TurnResult>,
+    /// The prompt of the turn that has no result yet.
+    pub open_prompt: Option<String>,
+    pub last: Option<Event>,
+}
+
+pub fn tail(path: &Path) -> Result<Tail> {
+    let mut lines = Backward::open(path, None)?;
+    while let Some(line) = lines.next_line()? {
+        if parse_if(&line, "\"result\"")?.is_some() {
+            break;
+        }
+    }
+    let mut tail = Tail::default();
+    for event in Events::open(path, lines.offset())? {
+        let event = event?;
+        tail.totals.apply(&event);
+        match &event.kind {
+            Kind::Result(result) => (tail.result, tail.open_prompt) = (Some(result.clone()), None),
+            Kind::AgentStart(start) => tail.open_prompt = Some(start.prompt.clone()),
+            _ => {}
+        }
+        tail.last = Some(event);
+    }
+    Ok(tail)
+}

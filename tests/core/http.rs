@@ -1,0 +1,109 @@
+//! `agentd daemon`.
+
+use crate::support::*;
+
+struct Daemon<'a> {
+    home: &'a Home,
+    url: String,
+    token: String,
+    _process: Process,
+}
+
+impl<'a> Daemon<'a> {
+    fn start(home: &'a Home) -> Self {
+        let mut process = Process::spawn(home.command("agentd", &["daemon", "--port", "0"]));
+        let url = process.line().unwrap();
+        Self {
+            home,
+            url,
+            token: format!("authorization: Bearer {}", home.read("../state/token").trim()),
+            _process: process,
+        }
+    }
+
+    fn request(&self, method: &str, path: &str, body: impl ToString) -> (u64, Value) {
+        let url = format!("{}{path}", self.url);
+        let args = [
+            "-s",
+            "--path-as-is",
+            "-X",
+            method,
+            "-H",
+            &self.token,
+            "--data-binary",
+            "@-",
+            "-w",
+            "\n%{http_code}",
+            &url,
+        ];
+        let printed = self.home.pipe("curl", &args, body.to_string()).events();
+        (printed[1].as_u64().unwrap(), printed[0].clone())
+    }
+}
+
+#[test]
+fn agents_are_driven_over_http_and_outlive_the_daemon() {
+    let home = Home::new(json!({"rules": [{"when": "hang", "end": "hang"}]}));
+    let daemon = Daemon::start(&home);
+    assert!(daemon.url.starts_with("http://127.0.0.1:"));
+    let (status, created) = daemon.request(
+        "POST",
+        "/agents",
+        json!({"name": "a", "model": "m2", "cwd": home.root, "prompt": "one"}),
+    );
+    assert_eq!((status, &created["n"]), (201, &json!(1)));
+    drop(daemon);
+
+    let daemon = Daemon::start(&home);
+    let answer = daemon.request("POST", "/agents/a/send", json!({"message": "two", "wait": true}));
+    assert_eq!(answer, (200, json!({"n": 2, "outcome": "completed", "response": "echo: two"})));
+    assert_eq!(daemon.request("GET", "/agents", "").1[0]["turns"], 2);
+
+    let events = format!("{}/agents/a/events", daemon.url);
+    let mut stream = Process::spawn(
+        home.command("curl", &["-sN", "-H", &daemon.token, "-H", "last-event-id: 10", &events]),
+    );
+    assert_eq!(stream.line().unwrap(), "id: 11");
+    assert_eq!(
+        daemon.request("POST", "/agents/a/send", json!({"message": "hang"})),
+        (202, json!({"n": 3}))
+    );
+    while !stream.line().unwrap().contains("infer_start") {}
+    assert_eq!(daemon.request("POST", "/agents/a/cancel", "").1, json!({"cancelled": 3}));
+    while !stream.line().unwrap().contains("\"outcome\":\"cancelled\"") {}
+
+    assert_eq!(daemon.request("POST", "/agents/a/stop", "").1["status"], "stopped");
+    assert_eq!(daemon.request("DELETE", "/agents/a", "").0, 200);
+    assert_eq!(daemon.request("GET", "/agents/a", "").0, 404);
+}
+
+#[test]
+fn errors_are_json_with_fitting_statuses() {
+    let home = Home::new(json!({}));
+    home.shell("agentd start a; agent --trace loose hi").success();
+    let mut daemon = Daemon::start(&home);
+    for (method, path, body, status) in [
+        ("POST", "/agents", json!({"name": "a"}).to_string(), 409),
+        ("POST", "/agents", json!({"name": "../../b"}).to_string(), 400),
+        ("POST", "/agents", json!({"name": "b", "provider": "nobody"}).to_string(), 400),
+        ("POST", "/agents", "{".into(), 400),
+        ("POST", "/agents/a/send", json!({"message": " "}).to_string(), 400),
+        ("POST", "/agents/a/send", "x".repeat((64 << 20) + 1), 413),
+        ("POST", "/agents/b/send", json!({"message": "hi"}).to_string(), 404),
+        ("GET", "/agents/..%2F..%2Ftoken", String::new(), 400),
+        ("GET", "/agents/loose/events", String::new(), 404),
+        ("DELETE", "/agents/..", String::new(), 400),
+        ("PUT", "/agents", String::new(), 405),
+        ("GET", "/nothing", String::new(), 404),
+    ] {
+        let (got, error) = daemon.request(method, path, body);
+        assert!(got == status && error["error"].is_string(), "{method} {path}: {got} {error}");
+    }
+    for header in ["x: none", "authorization: Bearer wrong"] {
+        daemon.token = header.into();
+        assert_eq!(daemon.request("GET", "/agents", "").0, 401);
+    }
+    home.shell("chmod 644 ../state/token; agentd daemon --port 0")
+        .code(2)
+        .stderr(contains("others can read"));
+}

@@ -1,0 +1,18 @@
+//! Black-box tests of `agent` and `agentd`, over real pipes, signals and HTTP.
+
+mod compaction;
+mod configuration;
+mod http;
+mod modes;
+mod providers;
+mod recordings;
+mod retries;
+mod secrets;
+mod shell;
+mod signals;
+mod supervision;
+#[path = "../support/mod.rs"]
+mod support;
+mod tools;
+mod traces;
+mod views;

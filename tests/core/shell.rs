@@ -1,0 +1,100 @@
+//! The `bash` tool.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::*;
+
+fn output_of(args: Value) -> String {
+    let home = Home::replying(json!([call("bash", args)]));
+    named(&home.converse(&[], &["go"]), "tool_result")[0]["output"].as_str().unwrap().into()
+}
+
+#[test]
+fn results_have_their_exact_texts() {
+    for (command, output) in [
+        ("echo out; echo err >&2", "out\nerr\n"),
+        ("true", "(no output)"),
+        ("exit 2", "(no output)\n\nCommand exited with code 2"),
+        ("echo a; kill -9 $$", "a\n\n\nCommand exited with code 137"),
+        (r"printf '\xe6\x97'; sleep 0.02; printf '\xa5 \xff'", "日 \u{fffd}"),
+        ("grep SigBlk /proc/self/status", "SigBlk:\t0000000000000000\n"),
+        (&format!(": {}; echo long", "x".repeat(200_000)), "long\n"),
+    ] {
+        assert_eq!(output_of(json!({"command": command})), output);
+    }
+}
+
+#[test]
+fn a_command_has_no_stdin_no_terminal_and_no_editor() {
+    let home = Home::replying(json!([bash(
+        "cat; ps -o tty= -p $$; [ $(ps -o sid= -p $$) = $$ ] && echo $GIT_EDITOR $PAGER"
+    )]));
+    let events = home.converse(&[], &["go", &"not for cat ".repeat(2000)]);
+    assert_eq!(column(&events, "tool_result", "output"), json!(["?\ntrue cat\n"]));
+    assert_eq!(named(&events, "result").len(), 2);
+}
+
+#[test]
+fn a_call_returns_with_its_shell_and_its_jobs_live_until_the_runner_dies() {
+    let chatty = "sleep 1006 & (until [ -e go ]; do echo tick; sleep 0.001; done; echo tock; touch survived) & echo up";
+    let home = Home::replying(json!([bash(chatty)]));
+    let mut agent = home.session(&[]);
+    assert_eq!(agent.ask("go")["outcome"], "completed");
+    home.write("go", "");
+    home.await_file("survived");
+    assert!(home.processes().contains(&"sleep 1006 ".into()));
+    agent.signal(Signal::SIGKILL);
+    home.await_end_of("");
+}
+
+#[test]
+fn a_timeout_kills_grandchildren_that_ignore_sigterm() {
+    let command = "(trap '' TERM; sleep 1007 & wait) & wait";
+    let home = Home::replying(json!([
+        call("bash", json!({"command": command, "timeout": "0.2"})),
+        bash("sleep 1007")
+    ]));
+    let mut agent = home.session(&["--bash-timeout", "0.1"]);
+    assert_eq!(agent.ask("go")["outcome"], "completed");
+    let outputs = column(&agent.seen, "tool_result", "output");
+    assert_eq!(
+        outputs,
+        json!(["Command timed out after 0.2 seconds", "Command timed out after 0.1 seconds"])
+    );
+    home.await_end_of("sleep 1007");
+}
+
+#[test]
+fn a_flood_leaves_memory_flat_and_a_private_capped_file() {
+    let home = Home::replying(json!([bash("yes 日本語 | head -c 200000000; echo the end")]));
+    let mut agent = home.session(&["--deltas"]);
+    agent.ask("go");
+    assert!(memory_kb(agent.child.id(), "VmHWM") < 60_000);
+    let output = named(&agent.seen, "tool_result")[0]["output"].as_str().unwrap();
+    assert!(
+        output.starts_with("日本語\n") && output.contains("the end\n") && output.len() < 52_000
+    );
+    let spill =
+        std::fs::metadata(output.rsplit(' ').next().unwrap().trim_end_matches(']')).unwrap();
+    assert!(spill.permissions().mode() & 0o777 == 0o600 && spill.len() <= 64 << 20);
+}
+
+#[test]
+fn long_output_keeps_its_end() {
+    assert!(
+        output_of(json!({"command": "seq 3000"}))
+            .contains("3000\n\n\n[Showing lines 1002-3001 of 3001. Full output: ")
+    );
+    let one_line = output_of(json!({"command": "printf '日%.0s' $(seq 30000); echo"}));
+    assert!(one_line.starts_with('日') && one_line.contains("[Showing last 50.0KB of line 1."));
+}
+
+#[test]
+fn the_calls_of_one_reply_run_concurrently() {
+    let home =
+        Home::replying(json!([{"calls": [bash(GATED)["calls"][0], bash("touch go")["calls"][0]]}]));
+    assert_eq!(
+        column(&home.converse(&[], &["go"]), "tool_result", "output"),
+        json!(["through\n", "(no output)"])
+    );
+}

@@ -1,0 +1,281 @@
+//! `agentd`: the life of a persistent agent.
+
+use crate::support::*;
+
+fn started(script: Value) -> Home {
+    let home = Home::new(script);
+    home.agentd(&["start", "a"]).success();
+    home
+}
+
+/// An agent in the middle of a tool, which `go` lets finish.
+fn busy() -> Home {
+    let home = started(json!({"replies": [bash(GATED)]}));
+    home.agentd(&["send", "a", "first"]).stdout("1\n");
+    home.await_file("started");
+    home
+}
+
+fn prompts(home: &Home) -> Value {
+    column(&home.trace("a"), "agent_start", "prompt")
+}
+
+#[test]
+fn a_bad_configuration_is_reported_at_once_and_not_kept() {
+    let home = Home::new(json!({}));
+    home.agentd(&["start", "a", "--provider", "nobody"])
+        .code(2)
+        .stderr(contains("unknown provider"));
+    home.agentd(&["start", "a", "--runner", "no-such-runner"])
+        .code(2)
+        .stderr(contains("cannot run no-such-runner"));
+    home.agentd(&["start", "a", "--cwd", "absent"]).code(2).stderr(contains("does not exist"));
+    home.agentd(&["start", "../a"]).code(2).stderr(contains("not a valid name"));
+    home.agentd(&["status", "--json"]).stdout("[]\n");
+
+    home.agentd(&["start", "a"]).success();
+    home.agentd(&["set", "a", "provider=nobody"]).code(2).stderr(contains("unknown provider"));
+    home.agentd(&["set", "a", "api_key=x"]).code(2).stderr(contains("not a setting"));
+    home.agentd(&["send", "a", "--wait", "hi"]).stdout("echo: hi\n");
+}
+
+#[test]
+fn prompts_sent_to_a_stopped_agent_run_once_and_in_order_with_the_history() {
+    let home = started(json!({}));
+    home.agentd(&["send", "a", "--wait", "one"]).success();
+    home.agentd(&["stop", "a"]).success();
+    assert_eq!(home.processes(), [""; 0]);
+    home.agentd(&["send", "a", "two", "--key", "k"]).stdout("2\n").stderr(contains("is stopped"));
+    home.agentd(&["send", "a", "twice", "--key", "k"]).stdout("2\n");
+    home.pipe("agentd", &["send", "a"], "th\0ree").stdout("3\n");
+    home.agentd(&["send", "a", " "]).code(2);
+    let status = home.status("a");
+    assert_eq!((&status["status"], &status["queued"]), (&json!("stopped"), &json!(2)));
+
+    let mut waiter = Process::spawn(home.command("agentd", &["wait", "a", "2"]));
+    home.agentd(&["start", "a"]).success();
+    assert_eq!(waiter.line().unwrap(), "echo: two");
+    home.agentd(&["wait", "a"]).success();
+    assert_eq!(texts(&home.last_heard()), ["one", "echo: one", "two", "echo: two", "th␀ree"]);
+    home.agentd(&["wait", "a", "1"]).stdout("echo: one\n");
+    home.agentd(&["wait", "a", "9"]).failure().stderr(contains("no prompt 9"));
+}
+
+#[test]
+fn concurrent_senders_each_get_their_own_answer() {
+    let home = started(json!({}));
+    let senders: Vec<_> = (0..20)
+        .map(|n| {
+            Process::spawn(home.command("agentd", &["send", "a", "--wait", &format!("from {n}")]))
+        })
+        .collect();
+    for (n, mut sender) in senders.into_iter().enumerate() {
+        assert_eq!(sender.line().unwrap(), format!("echo: from {n}"));
+    }
+}
+
+#[test]
+fn cancel_hits_only_the_prompt_that_it_names() {
+    let home = busy();
+    home.shell("agentd send a second; agentd send a third; agentd cancel a 2").stdout("2\n3\n2\n");
+    home.agentd(&["wait", "a", "2"]).code(130);
+    home.agentd(&["wait", "a", "1", "--timeout", "0.05"]).code(124);
+    assert!(home.status("a")["summary"].as_str().unwrap().contains("bash touch started"));
+    home.agentd(&["cancel", "a"]).stdout("1\n");
+    home.agentd(&["wait", "a", "1"]).code(130);
+    home.agentd(&["cancel", "a", "1"]).stdout("");
+    home.agentd(&["wait", "a", "3"]).success();
+    assert_eq!(prompts(&home), json!(["first", "third"]));
+}
+
+#[test]
+fn a_steer_arrives_at_the_next_iteration_ahead_of_the_queue() {
+    let home = busy();
+    home.shell("agentd send a later; agentd send a --steer left; agentd wait a 3 --timeout 0.1 || touch go; agentd wait a").success();
+    assert_eq!(texts(&home.heard()[1]), ["first", "", "through\n", "left"]);
+    assert_eq!(prompts(&home), json!(["first", "left", "later"]));
+}
+
+#[test]
+fn stop_lets_the_turn_finish_and_says_what_it_waits_for() {
+    let home = busy();
+    home.agentd(&["send", "a", "second"]).success();
+    let mut stop = Process::spawn(home.command("bash", &["-c", "agentd stop a 2>&1"]));
+    assert!(stop.line().unwrap().contains("bash touch started"));
+    home.write("go", "");
+    assert_eq!(stop.close(), Some(0));
+    assert_eq!(column(&home.trace("a"), "result", "outcome"), json!(["completed"]));
+    assert_eq!(home.status("a")["queued"], 1);
+}
+
+#[test]
+fn a_killed_runner_restarts_with_its_history_and_its_strays_are_reaped() {
+    let home = started(
+        json!({"replies": [bash("setsid sh -c 'touch started; sleep 1010' & sleep 1010")]}),
+    );
+    home.shell("agentd send a first; agentd send a second").success();
+    home.await_file("started");
+    kill(home.status("a")["pid"].as_u64().unwrap(), Signal::SIGKILL);
+    home.agentd(&["wait", "a", "1"]).code(1).stderr(contains("crashed"));
+    home.agentd(&["wait", "a", "2"]).success();
+    assert!(!home.processes().iter().any(|line| line.contains("sleep 1010")));
+    assert_eq!(prompts(&home), json!(["first", "second"]));
+    assert_eq!(home.last_heard().messages.len(), 4);
+}
+
+#[test]
+fn start_recovers_from_a_dead_supervisor() {
+    let home = busy();
+    home.agentd(&["send", "a", "second"]).success();
+    kill(home.status("a")["supervisor_pid"].as_u64().unwrap(), Signal::SIGKILL);
+    eventually("the status", || {
+        home.status("a")["summary"].as_str().unwrap().contains("supervisor died")
+    });
+    home.shell("agentd start a; agentd wait a 2").stdout("echo: second\n");
+    assert_eq!(prompts(&home), json!(["first", "second"]));
+    home.await_end_of("until [");
+}
+
+#[test]
+fn an_outage_parks_the_agent_instead_of_burning_its_queue() {
+    for refusal in [
+        json!({"status": 401, "error": "bad key"}),
+        json!({"status": 429, "error": "bad key", "headers": {"retry-after": "86400"}}),
+    ] {
+        let home = started(json!({"replies": [refusal]}));
+        home.shell("agentd send a one; agentd send a two; agentd wait a 1").code(1);
+        home.agentd(&["wait", "a", "2", "--timeout", "0.2"])
+            .code(124)
+            .stderr(contains("parked until"));
+        let status = home.status("a");
+        assert!(
+            status["queued"] == 1
+                && status["parked"]["reason"].as_str().unwrap().contains("bad key")
+        );
+        home.shell("agentd restart a; agentd wait a 2").stdout("echo: two\n");
+    }
+}
+
+#[test]
+fn a_parked_agent_goes_on_at_retry_at() {
+    let home = Home::replying(json!([{"status": 429, "headers": {"retry-after-ms": "300"}}]));
+    home.shell(
+        "agentd start a --runner 'agent --retries 0'; agentd send a one; agentd send a two --wait",
+    )
+    .stdout("1\necho: two\n");
+    let trace = home.trace("a");
+    let time = |value: &Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    assert!(
+        time(&named(&trace, "agent_start")[1]["timestamp"])
+            >= time(&named(&trace, "result")[0]["retry_at"])
+    );
+}
+
+#[test]
+fn hand_edits_hold_and_a_hook_cannot_block() {
+    let home = started(json!({}));
+    let spec = "../state/agents/a/agent.md";
+    let by_hand = format!(
+        "\u{feff}---\n# mine\nCWD: {}\ntools:\n  - ls\non_turn_end: cat >>ended; exec timeout 20 sleep 1011\n---\nSpeak French.\n",
+        home.work.display()
+    );
+    home.write(spec, by_hand.replace('\n', "\r\n"));
+    home.shell("agentd send a --wait one; agentd set a model=m2 tools=read; agentd restart a; agentd send a --wait two").success();
+    assert!(home.read(spec).contains("# mine\n"));
+    let (first, second) = (&home.heard()[0], home.last_heard());
+    assert!(first.system.contains("Speak French.") && first.tools == ["ls"]);
+    assert!(second.model == "m2" && second.tools == ["read"]);
+    eventually("both hooks", || {
+        std::fs::read_to_string(home.work.join("ended"))
+            .is_ok_and(|ended| ended.lines().count() == 2)
+    });
+    assert_eq!(
+        column(&lines(&home.read("ended")), "result", "response"),
+        json!(["echo: one", "echo: two"])
+    );
+}
+
+#[test]
+fn reset_and_rm_keep_the_trace_unless_purged() {
+    let home = started(json!({}));
+    home.shell("agentd send a --wait one; agentd reset a; agentd send a --wait two").success();
+    assert_eq!(texts(&home.last_heard()), ["two"]);
+    assert_eq!(prompts(&home), json!(["one", "two"]));
+    home.shell("agentd stop a; agentd reset a --purge; agentd start a; agentd send a --wait three")
+        .success();
+    assert_eq!(prompts(&home), json!(["three"]));
+    home.agentd(&["wait", "a", "1"]).failure().stderr(contains("no longer in the trace"));
+    home.shell("agentd logs $(agentd rm a)").stdout(contains("echo: three"));
+    home.shell("agentd start a; agentd rm a --purge; agentd status --json").stdout("[]\n");
+}
+
+#[test]
+fn keys_stay_out_of_the_folder_and_the_runner_is_the_one_beside_agentd() {
+    let home =
+        Home::replying(json!([bash("env")])).with("AGENT_API_KEY", "sk-0123456789abcdefghij");
+    home.write("old/agent", "#!/bin/sh\nexit 9\n");
+    home.shell("chmod +x old/agent; PATH=$PWD/old:$PATH agentd start a; agentd send a --wait go; agentd unit a >unit").success();
+    home.shell("grep -rD skip sk-0123 ../state unit").code(1);
+    assert!(!home.processes().concat().contains("sk-0123"));
+}
+
+#[test]
+fn a_state_folder_may_have_a_path_too_long_for_a_socket() {
+    let home = Home::new(json!({}));
+    let script = format!(
+        "export AGENTD_STATE_DIR={}; agentd start a; agentd send a --wait hi; agentd stop a",
+        "deep/".repeat(40)
+    );
+    home.shell(&script).success().stdout("echo: hi\n");
+}
+
+#[test]
+fn a_detached_run_shows_in_status() {
+    let home = Home::replying(json!([bash(GATED)]));
+    home.agentd(&["run", "absent.md"]).code(2).stderr(contains("no such script"));
+    home.write("job.md", "Work.");
+    let id = home.agentd(&["run", "job.md"]).success().text().trim().to_owned();
+    home.await_file("started");
+    home.agentd(&["status"]).stdout(contains(&id).and(contains("running")));
+    home.write("go", "");
+    eventually("completion", || home.status(&id)["status"] == "completed");
+}
+
+#[test]
+fn the_unit_passes_systemds_own_check_whatever_the_path_holds() {
+    let home = started(json!({}));
+    let script = "PATH=\"$PATH:/odd 100%h\"$'\\nExecStop=/bin/false' agentd unit a >a.service; systemd-analyze verify ./a.service 2>&1";
+    home.shell(script).success().stdout("");
+    assert!(home.read("a.service").contains(":/odd 100%%h\\x0aExecStop=/bin/false\"\n"));
+}
+
+#[test]
+fn as_pid_1_it_reaps_orphans_and_finishes_the_turn_on_sigterm() {
+    let orphan = "(setsid sh -c 'echo $$ >orphan' &); until [ -s orphan ] && [ ! -e /proc/$(cat orphan) ]; do sleep 0.01; done";
+    let home = Home::replying(json!([bash(&format!("{orphan}; {GATED}; cat /proc/1/comm"))]));
+    let namespace = [
+        "--dev-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "--unshare-pid",
+        "--as-pid-1",
+        "--die-with-parent",
+        "--json-status-fd",
+        "1",
+    ];
+    let mut container =
+        Process::spawn(home.command(
+            "bwrap",
+            &[&namespace[..], &["agentd", "start", "a", "--foreground"]].concat(),
+        ));
+    let pid = container.next().unwrap()["child-pid"].as_u64().unwrap();
+    home.await_file("../state/agents/a/agent.md");
+    home.agentd(&["send", "a", "go"]).success();
+    home.await_file("started");
+    kill(pid, Signal::SIGTERM);
+    home.write("go", "");
+    assert_eq!(container.exit_status(), Some(0));
+    home.agentd(&["wait", "a", "1"]).stdout("echo: through\nagentd\n");
+}

@@ -1,0 +1,166 @@
+//! The tools that work on files.
+
+use crate::support::*;
+
+/// A home whose model makes these calls in one reply.
+fn calling(calls: &[(&str, Value)]) -> Home {
+    let calls: Value =
+        calls.iter().map(|(name, args)| json!({"name": name, "args": args})).collect();
+    Home::replying(json!([{"calls": calls}]))
+}
+
+fn outputs(home: &Home) -> Vec<String> {
+    let events = home.converse(&["--tools", "all"], &["go"]);
+    assert_eq!(column(&events, "result", "outcome"), json!(["completed"]));
+    serde_json::from_value(column(&events, "tool_result", "output")).unwrap()
+}
+
+fn edit(path: &str, old: &str, new: &str) -> (&'static str, Value) {
+    ("edit", json!({"path": path, "edits": [{"oldText": old, "newText": new}]}))
+}
+
+#[test]
+fn read_gives_a_window_and_says_how_to_go_on() {
+    let reads = [
+        (json!({"path": "@four"}), "a\nb\nc\nd\n"),
+        (
+            json!({"path": "four", "offset": "2", "limit": 2}),
+            "b\nc\n\n[2 more lines in file. Use offset=4 to continue.]",
+        ),
+        (json!({"path": "four", "offset": 99}), "Offset 99 is beyond end of file (5 lines total)"),
+        (
+            json!({"path": "long"}),
+            "x\n\n[Showing lines 1-2000 of 3001. Use offset=2001 to continue.]",
+        ),
+        (
+            json!({"path": "wide"}),
+            "日\n\n[Showing lines 1-170 of 901 (50.0KB limit). Use offset=171 to continue.]",
+        ),
+        (
+            json!({"path": "line"}),
+            "[Line 1 is 195.3KB, exceeds 50.0KB limit. Use bash: sed -n '1p' line | head -c 51200]",
+        ),
+        (json!({"path": "binary"}), "is a binary file. Use bash to inspect it."),
+        (json!({"path": "/dev/zero"}), "Not a regular file: /dev/zero"),
+        (json!({"path": "."}), "EISDIR: illegal operation on a directory, read"),
+    ];
+    let home = calling(&reads.clone().map(|(args, _)| ("read", args)));
+    home.write("four", "a\nb\nc\nd\n");
+    home.write("long", "x\n".repeat(3000));
+    home.write("wide", ("日".repeat(100) + "\n").repeat(900));
+    home.write("line", "x".repeat(200_000) + "\nb");
+    home.write("binary", b"\x7fELF\0\0");
+    for (output, (_, ending)) in outputs(&home).iter().zip(reads) {
+        assert!(output.ends_with(ending), "{ending} in {}", omni_agent::text::tail(output, 200));
+    }
+}
+
+#[test]
+fn edit_changes_no_byte_outside_its_match() {
+    let cases: [(&[u8], &str, &str, &[u8]); 6] = [
+        (
+            b"\xef\xbb\xbfone\r\ntwo\r\n\xff\nlast",
+            "one\ntwo",
+            "1\n2",
+            b"\xef\xbb\xbf1\r\n2\r\n\xff\nlast",
+        ),
+        (b"\xef\xbb\xbfone\r\ntwo\r\n", "\u{feff}one", "1\n1", b"\xef\xbb\xbf1\r\n1\r\ntwo\r\n"),
+        (b"one\r\ntwo\r\n", "\ntwo", "\n2", b"one\r\n2\r\n"),
+        (b"one\r\ntwo\r\n", "one\n", "", b"two\r\n"),
+        (
+            "‘keep’  \nsay “hi”  \nend  \n".as_bytes(),
+            "say \"hi\"\nend",
+            "x",
+            "‘keep’  \nx  \n".as_bytes(),
+        ),
+        (b"aaa", "aa", "b", b"aaa"),
+    ];
+    for (before, old, new, after) in cases {
+        let home = calling(&[edit("f", old, new)]);
+        let file = home.write("f", before);
+        outputs(&home);
+        assert_eq!(
+            std::fs::read(file).unwrap().escape_ascii().to_string(),
+            after.escape_ascii().to_string()
+        );
+    }
+}
+
+#[test]
+fn changes_keep_links_and_modes() {
+    let home = calling(&[
+        edit("soft", "a", "b"),
+        edit("hard", "a", "longer"),
+        ("write", json!({"path": "dangling", "content": "new"})),
+    ]);
+    home.shell("printf a >real; chmod 751 real; ln -s real soft; printf a >twin; ln twin hard; ln -s target dangling").success();
+    outputs(&home);
+    home.shell("cat real twin target; stat -c ' %a' real; readlink soft dangling; ls -A | wc -l")
+        .stdout("blongernew 751\nreal\ntarget\n6\n");
+}
+
+#[test]
+fn changes_to_one_file_go_in_order() {
+    let mut calls = vec![("write", json!({"path": "deep/f", "content": "<0>"}))];
+    calls.extend(
+        (0..30).map(|step| edit("deep/f", &format!("<{step}>"), &format!("<{}>", step + 1))),
+    );
+    calls.push(("read", json!({"path": "deep/../deep/f"})));
+    assert_eq!(outputs(&calling(&calls)).last().unwrap(), "<30>");
+}
+
+#[test]
+fn a_failed_write_leaves_the_old_file_whole() {
+    let big = "x".repeat(100_000);
+    let home =
+        calling(&[("write", json!({"path": "f", "content": big})), edit("linked", "old", &big)]);
+    home.shell("printf old | tee f >linked; ln linked twin; ulimit -f 64; agent --no-trace go; cat f linked; ls -A")
+        .stdout(contains("EFBIG").and(predicate::str::ends_with("oldoldf\nlinked\ntwin\n")));
+}
+
+#[test]
+fn searches_leave_out_ignored_files() {
+    let home = calling(&[
+        ("grep", json!({"pattern": "NEE.LE$", "ignoreCase": true})),
+        ("grep", json!({"pattern": "a.c", "literal": true, "context": 1, "glob": "*.rs"})),
+        ("grep", json!({"pattern": ".", "path": "src/a.rs", "limit": 1})),
+        ("grep", json!({"pattern": "absent"})),
+        ("find", json!({"pattern": "*.rs"})),
+        ("ls", json!({})),
+    ]);
+    home.write(".gitignore", "target\n");
+    home.write("src/a.rs", "needle\na.c\nabc\n");
+    home.write(".hidden", "needle");
+    home.write("Zed.bin", "\0\nneedle");
+    home.write("target/b.rs", "needle");
+    home.write(".git/c.rs", "needle");
+    assert_eq!(
+        outputs(&home),
+        [
+            ".hidden:1: needle\nsrc/a.rs:1: needle",
+            "src/a.rs-1- needle\nsrc/a.rs:2: a.c\nsrc/a.rs-3- abc",
+            "a.rs:1: needle\n\n[1 matches limit reached. Use limit=2 for more, or refine pattern]",
+            "No matches found",
+            "src/a.rs",
+            ".git/\n.gitignore\n.hidden\nsrc/\ntarget/\nZed.bin",
+        ]
+    );
+}
+
+#[test]
+fn bad_calls_get_errors_and_never_run() {
+    let home = calling(&[
+        ("teleport", json!({})),
+        ("bash", json!("{\"command\": \"touch ran")),
+        ("bash", json!("[1]")),
+        ("bash", json!({"command": 7})),
+    ]);
+    let outputs = outputs(&home);
+    assert_eq!(outputs[0], "Tool teleport not found");
+    assert!(
+        outputs[1..]
+            .iter()
+            .all(|output| output.starts_with("Validation failed for tool \"bash\":"))
+    );
+    assert!(!home.work.join("ran").exists());
+}

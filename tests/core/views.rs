@@ -1,0 +1,123 @@
+//! `logs`, `replay`, `debug` and `fork`.
+
+use crate::support::*;
+
+const HOSTILE: &str = "\u{1b}]0;title\u{7}\u{9b}2J<script>alert(1)</script>";
+
+fn recorded() -> Home {
+    let home = Home::replying(json!([bash("cat hostile"), {"text": HOSTILE}]));
+    home.write("hostile", HOSTILE);
+    home.converse(&["--run-id", "r"], &[HOSTILE, "two"]);
+    home
+}
+
+#[test]
+fn no_view_lets_content_drive_a_terminal_or_a_page() {
+    let home = recorded();
+    for view in [
+        &["logs", "r"][..],
+        &["replay", "r"],
+        &["replay", "r", "--tool-calls"],
+        &["debug", "r"],
+        &["debug", "r", "--full"],
+    ] {
+        let shown = home.agentd(view).success().text();
+        assert!(
+            shown.contains("␛]0;title") && !shown.contains(['\u{1b}', '\u{7}', '\u{9b}']),
+            "{view:?}"
+        );
+    }
+    home.agentd(&["replay", "r", "--html", "page.html"]).success();
+    let page = home.read("page.html");
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("src="));
+    home.shell("agentd replay r | head -1").success().stderr("");
+}
+
+#[test]
+fn logs_give_the_last_entries_and_follow_several_agents() {
+    let home = recorded();
+    home.agentd(&["logs", "r", "--last", "2"]).stdout(
+        predicate::str::is_match(r"^\S+ \S+ user: two\n\S+ \S+ agent: echo: two\n$").unwrap(),
+    );
+    home.agentd(&["start", "a"]).success();
+    let mut logs = Process::spawn(
+        home.command("agentd", &["logs", "r", "a", "--follow", "--json", "--last", "1"]),
+    );
+    assert_eq!(logs.until("shutdown")["agent"], "r");
+    home.agentd(&["send", "a", "hi"]).success();
+    assert_eq!(logs.until("result")["agent"], "a");
+}
+
+#[test]
+fn debug_rebuilds_every_request_that_the_model_received() {
+    let home = Home::new(
+        json!({"window": 4000, "rules": [{"when": "work", "calls": bash("seq 700")["calls"]}], "summary": {"text": "gist"}}),
+    );
+    home.write("AGENTS.md", "a rule");
+    home.converse(&["--run-id", "r", "--context-window", "4000"], &["work"; 4]);
+    home.converse(
+        &["--run-id", "r", "--context-window", "4000", "--system-prompt", "changed"],
+        &["work"; 4],
+    );
+    let (trace, heard) = (home.trace("r"), home.heard());
+    assert!(
+        named(&trace, "compaction").len() > 1 && named(&trace, "infer_start").len() == heard.len()
+    );
+    for (start, heard) in named(&trace, "infer_start").iter().zip(heard) {
+        let given = home
+            .agentd(&["debug", "r", "--json", "--at", &start["seq"].to_string()])
+            .success()
+            .events()
+            .remove(0);
+        let field = |part: &str, field: &str| {
+            given[part]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|part| part[field].as_str().unwrap())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(field("system", "text").join("\n\n"), heard.system);
+        assert_eq!(field("tools", "name"), heard.tools);
+        assert_eq!(field("messages", "text"), texts(&heard));
+    }
+    home.agentd(&["debug", "r", "--at", "9999"]).failure();
+}
+
+#[test]
+fn verify_names_the_first_difference_in_a_tampered_trace() {
+    let home = recorded();
+    let trace = home.read("../state/runs/r/events.jsonl");
+    home.agentd(&["replay", "r", "--verify"]).success().stdout(contains("verified 2 turns"));
+    let rows: Vec<&str> = trace.split_inclusive('\n').collect();
+    for (tampered, named) in [
+        (trace.replace("\"prompt\":\"two\"", "\"prompt\":\"too\""), "seq 12: infer_start.digest"),
+        (trace.replace("\"output\":\"", "\"output\":\"not "), "seq 7: infer_start.digest"),
+        (
+            trace.replace("\"tool_args\":{\"command\":\"cat", "\"tool_args\":{\"command\":\"rm"),
+            "seq 5: tool_call.tool_args.command",
+        ),
+        (
+            trace.replace("\"response\":\"echo: two\",", "\"response\":\"no\","),
+            "seq 15: result.response",
+        ),
+        (trace.replace("You are an agent", "You are a cat"), "seq 3: infer_start.digest"),
+        ([&rows[..4], &rows[5..]].concat().concat(), "seq 5: the loop expects tool_call"),
+        ([&rows[..10], &rows[15..]].concat().concat(), "seq 11: the event is missing"),
+    ] {
+        home.write("tampered.jsonl", tampered);
+        home.agentd(&["replay", "tampered.jsonl", "--verify"]).code(1).stderr(contains(named));
+    }
+}
+
+#[test]
+fn a_fork_goes_on_from_any_point_and_leaves_its_source_alone() {
+    let home = recorded();
+    let source = home.trace("r");
+    home.shell("agentd fork r b --at 10; agentd start b; agentd send b --wait other").success();
+    assert_eq!(texts(&home.last_heard())[3..], [HOSTILE, "other"]);
+    home.shell("agentd fork b c --at 5; agentd start c; agentd send c --wait 'in mid-turn'")
+        .stdout("echo: in mid-turn\n");
+    home.agentd(&["fork", "r", "b"]).failure().stderr(contains("already exists"));
+    assert_eq!(home.trace("r"), source);
+}
