@@ -29,6 +29,10 @@ impl serde_json::ser::Formatter for OneLine {
         }
         out.write_all(&bytes[written..])
     }
+
+    fn write_raw_fragment<W: Write + ?Sized>(&mut self, out: &mut W, json: &str) -> io::Result<()> {
+        self.write_string_fragment(out, json)
+    }
 }
 
 pub fn write(out: &mut impl Write, value: &impl Serialize) {

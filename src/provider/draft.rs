@@ -100,9 +100,9 @@ impl<'a> Draft<'a> {
         for block in &mut content {
             if let Block::ToolCall(Call { arguments, .. }) = block {
                 match arguments.as_str().map(str::trim) {
-                    Some("" | "null") => *arguments = Map::new().into(),
+                    Some("") => *arguments = Map::new().into(),
                     Some(raw)
-                        if let Ok(object @ Value::Object(_)) =
+                        if let Ok(object @ (Value::Object(_) | Value::Null)) =
                             crate::json::parse(raw.as_bytes()) =>
                     {
                         *arguments = object

@@ -70,10 +70,12 @@ impl Arguments {
     }
 
     fn read(parameters: &[Parameter], given: &Value) -> Result<Self, String> {
-        let object = given.as_object().ok_or("the arguments are not a complete JSON object")?;
+        if !given.is_object() && !given.is_null() {
+            return Err("the arguments are not a complete JSON object".into());
+        }
         let mut arguments = Self::default();
         for Parameter { name, kind, required, .. } in parameters {
-            let value = object.get(*name).filter(|value| !value.is_null());
+            let value = given.get(name).filter(|value| !value.is_null());
             // Models often quote a number, a flag or a whole list.
             let unquoted = value
                 .filter(|_| !matches!(kind, Type::Text))
