@@ -30,10 +30,10 @@ pub struct Pipes {
 }
 
 impl Pipes {
+    /// The command must be [`process::detach`]ed, so that no signal from our terminal reaches it.
     pub fn spawn(mut command: Command) -> Result<Self> {
         let program = command.get_program().display().to_string();
-        // In its own session, the child gets no signal that a terminal sends to us.
-        process::detach(&mut command).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = tokio::process::Command::from(command)
             .spawn()
             .with_context(|| format!("cannot run {program}"))?;
@@ -122,7 +122,7 @@ pub fn frameable(prompt: String) -> Result<String> {
 impl Driver {
     /// Returns once the runner is ready, with its `session_start`.
     pub async fn start(mut command: Command) -> Result<(Self, Printed)> {
-        command.arg("--driven");
+        process::detach(command.arg("--driven"));
         let mut driver = Self { pipes: Pipes::spawn(command)?, phase: Phase::Idle };
         match tokio::time::timeout(START_TIMEOUT, driver.next()).await {
             Ok(Some(first @ (Event { kind: Kind::SessionStart(_), .. }, _))) => Ok((driver, first)),
@@ -164,6 +164,11 @@ impl Driver {
     /// Lets the turn finish, and ends the runner.
     pub fn terminate(&mut self) {
         self.signal(Signal::SIGTERM);
+    }
+
+    /// Ends an idle runner as the end of its input does.
+    pub fn close(&mut self) {
+        self.pipes.close_stdin();
     }
 
     pub fn kill(&mut self) {

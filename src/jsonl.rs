@@ -71,8 +71,11 @@ impl Forward {
             let length = self.reader.read_until(b'\n', &mut self.line);
             let length = length.with_context(|| format!("cannot read {}", self.path.display()))?;
             if self.line.last() != Some(&b'\n') {
-                self.reader.seek(SeekFrom::Start(self.offset))?;
-                return Ok(None);
+                // A file that was emptied is followed from its new start.
+                let was_emptied = self.reader.get_ref().metadata()?.len() < self.offset;
+                self.offset =
+                    self.reader.seek(SeekFrom::Start(if was_emptied { 0 } else { self.offset }))?;
+                if was_emptied { continue } else { return Ok(None) }
             }
             let start = self.offset;
             self.offset += length as u64;

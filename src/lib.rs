@@ -3,6 +3,9 @@
 //! `docs/architecture.md` is the map.
 
 pub mod agentd;
+#[cfg(feature = "compat")]
+#[path = "../compat/mod.rs"]
+pub mod compat;
 pub mod document;
 pub mod driver;
 pub mod files;

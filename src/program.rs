@@ -65,6 +65,13 @@ pub fn print_completions<C: clap::CommandFactory>(shell: clap_complete::Shell) -
     Ok(0)
 }
 
+/// Tells a mistyped option from text that happens to begin with a dash, as a list does.
+pub fn is_flag(word: &str) -> bool {
+    word.starts_with('-')
+        && word.trim_start_matches('-').starts_with(char::is_alphabetic)
+        && !word.contains(char::is_whitespace)
+}
+
 /// Reads a flag such as `90`, `1.5` or `10m`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
     let parsed = match text.trim().parse::<f64>() {

@@ -39,6 +39,7 @@ pub enum Command {
     Send {
         name: String,
         /// By default, stdin
+        #[arg(allow_hyphen_values = true, value_parser = parse_text)]
         text: Option<String>,
         /// Print the answer instead, and exit as agent would
         #[arg(long)]
@@ -214,6 +215,14 @@ impl Settings {
             .filter(|(_, value)| value.is_some())
             .map(|(key, value)| (key.into(), value))
             .collect()
+    }
+}
+
+fn parse_text(text: &str) -> Result<String, &'static str> {
+    if crate::program::is_flag(text) {
+        Err("there is no such option; to send it as text, use stdin")
+    } else {
+        Ok(text.into())
     }
 }
 

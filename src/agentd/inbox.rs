@@ -189,6 +189,11 @@ impl Queue {
         Ok(())
     }
 
+    /// Settles an unfinished last line, which a mere reader passes over.
+    pub fn repair(&mut self) -> Result<()> {
+        self.lock().map(drop)
+    }
+
     fn lock(&mut self) -> Result<Appender> {
         let file = lock(&self.path)?;
         self.refresh().map(|()| file)

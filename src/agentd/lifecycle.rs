@@ -18,9 +18,10 @@ use super::supervisor::Supervisor;
 use super::{folder, recovery};
 use crate::files;
 use crate::program::misuse;
+use crate::runner::system_prompt::BUILT_IN;
 use crate::sys::process;
 use crate::sys::stdio::note;
-use crate::trace::read;
+use crate::trace::{Limits, SessionStart, read};
 
 const READY: &str = "ready";
 const TAKEN: &str = "taken";
@@ -58,6 +59,10 @@ pub async fn start(folder: &Folder, edits: &[Edit]) -> Result<()> {
 pub async fn change(folder: &Folder, edits: &[Edit], patient: bool) -> Result<()> {
     let before = configure(folder, edits)?;
     if !patient && Queue::read(&folder.inbox())?.dispatched.is_some() {
+        note(format_args!(
+            "agentd: the runner sees this when the turn ends; if it refuses, `agentd status {}` says why",
+            folder.name
+        ));
         Bell::ring(folder, Ring::Look).await;
         return Ok(());
     }
@@ -188,6 +193,13 @@ pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
 /// Stops the agent and, unless purged, keeps its folder as a run. Returns that run's id.
 pub async fn remove(folder: &Folder, now: bool, purge: bool) -> Result<Option<String>> {
     stop(folder, now).await?;
+    if let Ok(unrun @ 1..) = Queue::read(&folder.inbox()).map(|queue| queue.open.len() as u64) {
+        note(format_args!(
+            "agentd: {} had {} queued, which will not run",
+            folder.name,
+            crate::text::count(unrun, "prompt")
+        ));
+    }
     if purge {
         return Ok(std::fs::remove_dir_all(&folder.path).map(|()| None)?);
     }
@@ -216,20 +228,33 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>) -> Result<()> {
     match std::fs::read(source.with_file_name("agent.md")).ok().filter(|_| Path::new(id) != source)
     {
         Some(spec) => files::save(&new.spec(), &spec),
-        None => {
-            let known = session.into_iter().flat_map(|session| {
-                [
-                    ("provider", session.provider),
-                    ("model", session.model),
-                    ("base_url", session.base_url),
-                    ("cwd", session.cwd),
-                ]
-            });
-            let edits: Vec<Edit> = known
-                .filter(|(_, value)| !value.is_empty())
-                .map(|(key, value)| (key.into(), Some(value)))
-                .collect();
-            configure(new, &edits).map(drop)
-        }
+        None => configure(new, &session.map(settings_of).unwrap_or_default()).map(drop),
     }
+}
+
+/// The settings under which a run was made, so that its fork may do no more than it could.
+fn settings_of(session: SessionStart) -> Vec<Edit> {
+    let mut settings = vec![
+        ("provider", Some(session.provider)),
+        ("model", Some(session.model)),
+        ("cwd", Some(session.cwd)),
+    ];
+    if session.runner == crate::runner::NAME {
+        let tools: Vec<&str> = session.tools.iter().map(|tool| &*tool.name).collect();
+        let instructions = session
+            .system_prompt
+            .into_iter()
+            .find(|section| section.name == "instructions" && section.source != BUILT_IN);
+        let Limits { max_iterations, max_cost_cents, context_window, .. } = session.limits;
+        settings.extend([
+            ("base_url", Some(session.base_url)),
+            ("thinking", session.thinking),
+            ("tools", Some(if tools.is_empty() { "none".into() } else { tools.join(",") })),
+            ("system_prompt", instructions.map(|section| section.text)),
+            ("max_iterations", Some(max_iterations.unwrap_or(0).to_string())),
+            ("max_cost_cents", max_cost_cents.map(|cents| cents.to_string())),
+            ("context_window", context_window.map(|tokens| tokens.to_string())),
+        ]);
+    }
+    settings.into_iter().map(|(key, value)| (key.into(), value)).collect()
 }

@@ -83,7 +83,7 @@ fn answer(folder: &Folder, Done { n, outcome, result, .. }: Done) -> Result<Answ
         let error = if outcome == Outcome::Cancelled {
             "the prompt was cancelled before it ran"
         } else {
-            "the machine went down with this prompt in flight"
+            "the trace has no record of how this prompt ended"
         };
         return Ok(Answer { n, outcome, response: None, error: Some(error.into()) });
     };

@@ -1,5 +1,6 @@
 //! Puts an agent's files in order while no runner holds them.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -30,31 +31,41 @@ pub async fn recover(folder: &Folder, queue: &mut Queue, boot: &str) -> Result<R
         released
             .with_context(|| format!("another process is writing {}", trace.display()))???;
     }
-    let is_torn = Backward::open(&trace, None)?.offset() < trace.metadata()?.len();
-    if is_torn || read::tail(&trace)?.open_prompt.is_some() {
-        Log::open_between_runs(&trace, super::NAME)?;
+    queue.repair()?;
+    let reset = std::fs::read(folder.reset_request()).ok();
+    // Whatever happens next, a reset must not lie in wait for a later start.
+    let recovered = if reset.as_deref() == Some(PURGE) {
+        purge(&trace, queue)
+    } else {
+        settle(&trace, queue, boot, reset.is_some())
+    };
+    reset.map(|_| std::fs::remove_file(folder.reset_request())).transpose()?;
+    recovered
+}
+
+/// This reads nothing of the trace, so it is also the way out of a damaged one.
+fn purge(trace: &Path, queue: &mut Queue) -> Result<Recovered> {
+    if queue.dispatched.is_some() {
+        queue.finish(None)?;
     }
-    queue.refresh()?;
+    files::open_private(trace)?.set_len(0)?;
+    Ok(Recovered { turns: 0, result: None })
+}
+
+fn settle(trace: &Path, queue: &mut Queue, boot: &str, reset: bool) -> Result<Recovered> {
+    let is_torn = Backward::open(trace, None)?.offset() < trace.metadata()?.len();
+    if reset || is_torn || read::tail(trace)?.open_prompt.is_some() {
+        let mut log = Log::open_between_runs(trace, super::NAME)?;
+        reset.then(|| log.record(Reset { reason: "agentd reset".into() })).transpose()?;
+    }
     let mut result = None;
     if let Some(dispatch) = queue.dispatched.clone() {
-        result = read::result_of(&trace, dispatch.turn)?;
+        result = read::result_of(trace, dispatch.turn)?;
         // With no such turn the prompt never ran, and waits again; unless the machine went down,
         // and with it the unsynced end of the trace.
         if result.is_some() || dispatch.boot != boot {
             queue.finish(result.as_ref())?;
         }
     }
-    reset_if_due(folder)?;
-    Ok(Recovered { turns: read::tail(&trace)?.totals.turns, result })
-}
-
-fn reset_if_due(folder: &Folder) -> Result<()> {
-    let Ok(request) = std::fs::read(folder.reset_request()) else { return Ok(()) };
-    if request == PURGE {
-        files::save(&folder.trace(), b"")?;
-    } else {
-        Log::open_between_runs(&folder.trace(), super::NAME)?
-            .record(Reset { reason: "agentd reset".into() })?;
-    }
-    Ok(std::fs::remove_file(folder.reset_request())?)
+    Ok(Recovered { turns: read::tail(trace)?.totals.turns, result })
 }

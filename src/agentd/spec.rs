@@ -95,6 +95,10 @@ impl Spec {
         self.get("runner").unwrap_or_else(|| crate::runner::NAME.into())
     }
 
+    pub fn instructions(&self) -> &str {
+        &self.document.body
+    }
+
     pub fn cwd(&self) -> PathBuf {
         files::parent(&self.document.path)
             .join(files::expand_home(&self.get("cwd").unwrap_or_default()))
@@ -117,8 +121,8 @@ impl Spec {
         for (key, flag) in FLAGS {
             command.args(self.get(key).iter().flat_map(|value| [flag, value]));
         }
-        if !crate::text::is_blank(&self.document.body) {
-            command.args(["--append-system-prompt", &self.document.body]);
+        if !crate::text::is_blank(self.instructions()) {
+            command.args(["--append-system-prompt", self.instructions()]);
         }
         Ok(command)
     }

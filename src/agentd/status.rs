@@ -189,7 +189,7 @@ pub fn table(statuses: &[Status]) -> String {
         ]
     };
     text::table(
-        ["NAME", "STATUS", "QUEUED", "TURNS", "TOKENS", "COST", "UPDATED", "SUMMARY"],
+        &["NAME", "STATUS", "QUEUED", "TURNS", "TOKENS", "COST", "UPDATED", "SUMMARY"],
         statuses.iter().map(row),
     )
 }

@@ -29,6 +29,8 @@ const FIRST_RESTART: Duration = Duration::from_millis(50);
 const SLOWEST_RESTART: Duration = Duration::from_secs(60);
 const FIRST_PARK: Duration = Duration::from_secs(15);
 const LONGEST_PARK: Duration = Duration::from_secs(3600);
+/// After this many refusals in a row, the cause is hardly the prompts.
+const SUSPICIOUS_FAILURES: u32 = 3;
 /// How long a runner may take to exit once it has no turn to finish.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_STDERR_LOG: u64 = 4 << 20;
@@ -54,7 +56,8 @@ pub struct Supervisor {
     turns: u64,
     restart_at: Instant,
     restart_delay: Duration,
-    park_delay: Duration,
+    /// Turns in a row that the provider has failed.
+    failures: u32,
     report: Report,
     published: Report,
     _lock: File,
@@ -83,7 +86,7 @@ impl Supervisor {
             turns: 0,
             restart_at: Instant::now(),
             restart_delay: FIRST_RESTART,
-            park_delay: FIRST_PARK,
+            failures: 0,
             report: Report { supervisor_pid: Some(std::process::id()), ..Report::default() },
             published: Report::default(),
             _lock: lock,
@@ -157,6 +160,7 @@ impl Supervisor {
         self.queue.refresh()?;
         let edited = spec::fingerprint(&self.folder) != self.report.spec
             || self.folder.reset_request().exists();
+        self.failures = if edited { 0 } else { self.failures };
         self.report.parked.take_if(|parked| edited || parked.until <= Timestamp::now());
         if self.runner.is_none() && (edited || self.restart_at <= Instant::now()) {
             if let Err(error) = self.start_runner().await {
@@ -289,16 +293,19 @@ impl Supervisor {
 
     /// When the next prompt would fail just as this one did, it waits.
     fn park_after(&mut self, result: &TurnResult) {
-        if !result.error_kind.is_some_and(FailureKind::is_outage) {
-            self.park_delay = FIRST_PARK;
+        self.failures = if result.error_kind.is_some() { self.failures + 1 } else { 0 };
+        if !result.error_kind.is_some_and(FailureKind::is_outage)
+            && self.failures < SUSPICIOUS_FAILURES
+        {
             return;
         }
+        let backoff =
+            Timestamp::now() + LONGEST_PARK.min(FIRST_PARK * 4_u32.pow((self.failures - 1).min(8)));
+        // A provider whose time has proved too early once is not taken at its word again.
         let until = result
             .retry_at
-            .filter(|at| *at > Timestamp::now())
-            .unwrap_or(Timestamp::now() + self.park_delay);
+            .map_or(backoff, |at| if self.failures == 1 { at } else { at.max(backoff) });
         self.report.parked = Some(Parked { until, reason: result.text().into() });
-        self.park_delay = LONGEST_PARK.min(self.park_delay * 4);
     }
 
     fn run_hook(&mut self, result: &Event) {

@@ -139,7 +139,7 @@ impl Heard {
         for (index, said) in self.messages.iter().enumerate() {
             match &said.answers {
                 Some(id) if let Some(at) = open.iter().position(|open| *open == id) => {
-                    drop(open.remove(at))
+                    _ = open.remove(at)
                 }
                 Some(id) => {
                     return Some(format!("message {index} answers {id:?}, which is no open call"));

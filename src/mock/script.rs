@@ -56,7 +56,7 @@ pub struct Reply {
 pub struct Call {
     pub id: Option<String>,
     pub name: String,
-    /// A string is sent as it is, to script broken arguments.
+    /// A string is sent as it is, to script broken arguments. Elsewhere, `{request}` becomes the request's number.
     pub args: Value,
 }
 

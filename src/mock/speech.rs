@@ -40,7 +40,7 @@ pub fn speak(api: Api, reply: &Reply, number: u64) -> Speech {
         arguments: match &call.args {
             Value::Null => "{}".into(),
             Value::String(raw) => raw.clone(),
-            args => args.to_string(),
+            args => args.to_string().replace("{request}", &number.to_string()),
         },
     });
     let parts: Vec<Part> = thinking.into_iter().chain(text).chain(calls).collect();

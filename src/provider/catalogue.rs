@@ -41,6 +41,13 @@ pub fn find(provider: &str, model: &str) -> Option<Listing> {
     names.iter().find_map(|(name, suffix)| row(&format!("\n{provider}\t{name}{suffix}\t")))
 }
 
+/// The names that a provider has in the catalogue.
+pub fn names(provider: &str) -> impl Iterator<Item = &'static str> {
+    TABLE
+        .lines()
+        .filter_map(move |row| row.strip_prefix(provider)?.strip_prefix('\t')?.split('\t').next())
+}
+
 fn undated(model: &str) -> &str {
     let is_date = |text: &str| {
         text.bytes().filter(u8::is_ascii_digit).count() == 8 && text.starts_with("-20")

@@ -15,7 +15,7 @@ use super::model::Model;
 use super::presets::Dialect;
 use super::request::{Encoder, Request, Wire};
 use super::{chat, failure, http, messages, responses};
-use crate::trace::{Api, Block, Failure, FailureKind, History};
+use crate::trace::{Api, Failure, FailureKind};
 
 /// The limit on one event of a stream, and on a whole reply.
 const MAX_REPLY: usize = 32 << 20;
@@ -28,8 +28,6 @@ pub struct Client {
     wire: &'static dyn Wire,
     http: reqwest::Client,
     encoder: Encoder,
-    /// The provider has refused an image in the history up to this `seq`.
-    images_refused_through: u64,
 }
 
 impl Client {
@@ -43,7 +41,7 @@ impl Client {
             Api::Chat | Api::Other => &chat::Chat,
         };
         let http = http::client(model.connect_timeout)?;
-        Ok(Self { model, wire, http, encoder: Encoder::default(), images_refused_through: 0 })
+        Ok(Self { model, wire, http, encoder: Encoder::default() })
     }
 
     /// Asks for the next reply in the session's one conversation.
@@ -52,21 +50,21 @@ impl Client {
         request: Request<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<(), Failure> {
-        let entries = request.history.entries();
-        let imageless = entries
-            .iter()
-            .rposition(|entry| entry.seq <= self.images_refused_through)
-            .map_or(0, |at| at + 1);
-        let body = self.encoder.encode(self.wire, &self.model, request, imageless);
+        let body = self.encoder.encode(self.wire, &self.model, request);
         self.post(body, draft).await.map_err(|failure| {
             let blames_image = failure.kind == FailureKind::Rejected
                 && failure.message.to_lowercase().contains("image");
-            if !blames_image || !has_images(request.history, imageless) {
+            if !blames_image || !request.history.has_images() {
                 return failure;
             }
             // Left in, that image would fail every later request too.
-            self.images_refused_through = entries.iter().map(|entry| entry.seq).max().unwrap_or(0);
-            failure::transient(format!("{}; going on without the images so far", failure.message))
+            Failure {
+                drops_images: true,
+                ..failure::transient(format!(
+                    "{}; going on without the images so far",
+                    failure.message
+                ))
+            }
         })
     }
 
@@ -76,7 +74,7 @@ impl Client {
         request: Request<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<(), Failure> {
-        self.post(Encoder::default().encode(self.wire, &self.model, request, 0), draft).await
+        self.post(Encoder::default().encode(self.wire, &self.model, request), draft).await
     }
 
     async fn post(&self, body: Bytes, draft: &mut Draft<'_>) -> Result<(), Failure> {
@@ -133,7 +131,7 @@ impl Client {
                     if draft.size > MAX_REPLY {
                         return Err(too_large("the reply"));
                     } else if draft.size > size {
-                        deadline = Instant::now() + self.model.stall_timeout;
+                        deadline = Instant::now() + self.patience(draft);
                     }
                     // A flood of keep-alives never lets the timer above run.
                     if Instant::now() < deadline { continue } else { self.stalled(draft) }
@@ -157,13 +155,13 @@ impl Client {
             .ok_or_else(|| failure::transient("the stream ended before the reply did"))
     }
 
+    /// A model may open a block and then think in silence, so only real content shortens the wait.
+    fn patience(&self, draft: &Draft) -> Duration {
+        if draft.has_content { self.model.stall_timeout } else { self.model.first_content_timeout }
+    }
+
     fn stalled(&self, draft: &Draft) -> Failure {
-        let waited = if draft.size == 0 {
-            self.model.first_content_timeout
-        } else {
-            self.model.stall_timeout
-        };
-        failure::transient(format!("the stream stalled: no content for {waited:?}"))
+        failure::transient(format!("the stream stalled: no content for {:?}", self.patience(draft)))
     }
 
     /// Ollama cuts a prompt to the size that it loaded the model with, and says nothing.
@@ -206,15 +204,4 @@ async fn refusal(mut response: reqwest::Response) -> Failure {
         failure.message = format!("the server did not answer with a stream: {}", failure.message);
     }
     failure
-}
-
-fn has_images(history: &History, from: usize) -> bool {
-    history.entries()[from..].iter().any(|entry| {
-        entry.item.content().iter().any(|block| matches!(block, Block::Image(_)))
-            || entry
-                .item
-                .exchanges()
-                .filter_map(|(_, result)| result)
-                .any(|result| !result.images.is_empty())
-    })
 }

@@ -4,6 +4,9 @@ use serde_json::{Map, Value};
 
 use crate::trace::{Block, Call, Delta, DeltaKind, StopReason, Usage};
 
+/// JSON parsers stop at 128 levels, and arguments must still parse from inside an event.
+const MAX_DEPTH: usize = 100;
+
 #[derive(Default)]
 pub struct Draft<'a> {
     /// A call's arguments are raw text until [`Draft::take_content`].
@@ -19,6 +22,7 @@ pub struct Draft<'a> {
     pub closed: bool,
     /// Grows with any content, and never with a keep-alive.
     pub size: usize,
+    pub has_content: bool,
     listener: Option<&'a mut dyn FnMut(Delta)>,
 }
 
@@ -70,6 +74,7 @@ impl<'a> Draft<'a> {
             _ => return,
         };
         text.push_str(piece);
+        self.has_content = true;
         self.size += piece.len();
         if let Some(listener) = &mut self.listener {
             let (call_id, tool_name) = call.map(|(id, name)| (id.clone(), name.clone())).unzip();
@@ -103,7 +108,8 @@ impl<'a> Draft<'a> {
                     Some("") => *arguments = Map::new().into(),
                     Some(raw)
                         if let Ok(object @ (Value::Object(_) | Value::Null)) =
-                            crate::json::parse(raw.as_bytes()) =>
+                            crate::json::parse(raw.as_bytes())
+                            && depth(&object) <= MAX_DEPTH =>
                     {
                         *arguments = object
                     }
@@ -113,6 +119,15 @@ impl<'a> Draft<'a> {
         }
         content
     }
+}
+
+fn depth(value: &Value) -> usize {
+    let inner = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(Map::values));
+    1 + inner.map(depth).max().unwrap_or(0)
 }
 
 /// Usage from an API whose input count includes cached tokens.

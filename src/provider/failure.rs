@@ -65,9 +65,12 @@ pub fn rejected(message: impl Into<String>) -> Failure {
     Failure { message: message.into(), ..Failure::default() }
 }
 
-/// A failure to connect or to read, with every cause in the chain.
+/// A failure to connect or to read, with its root cause.
 pub fn transport(error: impl Into<anyhow::Error>) -> Failure {
-    let message = format!("{:#}", error.into());
+    let mut causes: Vec<String> = error.into().chain().map(ToString::to_string).collect();
+    // The layers between the first and the last only repeat each other.
+    causes.drain(1.min(causes.len() - 1)..causes.len() - 1);
+    let message = causes.join(": ");
     let kind = if message.contains("invalid peer certificate") {
         FailureKind::Access
     } else {
@@ -118,7 +121,13 @@ pub fn from_response(status: Option<u16>, headers: &HeaderMap, body: &str) -> Fa
         _ => FailureKind::Transient,
     };
     let retry_at = delay.and_then(|delay| Timestamp::now().checked_add(delay).ok());
-    Failure { kind, message, retry_after_ms: delay.map(|delay| delay.as_millis() as u64), retry_at }
+    Failure {
+        kind,
+        message,
+        retry_after_ms: delay.map(|delay| delay.as_millis() as u64),
+        retry_at,
+        drops_images: false,
+    }
 }
 
 /// `None` for a hint that cannot be read: that means back off, not retry at once.

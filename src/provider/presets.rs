@@ -62,6 +62,11 @@ pub fn named(name: &str) -> Result<&'static Preset> {
     })
 }
 
+/// The preset to use for any server that speaks this API.
+pub fn for_api(api: Api) -> Option<&'static str> {
+    PRESETS.iter().rfind(|preset| preset.api == api).map(|preset| preset.name)
+}
+
 /// The vendor whose own server `url` is on.
 pub fn serving(url: &str) -> Option<&'static Preset> {
     fn origin(url: &str) -> impl Iterator<Item = &str> {

@@ -18,8 +18,6 @@ use crate::trace::content::Image;
 use crate::trace::history::NO_RESULT;
 use crate::trace::{Api, Block, Call, Failure, History, Item, Origin, ToolSpec};
 
-const IMAGE_LEFT_OUT: &str = "(image omitted: model does not support images)";
-
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub system: &'a str,
@@ -64,7 +62,7 @@ pub struct Exchange<'a> {
     pub name: String,
     pub arguments: Cow<'a, Value>,
     pub extra_content: Option<&'a Value>,
-    pub output: Cow<'a, str>,
+    pub output: &'a str,
     pub images: &'a [Image],
     pub success: bool,
 }
@@ -75,24 +73,17 @@ pub struct Encoder {
     /// Where the messages end in `body`.
     messages_end: usize,
     entries: usize,
-    /// The history's epoch, and how many of its entries go without their images.
-    basis: Option<(u64, usize)>,
+    epoch: Option<u64>,
     ids: HashSet<String>,
 }
 
 impl Encoder {
-    pub fn encode(
-        &mut self,
-        wire: &dyn Wire,
-        model: &Model,
-        request: Request,
-        imageless: usize,
-    ) -> Bytes {
-        let basis = Some((request.history.epoch(), imageless));
-        if self.basis != basis {
+    pub fn encode(&mut self, wire: &dyn Wire, model: &Model, request: Request) -> Bytes {
+        let epoch = Some(request.history.epoch());
+        if self.epoch != epoch {
             let opening = wire.opening(model, request).to_string();
             let messages_end = opening.len() - "]}".len();
-            *self = Self { body: opening.into(), messages_end, basis, ..Self::default() };
+            *self = Self { body: opening.into(), messages_end, epoch, ..Self::default() };
         }
         // This copies only if a cancelled request still holds the buffer.
         let mut body = BytesMut::from(std::mem::take(&mut self.body));
@@ -100,26 +91,25 @@ impl Encoder {
 
         let entries = request.history.entries();
         for (index, entry) in entries.iter().enumerate().skip(self.entries) {
-            let keep_images = model.takes_images && index >= imageless;
-            let messages = match &entry.item {
-                Item::Reply { content, origin, .. } => {
+            let imageless = (!model.takes_images && entry.item.has_images())
+                .then(|| entry.item.clone().without_images());
+            let messages = match imageless.as_ref().unwrap_or(&entry.item) {
+                item @ Item::Reply { content, origin, .. } => {
                     let kinship = kinship(origin, request.origin);
-                    let exchanges = self.exchanges(model, &entry.item, kinship, keep_images);
-                    wire.reply(model, &Reply { content, kinship, exchanges })
+                    wire.reply(
+                        model,
+                        &Reply {
+                            content,
+                            kinship,
+                            exchanges: self.exchanges(model, item, kinship),
+                        },
+                    )
                 }
                 item => {
-                    let mut content = item.content();
-                    if !keep_images {
-                        let images = content
-                            .to_mut()
-                            .iter_mut()
-                            .filter(|block| matches!(block, Block::Image(_)));
-                        images.for_each(|image| *image = Block::text(IMAGE_LEFT_OUT));
-                    }
                     let after_results = entries[..index]
                         .last()
                         .is_some_and(|last| last.item.exchanges().next().is_some());
-                    wire.user(model, &content, after_results)
+                    wire.user(model, &item.content(), after_results)
                 }
             };
             for message in messages {
@@ -143,17 +133,9 @@ impl Encoder {
         model: &Model,
         item: &'a Item,
         kinship: Kinship,
-        keep_images: bool,
     ) -> Vec<Exchange<'a>> {
         let exchanges = item.exchanges().map(|(call, result)| {
-            let images = result.map_or(&[][..], |result| &result.images);
-            let output = match result.map_or(NO_RESULT, |result| &result.output) {
-                output if !keep_images && !images.is_empty() => {
-                    format!("{output}\n{IMAGE_LEFT_OUT}").into()
-                }
-                output if text::is_blank(output) => "(no output)".into(),
-                output => output.into(),
-            };
+            let output = result.map_or(NO_RESULT, |result| &result.output);
             let name: String = call.name.chars().filter(|c| is_plain(*c)).take(64).collect();
             Exchange {
                 id: self.wire_id(model, call, kinship),
@@ -164,8 +146,8 @@ impl Encoder {
                     Cow::Owned(json!({}))
                 },
                 extra_content: call.extra_content.as_ref().filter(|_| kinship > Kinship::Foreign),
-                output,
-                images: if keep_images { images } else { &[] },
+                output: if text::is_blank(output) { "(no output)" } else { output },
+                images: result.map_or(&[], |result| &result.images),
                 success: result.is_some_and(|result| result.success),
             }
         });
@@ -199,6 +181,7 @@ fn is_plain(c: char) -> bool {
 fn kinship(theirs: &Origin, ours: &Origin) -> Kinship {
     match theirs {
         _ if theirs.api != ours.api || theirs.model != ours.model => Kinship::Foreign,
+        _ if theirs.provider.is_some() && theirs.provider != ours.provider => Kinship::Foreign,
         _ if theirs.binding != ours.binding => Kinship::SameModel,
         _ => Kinship::SamePrefix,
     }

@@ -42,30 +42,32 @@ impl Window {
         self.tokens = self.tokens.into_iter().chain(tokens).min();
     }
 
+    fn reserve(window: u64) -> u64 {
+        MOST_RESERVED_TOKENS.min(window / 4)
+    }
+
     pub fn is_crowded(&self, state: &State) -> bool {
         self.tokens.is_some_and(|window| {
-            state.context_tokens(self.prefix) > window - MOST_RESERVED_TOKENS.min(window / 4)
+            state.context_tokens(self.prefix) > window - Self::reserve(window)
         })
     }
 
-    /// Returns whether the input fits after all, so that asking for less output is enough.
+    /// Returns whether the input fits after all, so that asking for less output is enough. An
+    /// overflow that names no window teaches nothing: it may be a limit on bytes.
     pub fn learn_from_overflow(&mut self, failure: &Failure, state: &State) -> bool {
-        let (asked, sent) = (self.room_for_output(state, false), state.context_tokens(self.prefix));
-        let stated = stated_window(&failure.message);
-        self.learn(
-            stated.or(Some(sent * 9 / 10).filter(|guess| *guess > 2 * SUMMARY_WINDOW.start())),
-        );
-        stated.is_some() && self.room_for_output(state, false) < asked && !self.is_crowded(state)
+        let asked = self.room_for_output(state, false);
+        self.learn(stated_window(&failure.message));
+        self.room_for_output(state, false) < asked && !self.is_crowded(state)
     }
 
     pub fn room_for_output(&self, state: &State, for_summary: bool) -> Option<u64> {
         if for_summary {
             return Some(self.summary_tokens().min(self.max_output.unwrap_or(u64::MAX)));
         }
-        // A tenth more than the estimate, in case it is low.
+        // Part of the reserve is left for an estimate that is low.
         let room = |window: u64| {
-            window
-                .saturating_sub(state.context_tokens(self.prefix).saturating_mul(11) / 10)
+            (window - Self::reserve(window) / 4)
+                .saturating_sub(state.context_tokens(self.prefix))
                 .max(SHORTEST_OUTPUT)
         };
         self.max_output.map(|most| self.tokens.map_or(most, room).min(most))
@@ -91,7 +93,13 @@ impl Window {
             .open_turn
             .and_then(|turn| entries.iter().find(|entry| entry.seq == turn.prompt_seq));
         let fixed = self.prefix.tokens() + prompt.map_or(0, |prompt| prompt.weight.tokens());
-        if self.tokens.is_some_and(|window| fixed > window) {
+        let tokens_before = state.context_tokens(self.prefix);
+        // With a prompt that crowds the window by itself, go on for as long as the request fits.
+        let stays_crowded = |window| fixed + self.summary_tokens() > window - Self::reserve(window);
+        let can_wait = |window| {
+            reason == CompactionReason::Threshold && stays_crowded(window) && tokens_before < window
+        };
+        if self.tokens.is_some_and(|window| fixed > window || can_wait(window)) {
             return None;
         }
         let is_prompt = |entry: &Entry| prompt.is_some_and(|prompt| prompt.seq == entry.seq);
@@ -104,7 +112,7 @@ impl Window {
             entries.last().filter(|_| prompt.is_some() && reason == CompactionReason::Threshold);
         let newest = newest
             .map(|entry| entry.weight.bytes)
-            .filter(|bytes| fixed + bytes / 3 < self.assumed() / 2);
+            .filter(|bytes| fixed + 2 * self.summary_tokens() + bytes / 3 < self.assumed());
         let mut room = MOST_KEPT_BYTES
             .min(state.history.weight().bytes / 4)
             .min(self.assumed() / 2)
@@ -117,10 +125,17 @@ impl Window {
         }
         let (dropped, kept) = entries.split_at(entries.len() - kept);
 
-        let max_bytes = (self.assumed() - self.summary_tokens() - 256) as usize * 5 / 2;
+        let room = self.assumed() - self.summary_tokens() - 256;
+        // After an overflow, all that is known for sure is that this much was too much.
+        let room = if reason == CompactionReason::Overflow {
+            room.min(tokens_before.max(1024))
+        } else {
+            room
+        };
+        let max_bytes = room as usize * 5 / 2;
         let event = Compaction {
             reason,
-            tokens_before: state.context_tokens(self.prefix),
+            tokens_before,
             pinned: dropped.iter().find(|entry| is_prompt(entry)).map(|prompt| prompt.seq),
             kept_from: kept.first().map(|entry| entry.seq),
             kept: kept.len(),

@@ -30,7 +30,7 @@ pub struct Flags {
     #[arg(value_name = "SCRIPT|PROMPT", value_hint = clap::ValueHint::FilePath)]
     pub task: Option<String>,
     /// Appended to the prompt, as is piped input
-    #[arg(value_name = "ARG")]
+    #[arg(value_name = "ARG", allow_hyphen_values = true)]
     pub args: Vec<String>,
 
     /// anthropic, openai, openai-compatible, openrouter, ollama, gemini, groq, deepseek, mistral, xai or llama.cpp

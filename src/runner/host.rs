@@ -90,6 +90,15 @@ impl Host {
         self.asked.get()
     }
 
+    /// Lets a slow reader hold back work that could print without end; but not once the runner is
+    /// asked to exit. Use it inside [`Host::unless`].
+    pub async fn paced<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        let is_held = || self.stdout.is_backed_up() && self.asked.get().exit.is_none();
+        std::future::poll_fn(|cx| if is_held() { Poll::Pending } else { work.as_mut().poll(cx) })
+            .await
+    }
+
     /// Runs `work`, unless what is asked makes `stop` true first.
     pub async fn unless<T>(
         &self,
@@ -102,12 +111,11 @@ impl Host {
             if stop(asked) {
                 return Poll::Ready(None);
             }
-            // A slow reader holds the work back, but never a cancel or an exit.
-            if self.stdout.is_backed_up() && !asked.cancel && asked.exit.is_none() {
-                return Poll::Pending;
-            }
             let polled = work.as_mut().poll(cx).map(Some);
-            if polled.is_pending() && self.attend(cx) != asked {
+            let was_backed_up = self.stdout.is_backed_up();
+            if polled.is_pending()
+                && (self.attend(cx) != asked || self.stdout.is_backed_up() != was_backed_up)
+            {
                 cx.waker().wake_by_ref();
             }
             polled

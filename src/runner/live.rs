@@ -50,6 +50,7 @@ impl Live {
             origin: Origin {
                 api: start.api,
                 model: start.model.clone(),
+                provider: Some(start.provider.clone()),
                 binding: Some(start.weight().hex()),
             },
             tools: start.tools,
@@ -136,7 +137,7 @@ impl World for Live {
             }
             Ok::<_, Failure>(self.client.loaded_window().await)
         };
-        let called = uninterrupted(host, self.deadline, call).await;
+        let called = uninterrupted(host, self.deadline, host.paced(call)).await;
 
         let content = draft.take_content();
         let stop_reason = match (&called, draft.stop.unwrap_or_default()) {

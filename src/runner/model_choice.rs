@@ -147,8 +147,18 @@ fn key(entry: &Entry, vendor: &Preset, url: &Url, sources: &mut Sources) -> Resu
     let at_vendor =
         presets::serving(url.as_str()).is_some_and(|serving| serving.name == vendor.name);
     // A gateway on this machine is nobody else's server.
-    let may_see_usual_key =
-        at_vendor || matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
+    let is_local = matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
+    let may_see_usual_key = at_vendor || is_local;
+    let entry_url = Url::parse(entry.base_url.as_deref().unwrap_or(vendor.base_url));
+    if entry.credentials().next().is_some()
+        && !is_local
+        && entry_url.is_ok_and(|own| own.origin() != url.origin())
+    {
+        bail!(
+            "the key of {} in models.yaml is not for {url}; drop --base-url and AGENT_BASE_URL, or give the entry that base_url",
+            entry.name
+        );
+    }
     let candidates = [
         (ENTRY, entry.api_key.as_deref().map(entries::expand).transpose()?),
         (KEY_VARIABLE, env(KEY_VARIABLE)),
@@ -193,7 +203,8 @@ fn headers(api: Api, key: Option<String>, entry: &Entry) -> Result<HeaderMap> {
 }
 
 /// Every key that we know of, whether or not this run uses it.
-pub fn secrets(entries: &Entries, mut keys: Vec<String>, kept: &[String]) -> Secrets {
+pub fn secrets(entries: &Entries, kept: &[String]) -> Secrets {
+    let mut keys = Vec::new();
     let usual = PRESETS.iter().map(|preset| preset.key_variable).filter(|name| !name.is_empty());
     let mut variables: Vec<String> =
         usual.chain([KEY_VARIABLE, entries::INLINE_VARIABLE]).map(String::from).collect();

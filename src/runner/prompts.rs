@@ -39,7 +39,7 @@ impl Prompts {
             let frame = host
                 .unless(
                     |asked| asked.exit.is_some() || (terminal && asked.cancel),
-                    self.frames.next(),
+                    host.paced(self.frames.next()),
                 )
                 .await;
             let prompt = match frame.transpose().context("cannot read stdin")? {

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use serde::Deserialize;
 
 use crate::document::Document;
+use crate::program::is_flag;
 use crate::provider::Thinking;
 use crate::sys::stdio::note;
 
@@ -69,6 +70,10 @@ impl Script {
             Self { front: document.front_matter()?, folder, prompt: document.body.trim().into() }
         } else if looks_like_path(task) {
             bail!("{task}: no such script. To send it as a prompt, pipe it to `agent --text`");
+        } else if let Some(flag) = args.iter().find(|arg| is_flag(arg)) {
+            bail!(
+                "unexpected argument {flag}; options go before the prompt, and `agent --help` lists them"
+            );
         } else {
             Self { prompt: task.into(), ..Self::default() }
         };

@@ -50,7 +50,7 @@ impl Settings {
         let (front, mut sources) = (&script.front, Sources::default());
         let entries = Entries::load()?;
         let model = model_choice::resolve(flags, front, &entries, &mut sources)?;
-        let secrets = model_choice::secrets(&entries, Vec::new(), &flags.keep_env);
+        let secrets = model_choice::secrets(&entries, &flags.keep_env);
         let limits = limits(flags, front, &model, &mut sources)?;
         let front_timeout =
             front.timeout.as_deref().map(parse_duration).transpose().map_err(anyhow::Error::msg)?;

@@ -13,7 +13,7 @@ use crate::tools::Tool;
 use crate::trace::Section;
 use crate::{files, text};
 
-const BUILT_IN: &str = "built in";
+pub const BUILT_IN: &str = "built in";
 const INSTRUCTIONS: &str = "\
 You are an agent that works on the user's machine, often with nobody watching. Carry the task \
 through to its end with the tools that you have. Look before you change anything, keep each change \
@@ -73,8 +73,16 @@ pub(super) fn assemble(
 
 /// The one context file of a folder.
 pub fn context_file(folder: &Path) -> Option<PathBuf> {
-    let names =
-        ["AGENTS.md", "AGENTS.MD", "agents.md", "Agents.md", "CLAUDE.md", "CLAUDE.MD", "claude.md"];
+    let names = [
+        "AGENTS.override.md",
+        "AGENTS.md",
+        "AGENTS.MD",
+        "agents.md",
+        "Agents.md",
+        "CLAUDE.md",
+        "CLAUDE.MD",
+        "claude.md",
+    ];
     names.iter().map(|name| folder.join(name)).find(|path| path.is_file())
 }
 

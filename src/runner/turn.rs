@@ -105,7 +105,7 @@ impl Loop {
                 }
                 _ if !calls.is_empty() => self.run_tools(world, calls).await?,
                 _ if text::is_blank(&text) => {
-                    return Ok(Ending::rejected("the model's reply was empty"));
+                    return Ok(Ending::empty_reply());
                 }
                 _ => return Ok(Ending::Completed(text)),
             }

@@ -5,6 +5,7 @@ pub mod lock;
 pub mod process;
 pub mod signals;
 pub mod stdio;
+pub mod sweeper;
 pub mod watch;
 
 use std::io;

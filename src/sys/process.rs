@@ -1,5 +1,6 @@
 //! Starting children, and making sure that they end.
 
+use std::collections::HashSet;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -57,8 +58,9 @@ pub fn pid_of(child: &tokio::process::Child) -> Option<Pid> {
     child.id().map(|id| Pid::from_raw(id as i32))
 }
 
-pub fn group_is_alive(leader: Pid) -> bool {
-    killpg(leader, None).is_ok()
+/// The sessions that have a process in them.
+pub fn live_sessions() -> HashSet<Pid> {
+    all_pids().filter_map(|pid| nix::unistd::getsid(Some(pid)).ok()).collect()
 }
 
 /// Signals a whole session, since commands such as `timeout` leave their process group.

@@ -111,8 +111,12 @@ impl Stdout {
         self.queue.borrow().is_empty()
     }
 
+    pub fn backlog(&self) -> usize {
+        self.queue.borrow().len()
+    }
+
     pub fn is_backed_up(&self) -> bool {
-        self.queue.borrow().len() > BACKLOG
+        self.backlog() > BACKLOG
     }
 
     fn write_some(&self) {
@@ -151,11 +155,11 @@ impl Stdout {
     /// The last flush of a process: it goes on for as long as the reader makes progress.
     pub async fn finish(&self) -> anyhow::Result<()> {
         loop {
-            let before = self.queue.borrow().len();
+            let before = self.backlog();
             if tokio::time::timeout(PATIENCE, self.flush()).await.is_ok() {
                 break;
             }
-            anyhow::ensure!(self.queue.borrow().len() < before, "nobody is reading stdout");
+            anyhow::ensure!(self.backlog() < before, "nobody is reading stdout");
         }
         self.failure()
             .map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write to stdout: {error}")))

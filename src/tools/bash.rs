@@ -4,9 +4,10 @@
 //! process ends, however it ends.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -23,13 +24,18 @@ use super::{Action, Tool};
 use crate::secrets::Secrets;
 use crate::sys::process::{self, Pid, Tether};
 use crate::sys::signals::Signal;
+use crate::sys::sweeper::{self, Sweeper};
 
+/// NixOS has it only on PATH.
+const BASH: &str = "/bin/bash";
 /// Between SIGTERM and SIGKILL, on a timeout.
 const GRACE: Duration = Duration::from_secs(2);
 /// How long to go on reading after the shell has exited, if something still holds its output.
 const DRAIN: Duration = Duration::from_millis(150);
 /// Output past this is not streamed, as a slow listener would have to buffer it.
 const MAX_STREAMED: usize = 1 << 20;
+/// Files of output older than this many are deleted, or weeks of work would fill the disk.
+const KEPT_SPILLS: usize = 16;
 /// Linux refuses an argument of 128 KiB.
 const MAX_ARGUMENT: usize = 100 << 10;
 const NOBODY_IS_THERE: [(&str, &str); 6] = [
@@ -63,7 +69,37 @@ pub enum Exit {
 pub struct Shell {
     cwd: PathBuf,
     secrets: Secrets,
-    jobs: RefCell<Vec<(Pid, Tether)>>,
+    leftovers: RefCell<Leftovers>,
+}
+
+/// What commands leave behind them.
+#[derive(Default)]
+struct Leftovers {
+    sessions: Vec<(Pid, Tether)>,
+    sweeper: Option<Sweeper>,
+    spills: VecDeque<PathBuf>,
+}
+
+impl Leftovers {
+    fn add_session(&mut self, leader: Pid, tether: Tether) {
+        if !self.sessions.is_empty() {
+            let live = process::live_sessions();
+            self.sessions.retain(|(leader, _)| live.contains(leader));
+        }
+        self.sessions.push((leader, tether));
+        // One that could not start, or was killed, is tried again with the next command.
+        self.sweeper = self.sweeper.take().or_else(|| Sweeper::start().ok());
+        self.sweeper.take_if(|sweeper| {
+            sweeper.watch(self.sessions.iter().map(|(leader, _)| *leader)).is_err()
+        });
+    }
+
+    fn add_spill(&mut self, path: Option<PathBuf>) {
+        self.spills.extend(path);
+        if self.spills.len() > KEPT_SPILLS {
+            let _ = self.spills.pop_front().map(std::fs::remove_file);
+        }
+    }
 }
 
 pub(super) async fn call(
@@ -99,7 +135,7 @@ pub(super) async fn call(
 
 impl Shell {
     pub fn new(cwd: PathBuf, secrets: Secrets) -> Self {
-        Self { cwd, secrets, jobs: RefCell::default() }
+        Self { cwd, secrets, leftovers: RefCell::default() }
     }
 
     pub async fn run(
@@ -110,7 +146,7 @@ impl Shell {
         on_output: &dyn Fn(&str),
     ) -> io::Result<(Exit, Kept)> {
         let (reader, writer) = io::pipe()?;
-        let mut command = Command::new("bash");
+        let mut command = Command::new(if Path::new(BASH).exists() { BASH } else { "bash" });
         let mut script_file = None;
         if script.len() > MAX_ARGUMENT {
             let file = script_file.insert(tempfile::NamedTempFile::new()?);
@@ -119,12 +155,16 @@ impl Shell {
         } else {
             command.args(["-c", "--", script]);
         }
-        command.current_dir(&self.cwd).envs(NOBODY_IS_THERE);
+        command
+            .current_dir(&self.cwd)
+            .envs(NOBODY_IS_THERE)
+            .env(sweeper::MARK, std::process::id().to_string());
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         self.secrets.hide_from(&mut command);
         let tether = Tether::tie(&mut command)?;
         let mut child = tokio::process::Command::from(command).spawn()?;
         let leader = process::pid_of(&child).ok_or(io::ErrorKind::NotFound)?;
+        self.leftovers.borrow_mut().add_session(leader, tether);
 
         let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
         let mut tail = Tail::default();
@@ -149,11 +189,9 @@ impl Shell {
             // With no reader, a background job would die of SIGPIPE.
             tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
         }
-        let mut jobs = self.jobs.borrow_mut();
-        jobs.push((leader, tether));
-        jobs.retain(|(leader, _)| process::group_is_alive(*leader));
         let streaming = tail.bytes() <= MAX_STREAMED;
         let (kept, rest) = tail.finish();
+        self.leftovers.borrow_mut().add_spill(kept.spill.clone());
         if streaming && !rest.is_empty() {
             on_output(&rest);
         }

@@ -67,7 +67,7 @@ pub fn details(old: &[u8], splices: &[Splice]) -> Value {
             rows.push((
                 sign,
                 in_old.or(in_new),
-                change.value().trim_end_matches(['\r', '\n']).to_owned(),
+                change.value().trim_matches(['\u{feff}', '\r', '\n']).to_owned(),
             ));
         }
         (old_line, new_line) = (old_line + lines_in(&old[range]), new_line + lines_in(&new));

@@ -65,8 +65,10 @@ fn run(context: &Context, arguments: &Arguments) -> Ran {
     }
     let splices: Vec<Splice> = splices.into_iter().map(|(_, splice)| splice).collect();
     if splices.iter().all(|splice| old[splice.range.clone()] == *splice.text.as_bytes()) {
-        let what = if edits.len() > 1 { "replacements" } else { "replacement" };
-        return Err(format!("No changes made to {name}. The {what} produced identical content."));
+        let single = "replacement produced identical content. This might indicate an issue with special characters or the text not existing as expected.";
+        let cause =
+            if edits.len() > 1 { "replacements produced identical content." } else { single };
+        return Err(format!("No changes made to {name}. The {cause}"));
     }
 
     crate::files::replace(&path, &diff::apply(&old, 0..old.len(), &splices), 0o666)

@@ -9,7 +9,7 @@ mod grep;
 mod ls;
 mod output;
 mod read;
-mod tail;
+pub mod tail;
 mod walk;
 mod write;
 

@@ -55,7 +55,9 @@ where
 {
     let (found, count) = (Mutex::new(Vec::new()), AtomicUsize::new(0));
     let mut walk = WalkBuilder::new(root);
-    walk.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+    // Inside a repository, a `.gitignore` above its root has no say.
+    let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
+    walk.hidden(false).require_git(in_repository).filter_entry(|entry| entry.file_name() != ".git");
     walk.build_parallel().run(|| {
         let (mut visit, found, count) = (visitor(), &found, &count);
         Box::new(move |entry| {

@@ -24,6 +24,8 @@ pub enum Api {
 pub struct Origin {
     pub api: Api,
     pub model: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub provider: Option<String>,
     /// A digest of the system prompt and tools, to which some providers bind their signatures.
     #[serde(skip_serializing_if = "is_default")]
     pub binding: Option<String>,
@@ -68,7 +70,7 @@ pub struct Call {
     /// Unique within the history.
     pub id: String,
     pub name: String,
-    /// An object; or, if the model wrote anything else, that text as a string.
+    /// An object or null; or, if the model wrote anything else, that text as a string.
     pub arguments: Value,
     /// The provider's own id, where it could not serve as `id`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -135,8 +137,13 @@ impl Image {
             .bytes()
             .position(|byte| !byte.is_ascii_alphanumeric() && !b"+/=".contains(&byte))?;
         let (data, rest) = encoded.split_at(length);
-        // Text that only looks like an image stays text: a provider would refuse it for ever.
-        let media_type = Self::sniff(&BASE64_STANDARD.decode(text::head(data, 16)).ok()?)?;
+        // Text that only looks like an image stays text. The bytes know their type better than the label.
+        let start =
+            BASE64_STANDARD.decode(text::head(data, 16)).ok().filter(|start| !start.is_empty())?;
+        let labelled = ["image/png", "image/jpeg", "image/gif", "image/webp"]
+            .into_iter()
+            .find(|known| header.ends_with(known));
+        let media_type = Self::sniff(&start).or(labelled)?;
         let image = Self { media_type: media_type.into(), data: data.into() };
         (!alt.contains(']')).then_some((image, rest.strip_prefix(')')?))
     }

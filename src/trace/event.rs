@@ -300,6 +300,9 @@ pub struct Failure {
     pub retry_after_ms: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub retry_at: Option<Timestamp>,
+    /// The provider refused an image, so the history loses those that it has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drops_images: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

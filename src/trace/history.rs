@@ -88,6 +88,42 @@ impl Item {
         }
     }
 
+    pub fn has_images(&self) -> bool {
+        self.content().iter().any(|block| matches!(block, Block::Image(_)))
+            || self
+                .exchanges()
+                .any(|(_, result)| result.is_some_and(|result| !result.images.is_empty()))
+    }
+
+    /// With a note in the place of each image.
+    pub fn without_images(mut self) -> Self {
+        const LEFT_OUT: &str = "image omitted: model does not support images";
+        match &mut self {
+            Self::User(content) => {
+                let images = content.iter_mut().filter(|block| matches!(block, Block::Image(_)));
+                images.for_each(|image| *image = Block::text(format!("({LEFT_OUT})")));
+            }
+            Self::Reply { results, .. } => {
+                for result in
+                    results.iter_mut().flatten().filter(|result| !result.images.is_empty())
+                {
+                    result.images.clear();
+                    result.output += &format!("\n(tool {LEFT_OUT})");
+                }
+            }
+            Self::Summary(_) => {}
+        }
+        self
+    }
+
+    /// For when what precedes a reply has changed, which voids signatures over it.
+    fn unbound(mut self) -> Self {
+        if let Self::Reply { origin, .. } = &mut self {
+            origin.binding = None;
+        }
+        self
+    }
+
     fn weigh(&self) -> Weight {
         let mut weight = Weight::default();
         weight.add_text(if matches!(self, Self::Reply { .. }) { "assistant" } else { "user" });
@@ -130,7 +166,7 @@ impl History {
         &self.entries
     }
 
-    /// Changes whenever entries are removed.
+    /// Changes whenever entries are removed or changed.
     pub fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -186,16 +222,22 @@ impl History {
     pub fn compact(&mut self, seq: u64, compaction: Compaction) {
         let entries = self.clear();
         self.push(seq, Item::Summary(compaction.summary));
-        for mut entry in entries {
+        for entry in entries {
             let kept = compaction.pinned == Some(entry.seq)
                 || compaction.kept_from.is_some_and(|from| entry.seq >= from);
-            if let Item::Reply { origin, .. } = &mut entry.item {
-                // What preceded this reply is gone, and signatures over it are void.
-                origin.binding = None;
-            }
             if kept && !matches!(entry.item, Item::Summary(_)) {
-                self.push_entry(entry);
+                self.push_entry(Entry { item: entry.item.unbound(), ..entry });
             }
+        }
+    }
+
+    pub fn has_images(&self) -> bool {
+        self.entries.iter().any(|entry| entry.item.has_images())
+    }
+
+    pub fn drop_images(&mut self) {
+        for entry in self.clear() {
+            self.push(entry.seq, entry.item.without_images().unbound());
         }
     }
 }

@@ -70,7 +70,7 @@ pub fn state(path: &Path, end: Option<u64>) -> Result<State> {
 }
 
 /// The last `result` before anything that is still in the history: a fold may start there.
-fn live_start(path: &Path, end: Option<u64>) -> Result<u64> {
+pub fn live_start(path: &Path, end: Option<u64>) -> Result<u64> {
     let mut lines = Backward::open(path, end)?;
     let mut oldest_live = None;
     while let Some(line) = lines.next_line()? {

@@ -47,6 +47,10 @@ impl Ending {
         }
     }
 
+    pub fn empty_reply() -> Self {
+        Self::rejected("the model's reply was empty")
+    }
+
     pub fn rejected(message: impl Into<String>) -> Self {
         Self::Failed(Failure { message: message.into(), ..Failure::default() })
     }
@@ -117,6 +121,9 @@ impl State {
                     .add(seq, Message::Assistant { content: reply.content, origin: reply.origin });
                 self.measured = (reply.usage.prompt() > 0)
                     .then(|| (reply.usage.total(), self.history.weight().bytes));
+            }
+            Kind::InferEnd(InferEnd { error: Some(failure), .. }) if failure.drops_images => {
+                self.history.drop_images()
             }
             Kind::ToolResult(result) => self.history.add(seq, Message::Tool(result)),
             Kind::Message(message) => self.history.add(seq, message),

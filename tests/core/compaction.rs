@@ -127,3 +127,38 @@ fn compact_runs_before_the_first_prompt_and_can_be_cancelled() {
     run(&home, &["--run-id", "r", "--compact"], &["next".into()]);
     assert!(texts(&home.last_heard())[0].contains("gist") && home.last_heard().messages.len() < 8);
 }
+
+#[test]
+fn a_nearly_full_window_still_leaves_room_for_a_reply() {
+    let home = Home::new(json!({"usage": {"input": 980_000}}));
+    assert!(
+        named(
+            &run(&home, &["--provider=anthropic", "--context-window=1000000"], &chatter(2)),
+            "compaction"
+        )
+        .is_empty()
+    );
+    assert!(home.requests()[1]["body"]["max_tokens"].as_u64().unwrap() > 12_000);
+}
+
+#[test]
+fn a_limit_on_bytes_is_not_taken_for_the_window() {
+    let home = Home::new(
+        json!({"rules": [{"when": "prompt 50 ", "status": 413}], "summary": {"text": "gist"}}),
+    );
+    let prompts = chatter(150);
+    let events = home.converse(
+        &["--context-window=200000"],
+        &prompts.iter().map(String::as_str).collect::<Vec<_>>(),
+    );
+    assert!(named(&events, "compaction").iter().all(|compaction| compaction["turn"] == 51));
+}
+
+#[test]
+fn a_prompt_that_crowds_the_window_still_sees_its_tool_results() {
+    let home = Home::new(
+        json!({"window": 8000, "replies": [bash("echo one"), bash("echo two")], "summary": {"text": "gist"}}),
+    );
+    let events = run(&home, &["--context-window=8000"], &["word ".repeat(4700)]);
+    assert_eq!(column(&events, "result", "response"), json!(["echo: two\n"]));
+}

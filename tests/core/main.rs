@@ -2,6 +2,7 @@
 
 mod compaction;
 mod configuration;
+mod faults;
 mod http;
 mod modes;
 mod providers;

@@ -9,12 +9,12 @@ fn a_script_runs_from_its_shebang_with_arguments_and_piped_input() {
     let home = Home::replying(json!([{"text": "Looks fine."}]));
     home.write("bin/rules.txt", "Be strict.");
     home.write("bin/review", "#!/usr/bin/env agent\n---\nmodel: m2\ntools: [read_file, search_codebase]\nsystem_prompt: rules.txt\nauthor: x\n---\nReview this.\n");
-    home.shell("chmod +x bin/review; echo 'a diff' | bin/review two words")
+    home.shell("chmod +x bin/review; echo 'a diff' | bin/review -v words")
         .success()
         .stdout("Looks fine.\n")
         .stderr(contains("\"author\""));
     let heard = home.last_heard();
-    assert_eq!(texts(&heard), ["Review this.\n\ntwo words\n\na diff\n"]);
+    assert_eq!(texts(&heard), ["Review this.\n\n-v words\n\na diff\n"]);
     assert_eq!((heard.model.as_str(), heard.tools.join(",").as_str()), ("m2", "read,grep"));
     assert!(heard.system.starts_with("Be strict."));
 }
@@ -55,6 +55,7 @@ fn bad_usage_exits_2_and_names_the_cause() {
         (&["--run-id", "../out", "hi"], "not a valid name"),
         (&["--max-cost", "5", "hi"], "price"),
         (&["--mode", "rpc"], "unexpected argument"),
+        (&["hi", "--jsno"], "unexpected argument"),
     ] {
         home.agent(args).code(2).stderr(contains(cause));
     }

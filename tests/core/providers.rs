@@ -162,6 +162,7 @@ fn a_providers_own_fields_are_echoed() {
         own["reasoning_details"],
         json!([{"type": "reasoning.text", "index": 0, "text": "ab", "signature": "s"}])
     );
+    assert_eq!(reply("groq", "m1").get("reasoning_details"), None);
     assert!(reply("gemini", "m2").to_string().contains("skip_thought_signature_validator"));
     assert_eq!(reply("deepseek", "m3")["reasoning_content"], "");
 }

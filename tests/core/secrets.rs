@@ -60,6 +60,11 @@ fn a_usual_key_never_goes_to_another_providers_url() {
     let elsewhere =
         ["--provider", "openai", "--base-url", "https://api.openai.com.example/v1", "--dry-run"];
     home.agent(&elsewhere).success().stdout(contains("OPENAI_API_KEY").not());
+    home.write(
+        "../.config/agent/models.yaml",
+        "models: [{name: m1, provider: openai, api_key: $OPENAI_API_KEY}]",
+    );
+    home.agent(&elsewhere).code(2).stderr(contains("is not for"));
 }
 
 #[test]

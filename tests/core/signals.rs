@@ -130,10 +130,7 @@ fn signals_work_and_memory_stays_flat_while_stdout_is_stalled() {
     let mut stdin = agent.stdin.take().unwrap();
     stdin.write_all(b"go\0").unwrap();
     eventually("the request", || !home.heard().is_empty());
-    let io = format!("/proc/{}/stat", agent.id());
-    eventually("back pressure", || {
-        (0..200).all(|_| std::fs::read_to_string(&io).unwrap().contains(") S "))
-    });
+    await_sleep(agent.id());
     assert!(memory_kb(agent.id(), "VmHWM") < 60_000);
     kill(agent.id().into(), Signal::SIGINT);
     eventually("the cancel", || {

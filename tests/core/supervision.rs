@@ -279,3 +279,36 @@ fn as_pid_1_it_reaps_orphans_and_finishes_the_turn_on_sigterm() {
     assert_eq!(container.exit_status(), Some(0));
     home.agentd(&["wait", "a", "1"]).stdout("echo: through\nagentd\n");
 }
+
+#[test]
+fn refusals_in_a_row_and_a_hint_that_proves_too_short_park_it_too() {
+    for (refusal, spent) in [
+        (json!({"status": 400}), 3),
+        (json!({"status": 429, "headers": {"retry-after-ms": "1"}}), 2),
+    ] {
+        let home = started(json!({"default": refusal}));
+        home.shell(&format!(
+            "for n in 1 2 3 4 5; do agentd send a '- item'; done; agentd wait a {spent}"
+        ))
+        .code(1);
+        home.agentd(&["wait", "a", "--timeout", "0.2"]).code(124);
+        assert_eq!(home.status("a")["queued"], 5 - spent);
+    }
+}
+
+#[test]
+fn a_damaged_trace_is_reported_and_only_a_purge_discards_it() {
+    let home = started(json!({}));
+    home.shell(
+        "agentd send a --wait one; agentd stop a; echo damage >>../state/agents/a/events.jsonl",
+    )
+    .success();
+    home.agentd(&["start", "a"]).failure().stderr(contains("line 8 is damaged"));
+    home.agentd(&["reset", "a"]).failure();
+    home.shell(
+        "sed -i '$d' ../state/agents/a/events.jsonl; agentd start a; agentd send a --wait two",
+    )
+    .success();
+    assert_eq!(home.last_heard().messages.len(), 3);
+    home.shell("agentd stop a; echo damage >>../state/agents/a/events.jsonl; agentd reset a --purge; agentd start a").success();
+}

@@ -129,6 +129,7 @@ fn searches_leave_out_ignored_files() {
         ("ls", json!({})),
     ]);
     home.write(".gitignore", "target\n");
+    home.write("../.gitignore", "*\n");
     home.write("src/a.rs", "needle\na.c\nabc\n");
     home.write(".hidden", "needle");
     home.write("Zed.bin", "\0\nneedle");
@@ -153,6 +154,14 @@ fn bad_calls_get_errors_and_never_run() {
         ("teleport", json!({})),
         ("bash", json!("{\"command\": \"touch ran")),
         ("bash", json!("[1]")),
+        (
+            "bash",
+            json!(format!(
+                r#"{{"command":"touch ran","a":{}{}}}"#,
+                "[".repeat(125),
+                "]".repeat(125)
+            )),
+        ),
         ("bash", json!({"command": 7})),
     ]);
     let outputs = outputs(&home);

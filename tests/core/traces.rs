@@ -37,10 +37,12 @@ fn a_trace_has_one_writer_and_is_continued_by_the_next() {
 
 #[test]
 fn a_killed_turn_is_closed_as_crashed_and_its_tool_is_not_rerun() {
-    let home = Home::replying(json!([bash("echo ran >>log; sleep 1005 & sleep 1005")]));
+    let home = Home::replying(json!([bash(
+        "echo ran >>log; sleep 1005 & timeout 1000 sh -c 'touch started; sleep 1005'; :"
+    )]));
     let mut agent = home.session(&["--run-id", "r"]);
     agent.prompt("one");
-    home.await_file("log");
+    home.await_file("started");
     agent.signal(Signal::SIGKILL);
     home.await_end_of("");
     let events = home.converse(&["--run-id", "r"], &["two"]);
@@ -59,9 +61,7 @@ fn every_prefix_of_a_trace_resumes_with_a_valid_request() {
     home.converse(&flags, &["one", "two"]);
     home.converse(&[&flags[..], &["--compact"]].concat(), &[]);
     let whole = std::fs::read(home.work.join("whole.jsonl")).unwrap();
-    let near_line_end =
-        |cut: &usize| whole[cut.saturating_sub(1)..].iter().take(2).any(|byte| *byte == b'\n');
-    for cut in (0..=whole.len()).filter(|cut| near_line_end(cut) || cut % rounds(211, 1) == 0) {
+    for cut in cuts(&whole) {
         home.write("cut.jsonl", &whole[..cut]);
         let resumed = home.converse(&["--trace", "cut.jsonl"], &["next"]);
         assert_eq!(

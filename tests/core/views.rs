@@ -120,4 +120,9 @@ fn a_fork_goes_on_from_any_point_and_leaves_its_source_alone() {
         .stdout("echo: in mid-turn\n");
     home.agentd(&["fork", "r", "b"]).failure().stderr(contains("already exists"));
     assert_eq!(home.trace("r"), source);
+
+    home.shell("agent --run-id narrow --tools read --system-prompt Careful. hi; agentd fork narrow d; agentd start d; agentd send d --wait on").success();
+    assert!(
+        home.last_heard().tools == ["read"] && home.last_heard().system.starts_with("Careful.")
+    );
 }

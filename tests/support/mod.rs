@@ -1,6 +1,8 @@
 //! What the black-box tests share: a scratch home, a scripted model, and child processes.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+mod faults;
+
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Stdio};
@@ -8,6 +10,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use assert_cmd::assert::Assert;
+pub use faults::*;
 pub use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use omni_agent::mock::MockModel;
@@ -24,11 +27,6 @@ pub const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42
 
 pub fn program(name: &str) -> PathBuf {
     Path::new(env!("CARGO_BIN_EXE_agent")).with_file_name(name)
-}
-
-/// How often a seeded test goes round: `short` times, or `long` times under `scripts/soak`.
-pub fn rounds(short: usize, long: usize) -> usize {
-    if std::env::var_os("SOAK").is_some() { long } else { short }
 }
 
 pub fn call(name: &str, args: Value) -> Value {
@@ -56,7 +54,7 @@ pub fn kill(pid: u64, signal: Signal) {
     let _ = nix::sys::signal::kill(Pid::from_raw(pid as i32), signal);
 }
 
-/// A figure in kB from a process's status, such as `VmHWM`.
+/// A figure from a process's status, such as `VmHWM`.
 pub fn memory_kb(pid: u32, field: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
@@ -64,7 +62,7 @@ pub fn memory_kb(pid: u32, field: &str) -> u64 {
 }
 
 pub fn name(event: &Value) -> &str {
-    event["custom_type"].as_str().or(event["type"].as_str()).unwrap()
+    event["custom_type"].as_str().or(event["type"].as_str()).unwrap_or_default()
 }
 
 pub fn names(events: &[Value]) -> String {
@@ -79,7 +77,9 @@ pub fn named<'a>(events: &'a [Value], wanted: &str) -> Vec<&'a Value> {
 pub fn column(events: &[Value], wanted: &str, field: &str) -> Value {
     named(events, wanted)
         .iter()
-        .map(|event| event.get("data").unwrap_or(event)[field].clone())
+        .map(|event| {
+            event.get("data").filter(|_| event["type"] == "custom").unwrap_or(event)[field].clone()
+        })
         .collect()
 }
 
@@ -87,6 +87,11 @@ pub fn lines(text: &str) -> Vec<Value> {
     text.lines()
         .map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}")))
         .collect()
+}
+
+/// The `sh` blocks of a page, as one script.
+pub fn commands_in(page: &str) -> String {
+    page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect()
 }
 
 pub fn texts(heard: &Heard) -> Vec<&str> {
@@ -113,6 +118,8 @@ pub struct Home {
     pub root: PathBuf,
     pub work: PathBuf,
     pub env: Vec<(&'static str, String)>,
+    /// A folder to put early on PATH.
+    pub tools: Option<PathBuf>,
     _folder: tempfile::TempDir,
 }
 
@@ -124,7 +131,7 @@ impl Home {
         std::fs::create_dir(&work).unwrap();
         let model = MockModel::start(&program("agentd"), &script, &[]).unwrap();
         let env = vec![("AGENT_BASE_URL", model.base_url.clone()), ("AGENT_MODEL", "m1".into())];
-        Self { model, root, work, env, _folder: folder }
+        Self { model, root, work, env, tools: None, _folder: folder }
     }
 
     pub fn replying(replies: Value) -> Self {
@@ -137,7 +144,9 @@ impl Home {
     }
 
     pub fn command(&self, name: impl AsRef<Path>, args: &[&str]) -> Command {
-        let path = std::env::var("PATH").unwrap();
+        let path =
+            self.tools.iter().map(|tools| format!("{}:", tools.display())).collect::<String>()
+                + &std::env::var("PATH").unwrap();
         let mut command = Command::new(name.as_ref());
         command.args(args).current_dir(&self.work).env_clear().envs(self.env.clone());
         command.env("PATH", format!("{}:{path}", program("agent").parent().unwrap().display()));

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::Ink;
 use crate::runner::compaction::{SUMMARY_INSTRUCTIONS, summary_request};
+use crate::runner::system_prompt::BUILT_IN;
 use crate::trace::content::describe;
 use crate::trace::history::NO_RESULT;
 use crate::trace::*;
@@ -62,7 +63,7 @@ fn rebuild(trace: &Path, at: Option<u64>) -> Result<Context> {
             (summary_request(&state.history, &plan), None, Vec::new());
         session.system_prompt = vec![Section {
             name: "summary".into(),
-            source: "built in".into(),
+            source: BUILT_IN.into(),
             text: SUMMARY_INSTRUCTIONS.into(),
         }];
     }
@@ -146,7 +147,7 @@ pub fn show(
         return Ok(writeln!(
             out,
             "{}",
-            text::table(["PART", "SOURCE", "BYTES", "BEGINS"], parts.map(row))
+            text::table(&["PART", "SOURCE", "BYTES", "BEGINS"], parts.map(row))
         )?);
     }
     for part in parts {

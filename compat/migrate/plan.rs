@@ -1,0 +1,125 @@
+//! Works out the settings under which `agent` does what an agent's pi does now.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::agentd::folder::Folder;
+use crate::agentd::report::Report;
+use crate::agentd::spec::Spec;
+use crate::compat::pi::flags::Flags;
+use crate::compat::pi::models::{Model, Registry, split_level};
+use crate::compat::pi::resources;
+use crate::compat::pi::setup::{Environment, Setup, own_environment};
+use crate::compat::runner;
+use crate::provider::entries::Entry;
+use crate::trace::read;
+
+pub struct Plan {
+    pub setup: Setup,
+    pub model: Model,
+    pub entry: Entry,
+    pub thinking: &'static str,
+    /// The new `runner` of `agent.md`.
+    pub runner: String,
+}
+
+fn is_program(word: &str, name: &str) -> bool {
+    Path::new(word).file_name().is_some_and(|found| found == name)
+}
+
+pub fn is_on_pi(spec: &Spec) -> bool {
+    shlex::split(&spec.runner())
+        .unwrap_or_default()
+        .iter()
+        .any(|word| is_program(word, runner::NAME))
+}
+
+/// A live agent has the environment that it was started in, which need not be ours.
+fn environment(folder: &Folder) -> Environment {
+    let pid = Report::read(folder).supervisor_pid.filter(|_| folder.is_alive());
+    let Some(Ok(block)) = pid.map(|pid| std::fs::read(format!("/proc/{pid}/environ"))) else {
+        return own_environment();
+    };
+    crate::text::decode(block)
+        .split('\0')
+        .filter_map(|pair| pair.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
+}
+
+impl Plan {
+    /// Fails, by name, on a feature of that pi which we lack.
+    pub fn make(folder: &Folder, spec: &Spec) -> Result<Self> {
+        let (command, mut environment) = (spec.command()?, environment(folder));
+        let words = [command.get_program()]
+            .into_iter()
+            .chain(command.get_args())
+            .map(|word| word.to_string_lossy().into_owned());
+        let words: Vec<String> = words.collect();
+        let (wrapper, own) = words
+            .split_at(words.iter().position(|word| is_program(word, runner::NAME)).unwrap_or(0));
+        // Any other wrapper may be a sandbox, and must not be dropped in silence.
+        for word in wrapper.iter().filter(|word| !is_program(word, "env")) {
+            let (name, value) = word.split_once('=').with_context(|| {
+                format!("its runner is wrapped in {word}; change the runner by hand")
+            })?;
+            environment.insert(name.into(), value.into());
+        }
+        let pi = runner::command_words(environment.get("PI_COMMAND").map(String::as_str))?;
+        let pi_flags = pi
+            .into_iter()
+            .skip_while(|word| !word.starts_with('-'))
+            .chain(runner::Flags::try_parse_from(own)?.for_pi());
+        let mut flags = Flags::read(pi_flags).context("PI_COMMAND has a flag that we lack")?;
+        // `agentd` goes on passing the body of `agent.md` itself.
+        flags.append_system_prompt.retain(|text| text != spec.instructions());
+
+        let setup = Setup::load(flags, environment, spec.cwd())?;
+        setup.refuse_unsupported()?;
+        let registry = Registry::load(&setup)?;
+        let last =
+            read::session(&folder.trace(), None)?.filter(|session| session.runner == runner::NAME);
+        let model = registry.choose(
+            &setup,
+            last.as_ref().map(|session| (session.provider.clone(), session.model.clone())),
+        )?;
+        let asked = setup.flags.thinking.as_deref().or(setup
+            .flags
+            .model
+            .as_deref()
+            .and_then(|model| split_level(model).1));
+        let used = last
+            .as_ref()
+            .filter(|session| session.model == model.id)
+            .and_then(|session| session.thinking.as_deref());
+        let thinking = model.clamp(
+            asked.or(used).or(setup.setting("/defaultThinkingLevel").as_str()).unwrap_or("medium"),
+        );
+        let flags = resources::agent_flags(&setup)?;
+        let quote = |word: &String| {
+            if word.chars().all(|c| c.is_ascii_alphanumeric() || "-=,./_".contains(c)) {
+                Ok(word.clone())
+            } else {
+                shlex::try_quote(word).map(String::from)
+            }
+        };
+        let runner = format!(
+            "{} {}",
+            crate::runner::NAME,
+            flags.iter().map(quote).collect::<Result<Vec<_>, _>>()?.join(" ")
+        );
+        Ok(Self { entry: registry.entry(&setup, &model)?, setup, model, thinking, runner })
+    }
+
+    /// The `models.yaml` that the agent's runner will read.
+    pub fn models_file(&self) -> Result<PathBuf> {
+        let config = self
+            .setup
+            .variable("XDG_CONFIG_HOME")
+            .map(PathBuf::from)
+            .or(self.setup.variable("HOME").map(|home| Path::new(home).join(".config")));
+        Ok(config.context("the agent has no home folder")?.join("agent/models.yaml"))
+    }
+}

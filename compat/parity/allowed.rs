@@ -1,0 +1,111 @@
+//! The table of allowed differences, and the comparison that applies it.
+//!
+//! The table is the one in `MIGRATION.md`. Each row has a rule, which takes that one difference out of
+//! both sides. A row counts as used only if the two sides differ without its rule.
+
+use serde_json::Value;
+use similar::TextDiff;
+
+use super::rules::RULES;
+
+const RUNBOOK: &str = include_str!("../../MIGRATION.md");
+const DIFF_LINES: usize = 60;
+
+pub type Rule = (&'static str, fn(&mut Value));
+
+/// Where a row applies.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// `agent` against this release of pi.
+    Pi(&'a str),
+    /// The check before a cutover.
+    History,
+    /// The shim's responses and events against pi's.
+    Rpc,
+}
+
+/// The ids of the rows that name this scope.
+pub fn rows(scope: Scope) -> Vec<&'static str> {
+    let label = match scope {
+        Scope::Pi(version) => version,
+        Scope::History => "cutover",
+        Scope::Rpc => "shim",
+    };
+    let table = RUNBOOK
+        .split_once("## Allowed differences")
+        .map_or("", |(_, rest)| rest.split("\n## ").next().unwrap_or(rest));
+    let row = |line: &'static str| {
+        let (id, rest) = line.strip_prefix("| `")?.split_once("` |")?;
+        rest.split('|').next()?.split(',').any(|place| place.trim() == label).then_some(id)
+    };
+    table.lines().filter_map(row).collect()
+}
+
+/// A release that the table does not name may differ in any way that the named ones do.
+pub fn rules(scope: Scope) -> Vec<Rule> {
+    let ids = rows(scope);
+    RULES.into_iter().filter(|(id, _)| ids.is_empty() || ids.contains(id)).collect()
+}
+
+pub struct Judgement {
+    /// A unified diff of what no rule explains.
+    pub difference: Option<String>,
+    pub used: Vec<&'static str>,
+}
+
+pub fn judge(ours: Value, theirs: Value, rules: Vec<Rule>) -> Judgement {
+    let without = |skipped: &str| {
+        [&ours, &theirs].map(|side| {
+            let mut side = side.clone();
+            rules.iter().filter(|(id, _)| *id != skipped).for_each(|(_, rule)| rule(&mut side));
+            side
+        })
+    };
+    let [mut left, mut right] = without("");
+    if let Some((path, ..)) = crate::json::first_difference(&left, &right) {
+        left.sort_all_objects();
+        right.sort_all_objects();
+        let (left, right) = (format!("{left:#}\n"), format!("{right:#}\n"));
+        let diff = TextDiff::configure()
+            .timeout(std::time::Duration::from_secs(2))
+            .diff_lines(&left, &right)
+            .unified_diff()
+            .to_string();
+        let lines: Vec<_> =
+            diff.lines().take(DIFF_LINES).map(|line| crate::text::elide(line, 300)).collect();
+        return Judgement {
+            difference: Some(format!("first at {path}\n{}", lines.join("\n"))),
+            used: Vec::new(),
+        };
+    }
+    let is_needed = |id: &&str| matches!(without(id), [left, right] if left != right);
+    Judgement {
+        difference: None,
+        used: rules.iter().map(|(id, _)| *id).filter(is_needed).collect(),
+    }
+}
+
+/// Calls `edit` on every object in a value, outermost first.
+pub fn each_object(value: &mut Value, edit: &mut impl FnMut(&mut serde_json::Map<String, Value>)) {
+    match value {
+        Value::Object(fields) => {
+            edit(fields);
+            fields.values_mut().for_each(|inner| each_object(inner, edit));
+        }
+        Value::Array(items) => items.iter_mut().for_each(|inner| each_object(inner, edit)),
+        _ => {}
+    }
+}
+
+/// Calls `edit` on every string that is a field's value.
+pub fn each_text(value: &mut Value, edit: impl Fn(&str) -> Option<String>) {
+    each_object(value, &mut |fields| {
+        for field in fields.values_mut() {
+            field.as_str().and_then(&edit).into_iter().for_each(|edited| *field = edited.into());
+        }
+    });
+}
+
+pub fn remove_fields(value: &mut Value, names: &[&str]) {
+    each_object(value, &mut |fields| fields.retain(|key, _| !names.contains(&&**key)));
+}

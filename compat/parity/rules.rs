@@ -1,0 +1,164 @@
+//! One rule for each row of the table in `MIGRATION.md`, which gives the reasons.
+
+use serde_json::{Value, json};
+
+use super::allowed::{Rule, each_object, each_text, remove_fields};
+use crate::compat::pi::{items, string};
+
+pub const RULES: [Rule; 14] = [
+    ("set-up", set_up),
+    ("compaction", compaction),
+    ("rounding", rounding),
+    ("broken-stream", |side| same_if(side, &["the stream broke", "terminated"])),
+    ("validation", |side| same_if(side, &["Validation failed for tool"])),
+    ("search-errors", search_errors),
+    ("write-size", |side| {
+        each_text(side, |text| {
+            Some(text.strip_prefix("Successfully wrote")?.split_once(" to ")?.1.into())
+        })
+    }),
+    ("image-name", |side| {
+        each_text(side, |text| {
+            Some(text.strip_prefix("Read image file")?.rsplit_once(' ')?.1.into())
+        })
+    }),
+    ("last-line", last_line),
+    ("edit-details", edit_details),
+    ("empty-result", empty_result),
+    ("summary-frame", |side| {
+        each_text(side, |text| Some(text.split_once("\n\n<summary>\n")?.1.into()))
+    }),
+    ("signed-thinking", signed_thinking),
+    ("call-ids", call_ids),
+];
+
+fn list<'a>(value: &'a mut Value, name: &str) -> impl Iterator<Item = &'a mut Value> {
+    value.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+fn keep(value: &mut Value, name: &str, wanted: impl Fn(&Value) -> bool) {
+    value
+        .get_mut(name)
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .for_each(|items| items.retain(&wanted));
+}
+
+fn messages(side: &mut Value) -> impl Iterator<Item = &mut Value> {
+    list(side, "requests").flat_map(|request| list(request, "messages"))
+}
+
+/// Texts that begin in any of these ways count as one.
+fn same_if(side: &mut Value, beginnings: &[&str]) {
+    each_text(side, |text| {
+        beginnings.iter().any(|start| text.starts_with(start)).then(|| beginnings[0].into())
+    });
+}
+
+fn set_up(side: &mut Value) {
+    for event in list(side, "events").filter(|event| event["custom_type"] == "session_start") {
+        remove_fields(
+            event,
+            &["runner", "provider", "base_url", "system_prompt", "tools", "limits"],
+        );
+    }
+    list(side, "events")
+        .filter_map(|event| event.get_mut("origin"))
+        .for_each(|origin| remove_fields(origin, &["provider"]));
+    list(side, "requests").for_each(|request| remove_fields(request, &["system"]));
+}
+
+/// Both must compact, and from then on both must send the summary first and the same last message.
+fn compaction(side: &mut Value) {
+    let summaries: Vec<Value> = items(&side["events"])
+        .filter(|event| event["custom_type"] == "compaction")
+        .map(|event| event["data"]["summary"].clone())
+        .collect();
+    let Some(summary) = summaries.first().map(string) else { return };
+    keep(side, "events", |event| {
+        event["custom_type"] != "compaction"
+            && event["summarize"].is_null()
+            && event["summary"] != true
+    });
+    keep(side, "requests", |request| request["tools"] != json!([]));
+    for event in list(side, "events") {
+        remove_fields(
+            event,
+            if event["type"] == "result" {
+                &["seq", "tokens", "usage", "cost_cents"]
+            } else {
+                &["seq"]
+            },
+        );
+    }
+    for request in list(side, "requests")
+        .filter(|request| string(&request["messages"][0]["text"]).contains(summary))
+    {
+        let last = items(&request["messages"]).next_back().cloned();
+        request["messages"] = json!([summary, last]);
+    }
+}
+
+fn rounding(side: &mut Value) {
+    each_object(side, &mut |fields| {
+        if let Some(cents) = fields.get("cost_cents").and_then(Value::as_f64) {
+            fields["cost_cents"] = format!("{cents:.9}").into();
+        }
+    });
+}
+
+fn search_errors(side: &mut Value) {
+    each_text(side, |text| {
+        let missing =
+            text.strip_prefix("[fd error]: Search path '").and_then(|rest| rest.split_once('\''));
+        missing
+            .map(|(path, _)| format!("Path not found: {path}"))
+            .or(text.strip_prefix("rg: ").map(String::from))
+    });
+}
+
+/// The first and the last line of what is shown may differ, and so the numbers in the notice.
+fn last_line(side: &mut Value) {
+    each_text(side, |text| {
+        let (shown, _) = text
+            .rsplit_once("\n\n[Showing lines ")
+            .filter(|_| text.ends_with("<saved output>]"))?;
+        Some(crate::text::tail(shown.trim_end(), 4096).into())
+    });
+}
+
+fn edit_details(side: &mut Value) {
+    remove_fields(side, &["patch"]);
+    each_object(side, &mut |fields| {
+        if let Some(Value::String(diff)) = fields.get_mut("diff") {
+            *diff = diff.replace(['“', '”'], "\"");
+        }
+    });
+}
+
+fn empty_result(side: &mut Value) {
+    let placeholders = ["(no output)", "(no tool output)", "(see attached image)"];
+    for message in messages(side).filter(|message| {
+        message["role"] == "tool" && placeholders.contains(&string(&message["text"]))
+    }) {
+        remove_fields(message, &["text"]);
+    }
+}
+
+fn signed_thinking(side: &mut Value) {
+    if side["api"] == "messages" {
+        messages(side).for_each(|message| remove_fields(message, &["thinking"]));
+    }
+}
+
+/// Each id becomes its call's place in the reply, so that pairing is still compared.
+fn call_ids(side: &mut Value) {
+    let mut ids = Vec::new();
+    for message in messages(side) {
+        if message["role"] == "assistant" {
+            ids = list(message, "calls").map(|call| call[0].take()).collect();
+        } else if let Some(answers) = message.get_mut("answers") {
+            *answers = json!(ids.iter().position(|id| id == answers));
+        }
+    }
+}

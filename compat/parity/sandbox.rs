@@ -1,0 +1,164 @@
+//! A scratch home with a scripted model, in which any of the three programs can be started.
+//!
+//! The environment is clean and pi is offline, so nothing reaches the user's files or a real provider.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::compat::pi::message;
+use crate::compat::runner;
+use crate::files;
+use crate::mock::MockModel;
+use crate::provider::entries::INLINE_VARIABLE;
+use crate::provider::presets;
+use crate::trace::Api;
+
+pub const OFFLINE: [(&str, &str); 3] =
+    [("PI_OFFLINE", "1"), ("PI_SKIP_VERSION_CHECK", "1"), ("PI_TELEMETRY", "0")];
+/// No real set-up has this name, so a pi that ignores our folder fails to start.
+const PROVIDER: &str = "omni-agent-scripted";
+const MAX_OUTPUT: u64 = 16_384;
+/// Dollars per million tokens. Powers of two keep both sides' arithmetic close.
+const PRICES: [f64; 4] = [2.0, 8.0, 0.5, 4.0];
+
+/// What every path is set up with.
+pub struct Stage {
+    pub api: Api,
+    pub model: String,
+    pub thinking: String,
+    pub images: bool,
+    pub tools: String,
+    pub window: u64,
+}
+
+pub struct Sandbox {
+    pub stage: Stage,
+    pub model: MockModel,
+    pub root: PathBuf,
+    pub search_path: String,
+    _folder: TempDir,
+}
+
+impl Sandbox {
+    pub fn new(stage: Stage, script: &impl serde::Serialize) -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("parity-").tempdir()?;
+        let root = folder.path().canonicalize()?;
+        ["work", "tmp", "pi", "state/runs/parity"]
+            .iter()
+            .try_for_each(|name| std::fs::create_dir_all(root.join(name)))?;
+        let model = MockModel::start(&files::sibling_program("agentd"), script, &[])?;
+
+        let base_url = if stage.api == Api::Messages {
+            model.base_url.trim_end_matches("/v1")
+        } else {
+            &model.base_url
+        };
+        let input = if stage.images { json!(["text", "image"]) } else { json!(["text"]) };
+        let cost: serde_json::Value = message::PRICED.into_iter().zip(PRICES).collect();
+        let listed = json!({"id": stage.model, "reasoning": stage.thinking != "off", "input": input, "contextWindow": stage.window, "maxTokens": MAX_OUTPUT, "cost": cost});
+        let provider = json!({"baseUrl": base_url, "api": message::api_name(stage.api), "apiKey": "dummy", "models": [listed]});
+        std::fs::write(
+            root.join("pi/models.json"),
+            json!({"providers": {PROVIDER: provider}}).to_string(),
+        )?;
+        let retry = json!({"baseDelayMs": 200, "maxRetries": 2, "provider": {"maxRetries": 0}});
+        let settings = json!({"enableInstallTelemetry": false, "cacheWarming": "off", "retry": retry, "compaction": {"keepRecentTokens": 2000}, "images": {"autoResize": false}});
+        std::fs::write(root.join("pi/settings.json"), settings.to_string())?;
+        Ok(Self {
+            stage,
+            model,
+            root,
+            search_path: files::env("PATH").unwrap_or_default(),
+            _folder: folder,
+        })
+    }
+
+    pub fn work(&self) -> PathBuf {
+        self.root.join("work")
+    }
+
+    pub fn trace(&self) -> PathBuf {
+        self.root.join("state/runs/parity").join(files::TRACE)
+    }
+
+    fn command(&self, program: &str) -> Result<Command> {
+        let mut command = Command::new(files::sibling_program(program));
+        command.current_dir(self.work()).env_clear().env("PATH", &self.search_path).envs(OFFLINE);
+        command.envs(
+            [
+                ("HOME", ""),
+                ("TMPDIR", "tmp"),
+                ("PI_CODING_AGENT_DIR", "pi"),
+                ("AGENTD_STATE_DIR", "state"),
+            ]
+            .map(|(name, folder)| (name, self.root.join(folder))),
+        );
+        command.args([
+            "--deltas",
+            "--thinking",
+            &self.stage.thinking,
+            "--tools",
+            &self.stage.tools,
+        ]);
+        command.stderr(files::open_private(&self.root.join("stderr"))?);
+        Ok(command)
+    }
+
+    /// Configured in its own terms, with none of the shim's code.
+    pub fn agent(&self) -> Result<Command> {
+        let provider = presets::for_api(self.stage.api);
+        let [input, output, cache_read, cache_write] = PRICES;
+        let entry = json!({
+            "name": self.stage.model, "provider": provider, "base_url": self.model.base_url, "api_key": "dummy",
+            "context": self.stage.window, "max_output": MAX_OUTPUT, "max_output_field": "max_completion_tokens", "images": self.stage.images,
+            "input": input, "output": output, "cache_read": cache_read, "cache_write": cache_write,
+        });
+        let mut command = self.command(crate::runner::NAME)?;
+        command.env(INLINE_VARIABLE, json!({"models": [entry]}).to_string());
+        command.args([
+            "--model",
+            &self.stage.model,
+            "--max-iter=0",
+            "--retries=2",
+            "--retry-delay=200ms",
+            "--run-id=parity",
+        ]);
+        Ok(command)
+    }
+
+    pub fn shim(&self) -> Result<Command> {
+        let mut command = self.command("pi-shim")?;
+        command.args([
+            "--mode=rpc",
+            "--emit=trace",
+            "--session-id=parity",
+            "--provider",
+            PROVIDER,
+            "--model",
+            &self.stage.model,
+        ]);
+        Ok(command)
+    }
+
+    pub fn pi_runner(&self, pi: &str) -> Result<Command> {
+        let mut command = self.command(runner::NAME)?;
+        command.env("PI_COMMAND", pi).args([
+            "--run-id=parity",
+            "--provider",
+            PROVIDER,
+            "--model",
+            &self.stage.model,
+        ]);
+        Ok(command)
+    }
+
+    /// Adds what the program said on stderr.
+    pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let said = std::fs::read_to_string(self.root.join("stderr")).unwrap_or_default();
+        anyhow::anyhow!("{error:#} {}", crate::text::tail(said.trim(), 1000))
+    }
+}

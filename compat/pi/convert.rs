@@ -1,0 +1,152 @@
+//! Carries history between pi sessions and traces.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::context::Context;
+use super::message;
+use super::session::Session;
+use crate::secrets::Secrets;
+use crate::trace::content::parse_prompt;
+use crate::trace::read::{self, Events};
+use crate::trace::*;
+
+const IMPORTER: &str = "import";
+
+/// Writes the session's whole branch to a trace, with what was compacted before its summary.
+pub fn import(session: &Session, trace: &Path) -> Result<()> {
+    let (context, mut log) = (Context::of(session), Log::open_between_runs(trace, IMPORTER)?);
+    let messages = |entries: &[&super::session::Entry]| {
+        entries
+            .iter()
+            .filter_map(|entry| message::for_model(&context.message(entry)))
+            .map(Kind::from)
+            .collect::<Vec<_>>()
+    };
+    let events = messages(&context.compacted)
+        .into_iter()
+        .chain(context.compaction().map(Kind::from))
+        .chain(messages(&context.live));
+    events.into_iter().try_for_each(|kind| log.record(kind))
+}
+
+/// Gives the trace the session's history, by adding as little as it can. The session is the
+/// authority, since real pi may have gone on with it.
+pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result<()> {
+    let wanted = Context::of(session).history();
+    let held = if trace.exists() { read::state(trace, None)?.history } else { History::default() };
+    let (wanted, held) = (wanted.entries(), held.entries());
+    let shared = wanted.iter().zip(held).take_while(|(a, b)| a.weight == b.weight).count();
+    if shared == wanted.len() && shared == held.len() {
+        return Ok(());
+    }
+    let mut log = Log::open_between_runs(trace, IMPORTER)?.masking(secrets.clone());
+    let start = if shared == held.len() {
+        shared
+    } else {
+        log.record(Reset { reason: "the pi session differs".into() }).map(|()| 0)?
+    };
+    for entry in &wanted[start..] {
+        match entry.item.clone() {
+            Item::Summary(summary) => {
+                log.record(Compaction { summary, ..Compaction::default() })?
+            }
+            Item::User(content) => log.record(Message::User { content })?,
+            Item::Reply { content, origin, results } => {
+                log.record(Message::Assistant { content, origin })?;
+                results
+                    .into_iter()
+                    .flatten()
+                    .try_for_each(|result| log.record(Message::Tool(result)))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Appends the trace from `offset` on to the session. `prepare` sees each reply first, and names its provider.
+pub fn export(
+    trace: &Path,
+    offset: u64,
+    session: &mut Session,
+    prepare: impl Fn(&mut InferEnd, &str) -> String,
+) -> Result<()> {
+    let (mut provider, mut prompt) = (String::new(), None);
+    for event in Events::open(trace, offset)? {
+        let event = event?;
+        let reply = |mut end: InferEnd| {
+            let provider = prepare(&mut end, &provider);
+            message::stored(message::assistant(&end, &provider, &Value::Null), &end)
+        };
+        let mut message = match event.kind {
+            Kind::AgentStart(start) if !start.prompt.is_empty() => {
+                prompt.insert(message::user(&parse_prompt(&start.prompt))).clone()
+            }
+            Kind::InferEnd(end) if !end.summary => reply(end),
+            Kind::Message(Message::Assistant { content, origin }) => {
+                reply(InferEnd { content, origin, ..InferEnd::default() })
+            }
+            Kind::Message(Message::User { content }) => message::user(&content),
+            Kind::ToolResult(result) | Kind::Message(Message::Tool(result)) => {
+                message::tool_result(&result)
+            }
+            Kind::SessionStart(start) => {
+                provider = start.provider;
+                continue;
+            }
+            Kind::Compaction(compaction) => {
+                append_compaction(session, &compaction, prompt.as_ref())?;
+                continue;
+            }
+            Kind::Reset(_) => {
+                session.leaf = None;
+                session.append("custom", json!({"customType": "reset"}))?;
+                continue;
+            }
+            _ => continue,
+        };
+        message["timestamp"] = event.timestamp.as_millisecond().into();
+        session.append_message(message)?;
+    }
+    Ok(())
+}
+
+/// Returns the result as pi reports it. `prompt` is the running turn's.
+pub fn append_compaction(
+    session: &mut Session,
+    compaction: &Compaction,
+    prompt: Option<&Value>,
+) -> Result<Value> {
+    let context = Context::of(session);
+    let history = context.history();
+    let first_kept = history.entries().iter().rev().take(compaction.kept).next_back();
+    let kept =
+        first_kept.map_or(&[][..], |entry| &context.live[(entry.seq as usize).saturating_sub(1)..]);
+
+    // pi keeps one unbroken stretch. To keep a prompt apart from it, keep nothing and repeat both.
+    let pinned = prompt.filter(|_| compaction.pinned.is_some());
+    let repeated: Vec<Value> = pinned
+        .into_iter()
+        .flat_map(|prompt| {
+            [prompt.clone()].into_iter().chain(kept.iter().map(|entry| context.message(entry)))
+        })
+        .collect();
+    let id = session.unused_id();
+    let first_kept_id = kept.first().filter(|_| pinned.is_none()).map_or(&id, |entry| &entry.id);
+    let details = json!({"readFiles": [], "modifiedFiles": []});
+    let result = json!({"summary": compaction.summary, "firstKeptEntryId": first_kept_id, "tokensBefore": compaction.tokens_before, "details": details});
+
+    let mut entry = result.clone();
+    entry["id"] = id.into();
+    session.append("compaction", entry)?;
+    for mut message in repeated {
+        message
+            .get_mut(message::OUR_FIELD)
+            .and_then(Value::as_object_mut)
+            .map(|ours| ours.shift_remove("binding"));
+        session.append_message(message)?;
+    }
+    Ok(result)
+}

@@ -1,0 +1,169 @@
+//! `cutover`, `rollback` and `audit`, and the runbook from top to bottom.
+
+use omni_agent::compat::parity::allowed::{self, Scope};
+
+use crate::pi::*;
+use crate::support::*;
+
+const MODELS: &str = "../.config/agent/models.yaml";
+
+/// A home with the agent `a` on real pi, one turn into its life.
+pub fn on_pi(script: Value) -> Home {
+    let home = pi_home(script).with("PI_COMMAND", &real(OLD));
+    home.shell(
+        "agentd start a --runner pi-runner --provider mock --model m2; agentd send a --wait one",
+    )
+    .success();
+    home
+}
+
+fn runners(home: &Home) -> Value {
+    column(&home.trace("a"), "session_start", "runner")
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_cutover_waits_for_the_turn_and_keeps_history_queue_and_other_entries() {
+    let home = on_pi(
+        json!({"rules": [{"when": "work", "thinking": "hm", "calls": bash(GATED)["calls"]}]}),
+    );
+    let mine =
+        "# mine\nmodels:\n- name: mock/m2 # taken\n  provider: ollama\ndefault_model: mock/m2\n";
+    home.write(MODELS, mine);
+    home.shell("agent-migrate cutover --all --dry-run").success().stdout(contains("a: would move"));
+    assert_eq!(home.read(MODELS), mine);
+
+    home.shell("agentd send a work; agentd send a queued").success();
+    home.await_file("started");
+    let mut cutover = Process::spawn(home.command("bash", &["-c", "agent-migrate cutover a 2>&1"]));
+    assert!(cutover.line().unwrap().contains("waiting for a"));
+    home.write("go", "");
+    assert!(cutover.line().unwrap().starts_with("a: now on agent"));
+    home.shell("agentd wait a 3; agent-migrate rollback --all; agentd send a --wait last")
+        .success();
+
+    assert_eq!(runners(&home), json!(["pi-runner", "agent", "pi-runner"]));
+    assert_eq!(column(&home.trace("a"), "result", "outcome"), json!(["completed"; 4].to_vec()));
+    assert!(
+        home.heard()
+            .array_windows()
+            .all(|[earlier, later]| later.messages.starts_with(&earlier.messages))
+    );
+    assert!(home.requests().iter().all(|request| request["body"]["reasoning_effort"] == "medium"));
+    assert!(
+        mine.lines().all(|line| home.read(MODELS).contains(line))
+            && home.read(MODELS).contains("mock/m2-2")
+    );
+    home.shell(&format!("stat -c %a {MODELS}; grep -rD skip dummy ../state")).stdout("600\n");
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_cutover_refuses_a_missing_feature_or_a_history_that_differs() {
+    let home = on_pi(json!({}));
+    let extension = home.write("../.pi/agent/extensions/gate.ts", "export default () => {};");
+    home.shell("agent-migrate cutover a")
+        .code(1)
+        .stdout(contains("refused").and(contains("gate.ts")));
+    std::fs::remove_file(extension).unwrap();
+
+    home.write(
+        "forgetful",
+        format!("#!/bin/bash\nsed -i s/echo:/ECHO:/ \"${{@: -1}}\"; exec {} \"$@\"", real(OLD)),
+    );
+    home.shell(
+        "chmod +x forgetful; PI_COMMAND=$PWD/forgetful agentd restart a; agent-migrate cutover a",
+    )
+    .code(1)
+    .stdout(contains("would not send the same history").and(contains("ECHO: one")));
+    assert_eq!(home.status("a")["runner"], "pi-runner");
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn the_old_runner_is_restored_if_the_new_one_does_not_come_up() {
+    let home = on_pi(json!({}));
+    home.shell("AGENT_MODELS='[broken' agentd restart a; agent-migrate cutover a")
+        .code(1)
+        .stdout(contains("the old one is restored"));
+    home.shell("agentd send a --wait two").stdout("echo: two\n");
+    assert_eq!(home.status("a")["runner"], "pi-runner");
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn pi_continues_a_trace_that_a_crash_left_open() {
+    for version in ["0.65.2", OLD, NEW] {
+        let home =
+            pi_home(json!({"replies": [bash("kill -9 $PPID")]})).with("PI_COMMAND", &real(version));
+        home.agent(&["--run-id", "r", "--base-url", &home.model.base_url, "--model", "m1", "one"])
+            .failure();
+        let events = home.pipe("pi-runner", &["--run-id", "r"], "two").success().events();
+        assert_eq!(
+            column(&events, "result", "outcome"),
+            json!(["crashed", "completed"]),
+            "{version}"
+        );
+        assert!(texts(&home.last_heard())[2].contains("outcome unknown"));
+    }
+}
+
+#[test]
+fn audit_passes_only_when_nothing_blocks() {
+    let home = pi_home(json!({}));
+    let audit = |days: &str| home.pipe("agent-migrate", &["audit", ".", "--days", days], "");
+    audit("7").success();
+    for (file, content) in [
+        ("run.sh", "pi --mode rpc"),
+        ("a.py", "['pi', '--mode',\n  'rpc']"),
+        (".env", "AGENT_STEERING_FILE=x"),
+    ] {
+        let path = home.write(file, content);
+        audit("7").code(1).stdout(contains(format!("{file}:1")));
+        std::fs::remove_file(path).unwrap();
+    }
+    home.pipe(SHIM, &["--mode", "rpc"], "").success();
+    audit("7").code(1).stdout(contains("pi-shim was used"));
+    audit("0").success();
+    home.write("../state/agents/a/agent.md", "---\nrunner: /opt/pi-runner\n---\n");
+    audit("0").code(1).stdout(contains("a is on pi"));
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn the_runbook_works_from_top_to_bottom_starting_from_a_real_session() {
+    let home = pi_home(json!({"replies": [bash("echo from-pi")]})).with("PI_COMMAND", &real(NEW));
+    let mut pi = rpc(&home, &real(NEW), &["--session", "session.jsonl"]);
+    pi.run("the very first prompt");
+    pi.close();
+    let walk = commands_in(include_str!("../../MIGRATION.md"));
+    home.shell(&walk).success().stdout(
+        contains("equivalent: ")
+            .and(contains("helper: now on agent"))
+            .and(contains("nothing blocks")),
+    );
+    assert_eq!(texts(&home.last_heard())[0], "the very first prompt");
+    assert!(home.last_heard().messages.len() > 10);
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn each_row_of_the_table_that_a_cutover_allows_is_needed() {
+    let home = pi_home(json!({"replies": [{"thinking": "hm", "text": "Yes."}]}))
+        .with("PI_COMMAND", &real(OLD));
+    let id = "an id that no provider takes";
+    let entries = json!([
+        {"type": "session", "id": "s"},
+        {"type": "compaction", "summary": "gist"},
+        {"type": "message", "message": {"role": "assistant", "content": [{"type": "toolCall", "id": id, "name": "read", "arguments": {}}]}},
+        {"type": "message", "message": {"role": "toolResult", "toolCallId": id, "content": ""}},
+    ]);
+    home.write(
+        "s.jsonl",
+        entries.as_array().unwrap().iter().map(|entry| format!("{entry}\n")).collect::<String>(),
+    );
+    let walk = "agent-migrate import s.jsonl t; agentd fork t a; agentd start a --runner pi-runner --model mocka/a1; agentd send a --wait one; agent-migrate cutover a";
+    home.shell(walk)
+        .success()
+        .stdout(contains(format!("(allowed: {})", allowed::rows(Scope::History).join(", "))));
+}

@@ -1,0 +1,84 @@
+//! Kills and races, through the shim and a cutover. `scripts/soak` runs the long forms.
+
+use std::time::Duration;
+
+use crate::pi::*;
+use crate::support::*;
+
+#[test]
+fn a_shim_killed_at_any_moment_leaves_a_session_that_goes_on() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let home = pi_home(counting_model());
+    for round in 0..rounds(15, 250) {
+        let file = format!("{}.jsonl", round / 10);
+        let mut shim = rpc(&home, SHIM, &["--session", &file]);
+        assert_eq!(shim.run("check")["messages"][1]["stopReason"], "stop");
+        shim.request(json!({"type": "prompt", "message": "work"}));
+        std::thread::sleep(Duration::from_micros(random.u64(..25_000)));
+        shim.signal(Signal::SIGKILL);
+        home.await_end_of("");
+        assert_eq!(
+            home.read(&file).matches("\"text\":\"work\"").count(),
+            round % 10 + 1,
+            "an acknowledged prompt is lost"
+        );
+    }
+    assert_no_tool_ran_twice(&home);
+}
+
+#[test]
+fn no_abort_or_steer_ever_hits_the_wrong_run() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let home = pi_home(counting_model());
+    let mut shim = rpc(&home, SHIM, &[]);
+    for round in 0..rounds(100, 3400) {
+        shim.send(
+            json!({"type": "prompt", "message": if random.bool() { "work" } else { "talk" }}),
+        );
+        std::thread::sleep(Duration::from_micros(random.u64(..6000)));
+        let steers = random.bool();
+        shim.send(if steers {
+            json!({"type": "steer", "message": "left"})
+        } else {
+            json!({"type": "abort"})
+        });
+        assert!(shim.until("agent_settled")["aborted"] == false || !steers);
+        shim.request(json!({"type": "clear_queue"}));
+        assert_eq!(shim.run("work")["messages"][3]["stopReason"], "stop");
+        assert_eq!(shim.until("agent_settled")["aborted"], false);
+        shim.seen.clear();
+        if round % 10 == 9 {
+            shim.request(json!({"type": if random.bool() { "new_session" } else { "shutdown" }}));
+            assert_eq!(shim.close(), Some(0));
+            shim = rpc(&home, SHIM, &[]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_cutover_or_rollback_killed_at_any_moment_can_be_rerun() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let home = crate::cutover::on_pi(counting_model());
+    let count = rounds(4, 60);
+    for round in 0..count {
+        let (command, runner) =
+            if round % 2 == 0 { ("cutover", "agent") } else { ("rollback", "pi-runner") };
+        home.agentd(&["send", "a", "work"]).success();
+        let killed = Process::spawn(home.command("agent-migrate", &[command, "a"]));
+        std::thread::sleep(Duration::from_millis(random.u64(..1500)));
+        drop(killed);
+        home.shell(&format!("agent-migrate {command} a; agentd send a --wait check")).success();
+        assert_eq!(
+            column(&home.trace("a"), "session_start", "runner").as_array().unwrap().last().unwrap(),
+            runner
+        );
+    }
+    assert_eq!(
+        column(&home.trace("a"), "result", "outcome"),
+        json!(vec!["completed"; 2 * count + 1])
+    );
+    assert_no_tool_ran_twice(&home);
+    home.agentd(&["stop", "a"]).success();
+    home.await_end_of("");
+}

@@ -1,0 +1,15 @@
+//! Black-box tests of the migration. Those that need real pi are ignored unless `scripts/test` runs them.
+
+mod clients;
+mod cutover;
+mod differential;
+mod faults;
+mod parity;
+mod pi;
+mod recordings;
+mod sessions;
+mod set_up;
+mod shim;
+mod steering;
+#[path = "../support/mod.rs"]
+mod support;

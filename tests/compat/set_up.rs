@@ -1,0 +1,132 @@
+//! pi's flags and files: what is honoured, and what is refused by name.
+
+use crate::pi::*;
+use crate::support::*;
+
+const MODELS: &str = "../.pi/agent/models.json";
+
+#[test]
+fn the_version_is_pis_and_the_agent_is_the_one_beside_the_shim() {
+    let home = pi_home(json!({}));
+    home.pipe(SHIM, &["--version"], "").stdout("1.11.0\n");
+    home.write("old/agent", "#!/bin/sh\nexit 9\n");
+    let commands = r#"printf '%s\n' '{"type":"prompt","message":"hi"}' '{"type":"shutdown"}'"#;
+    let events = home
+        .shell(&format!(
+            "chmod +x old/agent; {commands} | PATH=$PWD/old:$PATH pi-shim --mode rpc --emit trace"
+        ))
+        .success()
+        .events();
+    assert_eq!(
+        names(&events),
+        "session_start agent_start infer_start infer_end agent_complete result shutdown"
+    );
+}
+
+#[test]
+fn what_cannot_be_done_fails_at_start_up_by_name() {
+    let google = json!({"providers": {"g": {"baseUrl": "http://127.0.0.1:1", "api": "google-vertex", "apiKey": "k", "models": [{"id": "x"}]}}});
+    for (file, content, args, named) in [
+        ("../.pi/agent/extensions/gate.ts", "", &[][..], "gate.ts"),
+        (".pi/extensions/guard/index.ts", "", &[], "guard"),
+        (".pi/settings.json", r#"{"packages": ["npm:pi-permissions"]}"#, &[], "npm:pi-permissions"),
+        (".pi/mcp.json", r#"{"mcpServers": {"db": {}}}"#, &[], "MCP server db"),
+        (
+            ".pi/settings.json",
+            r#"{"shellCommandPrefix": "sandbox"}"#,
+            &["--no-extensions"],
+            "shellCommandPrefix",
+        ),
+        ("x", "", &["--no-extensions", "-e", "mine.ts"], "mine.ts"),
+        ("../.pi/agent/auth.json", r#"{"mock": {"type": "oauth"}}"#, &[], "subscription login"),
+        (MODELS, &google.to_string(), &["--model", "g/x"], "google-vertex"),
+        (MODELS, "{\n\"providers\": {\n oops", &[], "line 3"),
+        ("x", "", &["--model", "absent"], "not found"),
+        ("x", "", &["--teleport"], "--teleport"),
+        ("x", "", &["--tools", "read,web"], "web"),
+    ] {
+        let home = pi_home(json!({}));
+        home.write(file, content);
+        home.pipe(SHIM, &[&["--mode", "rpc"], args].concat(), "")
+            .code(1)
+            .stdout("")
+            .stderr(contains(named));
+    }
+    let home = pi_home(json!({}));
+    home.write(".pi/extensions/gate.ts", "");
+    home.shell("pi-shim --mode rpc -ne; PI_SHIM_NO_EXTENSIONS=1 pi-shim --mode rpc").success();
+}
+
+#[test]
+fn keys_come_from_where_pi_finds_them_and_stay_hidden() {
+    const KEY: &str = "sk-0123456789abcdefghij";
+    for (in_models, in_auth) in [
+        (KEY, None),
+        ("MY_KEY", None),
+        ("${MY_KEY}", None),
+        ("!echo $MY_KEY", None),
+        ("other", Some(KEY)),
+    ] {
+        let home =
+            pi_home(json!({"replies": [bash("env; cat ~/.pi/agent/*.json")]})).with("MY_KEY", KEY);
+        home.write(
+            MODELS,
+            format!("\u{feff}// mine\r\n{}\r\n", home.read(MODELS).replace("dummy", in_models)),
+        );
+        in_auth.map(|key| {
+            home.write(
+                "../.pi/agent/auth.json",
+                json!({"mock": {"type": "api_key", "key": key}}).to_string(),
+            )
+        });
+        rpc(&home, SHIM, &[]).run("go");
+        assert_eq!(home.requests()[0]["headers"]["authorization"], format!("Bearer {KEY}"));
+        assert!(!home.requests()[1]["body"].to_string().contains(KEY));
+    }
+}
+
+#[test]
+fn a_built_in_provider_needs_only_its_key() {
+    let home = pi_home(json!({})).with("ANTHROPIC_API_KEY", "key");
+    home.write(MODELS, json!({"providers": {"anthropic": {"baseUrl": home.model.base_url.trim_end_matches("/v1")}}}).to_string());
+    let mut shim = rpc(&home, SHIM, &["--model", "claude-sonnet-4-5"]);
+    assert!(shim.run("go")["messages"][1]["usage"]["cost"]["total"].as_f64() > Some(0.0));
+    assert_eq!(shim.get("state")["model"]["contextWindow"], 200_000);
+    assert!(shim.get("available_models")["models"].as_array().unwrap().len() > 5);
+}
+
+#[test]
+fn context_files_skills_and_tools_follow_pis_flags_with_no_limits_of_ours() {
+    let home = pi_home(json!({}));
+    let parts = [
+        "../.pi/agent/AGENTS.md",
+        "AGENTS.md",
+        ".pi/APPEND_SYSTEM.md",
+        ".pi/SYSTEM.md",
+        ".pi/skills/s/SKILL.md",
+    ];
+    for (path, number) in parts.iter().zip(0..) {
+        home.write(path, format!("---\ndescription: part {number}\n---\n"));
+    }
+    let given = |args: &[&str]| {
+        rpc(&home, SHIM, args).run("go");
+        let heard = home.last_heard();
+        (
+            (0..5).filter(|number| heard.system.contains(&format!("part {number}"))).count(),
+            heard.tools.join(","),
+        )
+    };
+    assert_eq!(given(&[]), (5, "read,bash,edit,write".into()));
+    assert_eq!(
+        given(&["--no-approve", "--tools", "+grep,-write"]),
+        (2, "read,bash,edit,grep".into())
+    );
+    assert_eq!(
+        given(&["-nc", "-ns", "-nt", "--no-themes", "--offline", "--system-prompt", "- mine"]),
+        (1, String::new())
+    );
+
+    let mut shim = rpc(&home, SHIM, &["--emit", "trace"]);
+    assert_eq!(shim.until("session_start")["data"]["limits"]["max_iterations"], Value::Null);
+    assert!(home.processes().concat().contains("--bash-timeout=0"));
+}
