@@ -28,11 +28,14 @@ pub fn is_misuse(error: &anyhow::Error) -> bool {
     error.is::<Misuse>()
 }
 
-pub fn run(name: &str, main: impl Future<Output = Result<u8>>) -> ! {
+pub fn run(name: &str, main: impl Future<Output = Result<u8>> + 'static) -> ! {
     let run = || {
         signals::survive_file_size_limit()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let status = runtime.block_on(main);
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build_local(Default::default())?;
+        // As a task, it takes turns with the others without a system call in between.
+        let status = runtime.block_on(runtime.spawn_local(main))?;
         // A cancelled search or name look-up must not hold up the exit.
         runtime.shutdown_background();
         status

@@ -63,7 +63,12 @@ impl Setup {
             .or_else(usual)
             .context("there is no home folder; set PI_CODING_AGENT_DIR")?;
         let mut scopes = vec![(agent_dir.clone(), read_json(&agent_dir.join("settings.json"))?)];
-        if !flags.no_approve && (flags.approve || scopes[0].1["defaultProjectTrust"] != "never") {
+        let decisions = read_json(&agent_dir.join("trust.json"))?;
+        let decided =
+            cwd.ancestors().find_map(|folder| decisions[&*folder.to_string_lossy()].as_bool());
+        if !flags.no_approve
+            && (flags.approve || decided.unwrap_or(scopes[0].1["defaultProjectTrust"] != "never"))
+        {
             scopes.insert(0, (cwd.join(".pi"), read_json(&cwd.join(".pi/settings.json"))?));
         }
         Ok(Self { flags, environment, cwd, agent_dir, scopes })

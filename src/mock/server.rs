@@ -34,6 +34,9 @@ pub struct Options {
     /// Append each request to this file, as a JSON line
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
+    /// Append to this file when each request had arrived and when its reply was ready, in seconds
+    #[arg(long, value_name = "FILE")]
+    times: Option<PathBuf>,
     /// Serve HTTPS, with the certificate and the key in this PEM file
     #[arg(long, value_name = "FILE")]
     tls: Option<PathBuf>,
@@ -42,6 +45,7 @@ pub struct Options {
 struct Model {
     script: Script,
     log: Option<std::fs::File>,
+    times: Option<std::fs::File>,
     requests: u64,
 }
 
@@ -49,7 +53,8 @@ struct Model {
 pub async fn serve(options: Options) -> Result<()> {
     let script = crate::document::read_yaml(&options.script).map_err(misuse)?;
     let log = options.log.as_deref().map(crate::files::open_private).transpose()?;
-    let model = Arc::new(Mutex::new(Model { script, log, requests: 0 }));
+    let times = options.times.as_deref().map(crate::files::open_private).transpose()?;
+    let model = Arc::new(Mutex::new(Model { script, log, times, requests: 0 }));
     let app =
         axum::Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(model);
     let app = app.into_make_service_with_connect_info::<SocketAddr>();
@@ -76,6 +81,8 @@ async fn answer(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
+    let now = || jiff::Timestamp::now().as_duration().as_secs_f64();
+    let arrived = now();
     let api = match uri.path().rsplit('/').next() {
         Some("completions") => Api::Chat,
         Some("messages") => Api::Messages,
@@ -104,6 +111,10 @@ async fn answer(
     }
     model.requests += 1;
     let (reply, number) = (model.script.answer(&Heard::read(&body)), model.requests);
+    model
+        .times
+        .iter_mut()
+        .for_each(|times| drop(times.write_all(format!("{arrived} {}\n", now()).as_bytes())));
     respond(api, &reply, number).unwrap_or_else(|error| {
         (StatusCode::BAD_REQUEST, format!("bad script: {error:#}")).into_response()
     })

@@ -145,7 +145,7 @@ impl Wire for Chat {
         max_output.map_or(json!({}), |tokens| json!({field: tokens}))
     }
 
-    fn read(&self, model: &Model, data: &str, draft: &mut Draft) -> Result<(), Failure> {
+    fn read(&self, dialect: Dialect, data: &str, draft: &mut Draft) -> Result<(), Failure> {
         if data == "[DONE]" {
             draft.stop.get_or_insert(StopReason::Stop);
             draft.closed = true;
@@ -159,7 +159,7 @@ impl Wire for Chat {
             draft.response_id = chunk.id.as_str().map(str::to_owned);
         }
         if let Some(usage) = &chunk.usage {
-            read_usage(model, usage, draft);
+            read_usage(dialect, usage, draft);
         }
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
         if let Some(delta) = choice.delta {
@@ -207,13 +207,13 @@ struct Delta {
     tool_calls: Option<Vec<Value>>,
 }
 
-fn read_usage(model: &Model, usage: &Value, draft: &mut Draft) {
+fn read_usage(dialect: Dialect, usage: &Value, draft: &mut Draft) {
     let mut read = usage_with_cached(
         &usage["prompt_tokens"],
         &usage["completion_tokens"],
         &usage["prompt_tokens_details"],
     );
-    if matches!(model.dialect, Dialect::Gemini | Dialect::Xai) {
+    if matches!(dialect, Dialect::Gemini | Dialect::Xai) {
         // These bill thinking as output, but count it only in the total.
         read.output = read
             .output

@@ -23,6 +23,14 @@ const MAX_ERROR_BODY: usize = 64 << 10;
 /// How long to wait for the body's end after its last event, in order to keep the connection.
 const LINGER: Duration = Duration::from_millis(50);
 
+pub fn wire(api: Api) -> &'static dyn Wire {
+    match api {
+        Api::Messages => &messages::Messages,
+        Api::Responses => &responses::Responses,
+        Api::Chat | Api::Other => &chat::Chat,
+    }
+}
+
 pub struct Client {
     pub model: Model,
     wire: &'static dyn Wire,
@@ -32,16 +40,11 @@ pub struct Client {
 
 impl Client {
     pub fn new(mut model: Model) -> anyhow::Result<Self> {
-        let wire: &dyn Wire = match model.api {
-            Api::Messages => {
-                model.max_output.get_or_insert(messages::DEFAULT_MAX_OUTPUT);
-                &messages::Messages
-            }
-            Api::Responses => &responses::Responses,
-            Api::Chat | Api::Other => &chat::Chat,
-        };
+        if model.api == Api::Messages {
+            model.max_output.get_or_insert(messages::DEFAULT_MAX_OUTPUT);
+        }
         let http = http::client(model.connect_timeout)?;
-        Ok(Self { model, wire, http, encoder: Encoder::default() })
+        Ok(Self { wire: wire(model.api), model, http, encoder: Encoder::default() })
     }
 
     /// Asks for the next reply in the session's one conversation.
@@ -126,7 +129,7 @@ impl Client {
                     match event.event.as_deref() {
                         Some("error") => return Err(failure::in_stream(data)),
                         _ if data.is_empty() => {}
-                        _ => self.wire.read(&self.model, data, draft)?,
+                        _ => self.wire.read(self.model.dialect, data, draft)?,
                     }
                     if draft.size > MAX_REPLY {
                         return Err(too_large("the reply"));

@@ -22,7 +22,11 @@ pub fn client(connect_timeout: Duration) -> anyhow::Result<reqwest::Client> {
     let tls = ClientConfig::builder_with_provider(crypto.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(LazyRoots { crypto, verifier: OnceLock::new() }))
+        .with_custom_certificate_verifier(Arc::new(LazyRoots {
+            crypto,
+            bundle: OnceLock::new(),
+            all: OnceLock::new(),
+        }))
         .with_no_client_auth();
     let client = reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
@@ -33,29 +37,37 @@ pub fn client(connect_timeout: Duration) -> anyhow::Result<reqwest::Client> {
     Ok(client.build()?)
 }
 
-/// rustls's own verifier, built at the first handshake: reading the roots outweighs a whole run.
+/// rustls's own verifier, with roots that are read at the first handshake.
+///
+/// Reading every root on the system takes several times as long as a whole run. So the one bundle
+/// file comes first, and the rest only for a certificate that the bundle does not vouch for.
 #[derive(Debug)]
 struct LazyRoots {
     crypto: Arc<CryptoProvider>,
-    verifier: OnceLock<Result<Arc<WebPkiServerVerifier>, Error>>,
+    bundle: OnceLock<Option<Arc<WebPkiServerVerifier>>>,
+    all: OnceLock<Option<Arc<WebPkiServerVerifier>>>,
 }
 
 impl LazyRoots {
-    fn verifier(&self) -> Result<&WebPkiServerVerifier, Error> {
-        let verifier = self.verifier.get_or_init(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            let verifier =
-                WebPkiServerVerifier::builder_with_provider(roots.into(), self.crypto.clone())
-                    .build();
-            verifier.map_err(|_| {
-                Error::General(
-                    "no root certificates found; install some or set SSL_CERT_FILE".into(),
-                )
-            })
-        });
-        verifier.as_deref().map_err(Error::clone)
+    fn trusting(&self, certificates: Vec<CertificateDer<'_>>) -> Option<Arc<WebPkiServerVerifier>> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        WebPkiServerVerifier::builder_with_provider(roots.into(), self.crypto.clone()).build().ok()
     }
+}
+
+fn bundled_roots() -> Option<Vec<CertificateDer<'static>>> {
+    let named = crate::files::env("SSL_CERT_FILE").map(Into::into);
+    let usual =
+        || openssl_probe::probe().cert_file.filter(|_| crate::files::env("SSL_CERT_DIR").is_none());
+    let sections = pem::parse_many(std::fs::read(named.or_else(usual)?).ok()?).ok()?;
+    Some(
+        sections
+            .into_iter()
+            .filter(|section| section.tag() == "CERTIFICATE")
+            .map(|section| section.into_contents().into())
+            .collect(),
+    )
 }
 
 impl ServerCertVerifier for LazyRoots {
@@ -67,7 +79,20 @@ impl ServerCertVerifier for LazyRoots {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.verifier()?.verify_server_cert(leaf, chain, name, ocsp, now)
+        let verify = |roots: &Option<Arc<WebPkiServerVerifier>>| {
+            let no_roots = || {
+                Error::General(
+                    "no root certificates found; install some or set SSL_CERT_FILE".into(),
+                )
+            };
+            roots.as_ref().ok_or_else(no_roots)?.verify_server_cert(leaf, chain, name, ocsp, now)
+        };
+        verify(self.bundle.get_or_init(|| self.trusting(bundled_roots()?))).or_else(|_| {
+            verify(
+                self.all
+                    .get_or_init(|| self.trusting(rustls_native_certs::load_native_certs().certs)),
+            )
+        })
     }
 
     fn verify_tls12_signature(
@@ -76,7 +101,12 @@ impl ServerCertVerifier for LazyRoots {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.verifier()?.verify_tls12_signature(message, certificate, signature)
+        rustls::crypto::verify_tls12_signature(
+            message,
+            certificate,
+            signature,
+            &self.crypto.signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
@@ -85,7 +115,12 @@ impl ServerCertVerifier for LazyRoots {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.verifier()?.verify_tls13_signature(message, certificate, signature)
+        rustls::crypto::verify_tls13_signature(
+            message,
+            certificate,
+            signature,
+            &self.crypto.signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::draft::{Draft, string};
 use super::failure;
 use super::model::{Model, Thinking};
+use super::presets::Dialect;
 use super::request::{Kinship, Reply, Request, Wire};
 use crate::trace::content::Image;
 use crate::trace::{Block, Failure, StopReason};
@@ -88,7 +89,7 @@ impl Wire for Messages {
         fields
     }
 
-    fn read(&self, _: &Model, data: &str, draft: &mut Draft) -> Result<(), Failure> {
+    fn read(&self, _: Dialect, data: &str, draft: &mut Draft) -> Result<(), Failure> {
         let event: Event = failure::parse_event(data)?;
         match event.r#type.as_str() {
             "message_start" => {

@@ -15,7 +15,7 @@ pub mod presets;
 mod request;
 mod responses;
 
-pub use client::Client;
+pub use client::{Client, wire};
 pub use draft::Draft;
 pub use model::{Model, Thinking};
 pub use request::Request;

@@ -38,7 +38,7 @@ pub trait Wire {
     /// The fields that depend on the room left in the window.
     fn closing(&self, model: &Model, max_output: Option<u64>) -> Value;
     /// Applies one streamed event.
-    fn read(&self, model: &Model, data: &str, draft: &mut Draft) -> Result<(), Failure>;
+    fn read(&self, dialect: Dialect, data: &str, draft: &mut Draft) -> Result<(), Failure>;
 }
 
 /// How much of a reply's reasoning may go back to the model.

@@ -94,7 +94,7 @@ impl Wire for Responses {
         max_output.map_or(json!({}), |tokens| json!({"max_output_tokens": tokens}))
     }
 
-    fn read(&self, _: &Model, data: &str, draft: &mut Draft) -> Result<(), Failure> {
+    fn read(&self, _: Dialect, data: &str, draft: &mut Draft) -> Result<(), Failure> {
         if data == "[DONE]" {
             draft.closed = true;
             return Ok(());

@@ -2,6 +2,7 @@
 
 mod compaction;
 mod configuration;
+mod docs;
 mod faults;
 mod http;
 mod modes;
@@ -11,6 +12,7 @@ mod retries;
 mod secrets;
 mod shell;
 mod signals;
+mod stored;
 mod supervision;
 #[path = "../support/mod.rs"]
 mod support;

@@ -218,6 +218,9 @@ fn https_trusts_ssl_cert_file_and_goes_through_a_proxy() {
     home.shell(&agent).code(1).stderr(contains("certificate"));
     home.shell(&format!("SSL_CERT_FILE=root.pem {agent}")).stdout("echo: hi\n");
 
+    home.shell(&format!("mkdir roots; cp root.pem roots; SSL_CERT_DIR=roots {agent}"))
+        .stdout("echo: hi\n");
+
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = proxy.local_addr().unwrap();
     let tunnel = std::thread::spawn(move || {

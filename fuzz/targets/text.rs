@@ -1,0 +1,27 @@
+//! What people write: front matter, prompts with images, JSON with lone surrogates, and text with keys.
+#![no_main]
+
+use omni_agent::document::Document;
+use omni_agent::secrets::{Secrets, StreamMask};
+use omni_agent::{json, text, trace};
+
+const KEY: &str = "sk-0123456789abcdef";
+
+libfuzzer_sys::fuzz_target!(|input: &str| {
+    if let Ok(mut document) = Document::parse("fuzz.md".as_ref(), input) {
+        let _ = document.other_keys(&[]);
+        document.set("model", Some(&"m".into()));
+        assert_eq!(Document::parse("fuzz.md".as_ref(), &document.text()).unwrap().body, document.body);
+    }
+    trace::content::parse_prompt(input);
+    assert_eq!(json::mend_surrogates(input).len(), input.len());
+    assert_eq!(json::parse::<String>(&json::line(&input)).unwrap(), input);
+    assert!(!text::printable(input).contains(['\x1b', '\r', '\u{9b}']));
+
+    thread_local!(static SECRETS: Secrets = Secrets::new(vec![KEY.into()], Vec::new(), &[]));
+    SECRETS.with(|secrets| {
+        let (keyed, mut mask) = (input.replace('K', KEY), StreamMask::default());
+        let streamed: String = keyed.split_inclusive(['5', 'k', ' ']).map(|piece| mask.push(secrets, piece)).collect();
+        assert_eq!(streamed + &mask.finish(), secrets.mask(&keyed));
+    });
+});

@@ -1,0 +1,195 @@
+"""Our own programs on large inputs: long traces, a fleet, big files and big trees."""
+
+import http.client
+import json
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from statistics import median
+
+from .stage import Json, Runner, Stage, cpu_seconds, family, megabytes, staged
+
+Row = tuple[str, str, str]
+ANSWER: Json = {"default": {"text": "A short answer."}, "summary": {"text": "The gist."}}
+
+
+def ms(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms" if seconds < 0.1 else f"{seconds * 1000:.0f} ms"
+
+
+def typical(measure: Callable[[], float], times: int = 5) -> float:
+    return median(measure() for _ in range(times))
+
+
+def output(stage: Stage, *command: str) -> bytes:
+    return subprocess.check_output(command, cwd=stage.root, env=stage.env)
+
+
+def grow_trace(stage: Stage, trace: Path, size: int) -> None:
+    """Repeats a real stretch of turns and compactions, with its numbers moved on."""
+    stretch = [json.loads(line) for line in (stage.root / "stretch").read_bytes().splitlines()]
+    turns = max(event.get("turn", 0) for event in stretch)
+    with trace.open("w") as file:
+        while file.tell() < size:
+            for event in stretch:
+                file.write(json.dumps(event, separators=(",", ":")) + "\n")
+                event["seq"] += len(stretch)
+                if "turn" in event:
+                    event["turn"] += turns
+                for field in ("pinned", "kept_from"):
+                    if event.get("data", {}).get(field):
+                        event["data"][field] += len(stretch)
+
+
+def traces() -> Iterator[Row]:
+    work = {"when": "work", "calls": [{"name": "bash", "args": {"command": "seq 1500"}}]}
+    with staged(ANSWER | {"rules": [work]}) as stage:
+        prompts = b"work on this, please\0" * 300
+        stage.run("agent", "--trace=stretch", "--context-window=200000", stdin=prompts)
+        for label, size in (("10 MB", 10**7), ("100 MB", 10**8), ("1 GB", 10**9)):
+            stage.run("agentd", "start", "a")
+            stage.run("agentd", "stop", "a")
+            trace = stage.root / ".local/state/agentd/agents/a/events.jsonl"
+            grow_trace(stage, trace, size)
+            for command in ("status a", "logs a --last 20", "debug a", "logs a", "replay a"):
+                words = ["agentd", *command.split()]
+                took = median(stage.run(*words) for _ in range(1 if size > 10**8 else 3))
+                yield f"`{command}`, {label} trace", ms(took), ""
+            yield f"`fork a b`, {label} trace", ms(stage.run("agentd", "fork", "a", "b")), ""
+            started = time.perf_counter()
+            with Runner(stage, "agent", "--trace", str(trace)) as runner:
+                runner.until(b"session_start")
+                took = time.perf_counter() - started
+                memory = megabytes(runner.pids(), "VmHWM")
+            yield f"Resume, {label} trace", f"{ms(took)}, {memory:.1f} MB", "300 ms at 100 MB"
+            for name in "ab":
+                stage.run("agentd", "rm", name, "--purge")
+
+
+def sending(stage: Stage) -> Iterator[Row]:
+    def own_time() -> float:
+        events = map(json.loads, output(stage, "agentd", "logs", "a0", "--json").splitlines())
+        times = [
+            datetime.fromisoformat(event["timestamp"]).timestamp()
+            for event in events
+            if event["type"] == "result" or event.get("custom_type") == "agent_start"
+        ][-80:]
+        return median(end - start for start, end in zip(times[::2], times[1::2], strict=True))
+
+    took = typical(lambda: stage.run("agentd", "send", "a0", "--wait", "hi"), 41)
+    yield "`send --wait`, above the turn itself", ms(took - own_time()), "3 ms"
+
+    daemon = stage.spawn("agentd", "daemon", "--port", "0")
+    assert daemon.stdout
+    connection = http.client.HTTPConnection(daemon.stdout.readline().decode().strip()[7:])
+    token = (stage.root / ".local/state/agentd/token").read_text().strip()
+
+    def post() -> float:
+        started = time.perf_counter()
+        body = json.dumps({"message": "hi", "wait": True}).encode()
+        connection.request("POST", "/agents/a0/send", body, {"Authorization": f"Bearer {token}"})
+        assert json.load(connection.getresponse())["outcome"] == "completed"
+        return time.perf_counter() - started
+
+    yield "The same over HTTP", ms(typical(post, 41) - own_time()), "3 ms"
+    daemon.kill()
+    daemon.wait()
+
+
+def fleet() -> Iterator[Row]:
+    with staged(ANSWER) as stage:
+        names = [f"a{number}" for number in range(200)]
+        try:
+            for name in names:
+                stage.run("agentd", "start", name)
+                stage.run("agentd", "send", name, "--wait", "hi")
+                if name in ("a19", "a199"):
+                    count = names.index(name) + 1
+                    took = typical(lambda: stage.run("agentd", "status"))
+                    yield f"`status`, {count} agents", ms(took), "20 ms at 200"
+            agents = json.loads(output(stage, "agentd", "status", "--json"))
+            pids = [pid for agent in agents for pid in family(agent["supervisor_pid"])]
+            yield "PSS per agent, of 200", f"{megabytes(pids, 'Pss') / 200:.2f} MB", "1.5 MB"
+            before = cpu_seconds(pids)
+            time.sleep(5)
+            yield "CPU of 200 idle agents in 5 s", ms(cpu_seconds(pids) - before), "none"
+            yield from sending(stage)
+        finally:
+            for name in names:
+                stage.run("agentd", "stop", name)
+
+
+def tool_time(stage: Stage, prompt: str) -> float:
+    with Runner(stage, "agent", "--tools=all") as runner:
+        runner.prompt(prompt)
+        runner.until(b"tool_call")
+        result = json.loads(runner.until(b'"type":"tool_result"'))
+    assert result["success"], result["output"]
+    return float(result["duration_ms"]) / 1000
+
+
+def tools() -> Iterator[Row]:
+    calls = {
+        "read": {"path": "big", "offset": 100_000},
+        "edit": {"path": "big", "edits": [{"oldText": "needle", "newText": "needle."}]},
+        "grep": {"pattern": r"fn rare_\d+", "path": "tree"},
+        "find": {"pattern": "*99.md", "path": "tree"},
+    }
+    rules = [{"when": f"do {name}", "calls": [{"name": name, "args": calls[name]}]} for name in calls]
+    with staged(ANSWER | {"rules": rules}) as stage:
+        for size in (10, 100):
+            (stage.root / "big").write_text("A line of about fifty bytes, give or take a few.\n" * 20_400 * size + "needle\n")
+            for name in ("read", "edit"):
+                took = median(tool_time(stage, f"do {name}") for _ in range(3))
+                yield f"`{name}`, {size} MB file", ms(took), ""
+        rivals = {
+            "grep": ["rg", "--hidden", "-n", r"fn rare_\d+", "tree"],
+            "find": ["fd", "--hidden", "--glob", "*99.md", "tree"],
+        }
+        for count in (5_000, 50_000):
+            for number in range(count):
+                suffix = "md" if number % 3 == 0 else "rs"
+                file = stage.root / f"tree/{number % 40}/{number % 53}/{number}.{suffix}"
+                file.parent.mkdir(parents=True, exist_ok=True)
+                rare = f"fn rare_{number}() {{}}\n" if number % 1000 == 0 else ""
+                file.write_text("fn common(argument: usize) -> usize { argument }\n" * 80 + rare)
+            for name, rival in rivals.items():
+                pairs = [(tool_time(stage, f"do {name}"), stage.run(*rival)) for _ in range(7)]
+                ours, theirs = (median(times) for times in zip(*pairs, strict=True))
+                yield f"`{name}`, {count:,} files", f"{ms(ours)}, {ours / theirs:.2f}x `{rival[0]}`", "1.2x"
+
+
+def sessions() -> Iterator[Row]:
+    with staged(ANSWER) as stage:
+        for size in (2, 20):
+            with Runner(stage, "pi-shim", "--session", "seed.jsonl") as runner:
+                runner.ask("A line of a prompt, with some words in it.\n" * 100)
+            header, *entries = (stage.root / "seed.jsonl").read_text().splitlines()
+            pair, file = [json.loads(entry) for entry in entries[-2:]], stage.root / f"{size}.jsonl"
+            with file.open("w") as out:
+                out.write(header.replace('"id":"', f'"id":"{size}') + "\n")
+                number = 0
+                while out.tell() < size * 10**6:
+                    links = {"id": f"{number + 1:08x}", "parentId": f"{number:08x}" if number else None}
+                    out.write(json.dumps(pair[number % 2] | links) + "\n")
+                    number += 1
+            for name in ("pi-shim", "pi-shim", "pi-1.11.0"):
+                is_new = not any(stage.root.glob(f".local/state/agentd/runs/{size}*"))
+                started = time.perf_counter()
+                with Runner(stage, name, "--session", str(file)) as runner:
+                    runner.settle()
+                    took = time.perf_counter() - started
+                first = ", the first time" if is_new else ""
+                yield f"Start of {name} on a {size} MB session{first}", ms(took), ""
+            took = stage.run("agent-migrate", "import", file, f"{size}.trace")
+            yield f"`import`, {size} MB session", ms(took), ""
+
+
+PARTS: dict[str, Callable[[], Iterator[Row]]] = {
+    "traces": traces,
+    "fleet": fleet,
+    "tools": tools,
+    "sessions": sessions,
+}

@@ -1,0 +1,55 @@
+//! The commands that the docs show.
+
+use std::path::Path;
+
+use crate::support::*;
+
+fn page(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+#[test]
+fn every_sh_block_runs() {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let pages = docs
+        .filter(|path| path.extension().is_some_and(|end| end == "md"))
+        .chain(["README.md".into()]);
+    let scripts: Vec<String> =
+        pages.map(|path| commands_in(&page(path))).filter(|script| !script.is_empty()).collect();
+    assert!(scripts.len() > 6);
+    for script in scripts {
+        let home = Home::new(json!({}));
+        home.shell(&format!(
+            "ln -s {}/examples .; set -o pipefail\n{script}",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .success();
+    }
+}
+
+#[test]
+fn the_documented_confinement_confines() {
+    let home =
+        Home::replying(json!([bash("touch inside ~/outside; cat ~/secret; touch /usr/confined")]));
+    home.write("../secret", "hunter2");
+    let said = contains("No such file")
+        .and(contains("Read-only file system"))
+        .and(contains("hunter2").not());
+    home.shell(&commands_in(&page("docs/tools.md"))).success().stdout(said);
+    assert!(home.work.join("inside").exists() && !home.root.join("outside").exists());
+}
+
+#[test]
+fn the_example_scripts_run_with_no_complaint() {
+    let home = Home::new(json!({}));
+    for (name, tools) in [("review", 4), ("commit-message", 0), ("fix-tests", 4)] {
+        home.pipe(&format!("{}/examples/{name}.md", env!("CARGO_MANIFEST_DIR")), &[], "input")
+            .success()
+            .stderr("");
+        assert_eq!(home.last_heard().tools.len(), tools);
+    }
+}

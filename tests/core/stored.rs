@@ -1,0 +1,35 @@
+//! What users have stored must open in every later release. The fixtures are never regenerated.
+
+use crate::support::*;
+
+#[test]
+fn an_agent_folder_of_format_1_goes_on_with_its_history_and_its_queue() {
+    let home = Home::new(json!({}));
+    home.write("../state/agents/a/agent.md", include_str!("fixtures/agent-1.md"));
+    home.write("../state/agents/a/inbox.jsonl", include_str!("fixtures/inbox-1.jsonl"));
+    home.write("../state/agents/a/events.jsonl", include_str!("fixtures/trace-1.jsonl"));
+    home.agentd(&["replay", "a", "--verify"]).success().stdout(contains("verified 6 turns"));
+    home.shell("agentd start a --cwd .; agentd wait a 1; agentd wait a 7")
+        .stdout("There are three.\necho: still queued\n");
+    let heard = home.last_heard();
+    assert!(heard.system.contains("Be brief.") && texts(&heard)[0].contains("The gist."));
+}
+
+#[test]
+fn a_trace_made_under_pi_opens() {
+    let home = Home::new(json!({}));
+    home.write("t.jsonl", include_str!("fixtures/trace-1-under-pi.jsonl"));
+    home.agentd(&["replay", "t.jsonl"]).success().stdout(contains("pi-runner"));
+    home.agent(&["--trace", "t.jsonl", "next"]).success();
+    assert_eq!(
+        texts(&home.last_heard()),
+        [
+            "How long is notes.txt?",
+            "I will count them.",
+            "3\n",
+            "There are three lines.",
+            "Tell me a long story.",
+            "next"
+        ]
+    );
+}
