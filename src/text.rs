@@ -20,7 +20,7 @@ pub fn read_authored(path: &Path) -> anyhow::Result<String> {
         "{}: line 1: not UTF-8 text; save it as UTF-8",
         path.display()
     );
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn is_blank(text: &str) -> bool {

@@ -160,7 +160,12 @@ async fn move_one(folder: &Folder, direction: Direction, dry_run: bool) -> Resul
     let switch = Switch { direction, before, after, model, confirmed: false };
     switch.save(folder)?;
     lifecycle::configure(folder, &switch.after)?;
-    confirm(folder, switch).await.map(|()| format!("now on {target}{checked}"))
+    confirm(folder, switch).await.map(|()| {
+        format!(
+            "now on {target}{checked}{}",
+            if folder.is_alive() { "" } else { "; it is stopped, so the new runner is untried" }
+        )
+    })
 }
 
 /// The settings that the agent had under pi. A model or a level chosen since then stays.

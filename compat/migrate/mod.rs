@@ -14,7 +14,9 @@ use anyhow::{Result, ensure};
 
 use super::parity;
 use super::pi::convert;
+use super::pi::registry::Registry;
 use super::pi::session::Session;
+use super::pi::setup::{Setup, own_environment};
 use crate::agentd::folder::{Folder, trace_of};
 use crate::files;
 use crate::trace::read;
@@ -90,7 +92,16 @@ fn export(trace: &Path, target: &Path) -> Result<()> {
         .map(|session| PathBuf::from(session.cwd))
         .filter(|cwd| cwd.is_dir());
     let mut session = Session::new(&cwd.map_or_else(files::working_dir, Ok)?, None, None);
-    convert::export(trace, 0, &mut session, |_, recorded| recorded.into())?;
+    // pi goes on with the last reply's model, if it knows the provider by that name.
+    let setup = Setup::load(Default::default(), own_environment(), files::working_dir()?)?;
+    let models = Registry::load(&setup)?.available(&setup);
+    convert::export(trace, 0, &mut session, |reply, recorded| {
+        let known = models
+            .iter()
+            .filter(|model| model.id == reply.origin.model)
+            .min_by_key(|model| model.provider != recorded);
+        known.map_or(recorded, |model| &model.provider).into()
+    })?;
     create(target, |draft| {
         session.path = Some(draft.into());
         session.save()

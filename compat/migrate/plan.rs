@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 
 use crate::agentd::folder::Folder;
 use crate::agentd::report::Report;
 use crate::agentd::spec::Spec;
 use crate::compat::pi::flags::Flags;
-use crate::compat::pi::models::{Model, Registry, split_level};
+use crate::compat::pi::model::{Model, split_level};
+use crate::compat::pi::registry::Registry;
 use crate::compat::pi::resources;
 use crate::compat::pi::setup::{Environment, Setup, own_environment};
 use crate::compat::runner;
@@ -68,23 +69,34 @@ impl Plan {
             environment.insert(name.into(), value.into());
         }
         let pi = runner::command_words(environment.get("PI_COMMAND").map(String::as_str))?;
-        let pi_flags = pi
-            .into_iter()
-            .skip_while(|word| !word.starts_with('-'))
-            .chain(runner::Flags::try_parse_from(own)?.for_pi());
-        let mut flags = Flags::read(pi_flags).context("PI_COMMAND has a flag that we lack")?;
+        let (program, pi_flags) =
+            pi.split_at(pi.iter().take_while(|word| !word.starts_with('-')).count());
+        let is_plain = match program {
+            [pi] => is_program(pi, "pi") || is_program(pi, "cli.js"),
+            [node, _script] => is_program(node, "node"),
+            _ => false,
+        };
+        ensure!(
+            is_plain,
+            "PI_COMMAND wraps pi in {}; change the runner by hand",
+            program.join(" ")
+        );
+        let own = runner::Flags::try_parse_from(own)?;
+        let mut flags = Flags::read(pi_flags.iter().cloned().chain(own.for_pi()))
+            .context("PI_COMMAND has a flag that we lack")?;
         // `agentd` goes on passing the body of `agent.md` itself.
         flags.append_system_prompt.retain(|text| text != spec.instructions());
 
         let setup = Setup::load(flags, environment, spec.cwd())?;
         setup.refuse_unsupported()?;
-        let registry = Registry::load(&setup)?;
+        let mut registry = Registry::load(&setup)?;
         let last =
             read::session(&folder.trace(), None)?.filter(|session| session.runner == runner::NAME);
         let model = registry.choose(
             &setup,
             last.as_ref().map(|session| (session.provider.clone(), session.model.clone())),
         )?;
+        registry.take_key_from_flags(&setup, &model);
         let asked = setup.flags.thinking.as_deref().or(setup
             .flags
             .model
@@ -97,7 +109,20 @@ impl Plan {
         let thinking = model.clamp(
             asked.or(used).or(setup.setting("/defaultThinkingLevel").as_str()).unwrap_or("medium"),
         );
-        let flags = resources::agent_flags(&setup)?;
+        // Behind `env`, a bare name would be looked up on PATH.
+        let agent = if wrapper.is_empty() {
+            crate::runner::NAME.into()
+        } else {
+            crate::files::sibling_program(crate::runner::NAME).display().to_string()
+        };
+        let limit = (own.max_iter > 0).then(|| format!("--max-iter={}", own.max_iter));
+        let words: Vec<String> = wrapper
+            .iter()
+            .cloned()
+            .chain([agent])
+            .chain(resources::agent_flags(&setup)?)
+            .chain(limit)
+            .collect();
         let quote = |word: &String| {
             if word.chars().all(|c| c.is_ascii_alphanumeric() || "-=,./_".contains(c)) {
                 Ok(word.clone())
@@ -105,12 +130,20 @@ impl Plan {
                 shlex::try_quote(word).map(String::from)
             }
         };
-        let runner = format!(
-            "{} {}",
-            crate::runner::NAME,
-            flags.iter().map(quote).collect::<Result<Vec<_>, _>>()?.join(" ")
-        );
-        Ok(Self { entry: registry.entry(&setup, &model)?, setup, model, thinking, runner })
+        let runner = words.iter().map(quote).collect::<Result<Vec<_>, _>>()?.join(" ");
+
+        let entry = registry.entry(&setup, &model)?;
+        // pi takes a bare name for a variable if one is set. A stopped agent's may be, though ours is not.
+        let looks_like_variable = |key: &&String| {
+            key.contains("KEY")
+                && key.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+        };
+        if let Some(name) = entry.api_key.as_ref().filter(looks_like_variable) {
+            bail!(
+                "its key seems to be in ${name}, which is not set; set it, or start the agent first"
+            );
+        }
+        Ok(Self { entry, setup, model, thinking, runner })
     }
 
     /// The `models.yaml` that the agent's runner will read.

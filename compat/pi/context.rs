@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::message::{self, OUR_FIELD};
 use super::session::{Entry, Session};
 use super::string;
+use crate::secrets::Secrets;
 use crate::trace::{Compaction, History};
 
 pub struct Context<'a> {
@@ -94,11 +95,15 @@ impl<'a> Context<'a> {
     }
 
     /// The history that the model gets. An item's `seq` is its place in `live`, counted from 1.
-    pub fn history(&self) -> History {
+    pub fn history(&self, secrets: &Secrets) -> History {
         let mut history = History::default();
         self.compaction().into_iter().for_each(|compaction| history.compact(0, compaction));
         for (entry, place) in self.live.iter().zip(1..) {
-            message::for_model(&self.message(entry))
+            let mut message = self.message(entry);
+            if secrets.appear_in(entry.text.as_bytes()) {
+                message = secrets.mask(message.to_string()).parse().unwrap_or(message);
+            }
+            message::for_model(&message)
                 .into_iter()
                 .for_each(|message| history.add(place, message));
         }

@@ -35,7 +35,7 @@ pub fn import(session: &Session, trace: &Path) -> Result<()> {
 /// Gives the trace the session's history, by adding as little as it can. The session is the
 /// authority, since real pi may have gone on with it.
 pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result<()> {
-    let wanted = Context::of(session).history();
+    let wanted = Context::of(session).history(secrets);
     let held = if trace.exists() { read::state(trace, None)?.history } else { History::default() };
     let (wanted, held) = (wanted.entries(), held.entries());
     let shared = wanted.iter().zip(held).take_while(|(a, b)| a.weight == b.weight).count();
@@ -120,7 +120,7 @@ pub fn append_compaction(
     prompt: Option<&Value>,
 ) -> Result<Value> {
     let context = Context::of(session);
-    let history = context.history();
+    let history = context.history(&Secrets::default());
     let first_kept = history.entries().iter().rev().take(compaction.kept).next_back();
     let kept =
         first_kept.map_or(&[][..], |entry| &context.live[(entry.seq as usize).saturating_sub(1)..]);

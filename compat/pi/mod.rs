@@ -2,9 +2,11 @@
 
 pub mod context;
 pub mod convert;
+mod entries;
 pub mod flags;
 pub mod message;
-pub mod models;
+pub mod model;
+pub mod registry;
 pub mod resources;
 pub mod session;
 pub mod setup;

@@ -106,7 +106,12 @@ pub async fn main(flags: Flags) -> Result<u8> {
     let mut session =
         Session::start(host, printer, log.masking(secrets), SessionStart { run_id, ..start })?;
     let mut prompts = Prompts::new(flags.driven);
-    while let Some(prompt) = prompts.next(&session.host).await? {
+    // If pi dies while idle, so must we, before a supervisor spends a prompt on us.
+    while let Some(prompt) = tokio::select! {
+        biased;
+        () = async { while pi.next().await.is_some() {} } => anyhow::bail!("pi ended"),
+        prompt = prompts.next(&session.host) => prompt?,
+    } {
         let ending = turn::run(&mut session, &mut pi, &model, flags.max_iter, prompt).await?;
         let has_died = ending == Ending::Crashed;
         session.end_turn(ending)?;

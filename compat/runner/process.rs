@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Flags;
-use crate::compat::pi::models::Registry;
+use crate::compat::pi::registry::Registry;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::setup::{Setup, own_environment};
 use crate::compat::pi::{convert, message, string};

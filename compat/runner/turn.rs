@@ -247,8 +247,8 @@ impl Turn<'_> {
             return Ok(());
         };
         // Before the run begins, pi has yet to add the prompt that the trace already has.
-        let kept =
-            context.history().entries().len().saturating_sub(1) + usize::from(!self.has_begun);
+        let kept = context.history(&Default::default()).entries().len().saturating_sub(1)
+            + usize::from(!self.has_begun);
         let kept_from = self
             .session
             .state()

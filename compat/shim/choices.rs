@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::Shim;
 use super::output::{Data, data};
-use crate::compat::pi::models::{Model, Registry, split_level};
+use crate::compat::pi::model::{Model, split_level};
+use crate::compat::pi::registry::Registry;
 use crate::compat::pi::string;
 use crate::sys::stdio::note;
 

@@ -28,19 +28,21 @@ impl Shim {
         let awaits_retry = matches!(&self.activity, Activity::Running(run) if run.awaits_retry());
         let interrupts = INTERRUPTING.contains(&name) || (name == "abort_retry" && awaits_retry);
         let is_compacting = matches!(self.activity, Activity::Compacting(..));
-        // A prompt behind an abort is meant for after it.
-        let must_wait =
-            interrupts || (name == "prompt" && (is_compacting || !self.deferred.is_empty()));
+        // What comes behind a waiting command is meant for after it.
+        let overtakes = name.starts_with("get_") || ["abort_bash", "shutdown"].contains(&name);
+        let must_wait = interrupts
+            || (name == "prompt" && is_compacting)
+            || (!overtakes && !self.deferred.is_empty());
         if must_wait && !self.is_idle() {
             if interrupts {
                 self.abort();
             }
-            self.deferred.push_back(command);
+            self.deferred.push(command);
             return Ok(());
         }
         match name {
             "extension_ui_response" => {}
-            "prompt" | "compact" | "bash" if self.leaving.is_some() => {
+            "prompt" | "steer" | "follow_up" | "compact" | "bash" if self.leaving.is_some() => {
                 self.out.respond(&command, Err(anyhow::anyhow!("Shutting down")))
             }
             "prompt" => self.prompt(&command).await?,
@@ -64,7 +66,12 @@ impl Shim {
             "abort_bash" => self.bash.abort(),
             "shutdown" => {
                 self.leaving.get_or_insert(Leaving::AfterTheTurn);
-                self.engine.driver.iter_mut().for_each(|driver| driver.terminate());
+                // Queued messages are part of the run, and need the agent.
+                if let Some(driver) =
+                    self.engine.driver.as_mut().filter(|_| self.queues.count() == 0)
+                {
+                    driver.terminate();
+                }
             }
 
             "set_model" => return self.set_model(command),

@@ -8,7 +8,8 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::output::Output;
-use crate::compat::pi::models::{Model, Registry};
+use crate::compat::pi::model::Model;
+use crate::compat::pi::registry::Registry;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::setup::Setup;
 use crate::compat::pi::{convert, resources};

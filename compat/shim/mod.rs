@@ -15,14 +15,14 @@ mod sessions;
 mod stream;
 mod translate;
 
-use std::collections::VecDeque;
 use std::io::Write;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::pi::flags::Flags;
-use super::pi::models::{Model, Registry};
+use super::pi::model::Model;
+use super::pi::registry::Registry;
 use super::pi::resources::Commands;
 use super::pi::session::Session;
 use super::pi::setup::{Setup, own_environment};
@@ -51,7 +51,7 @@ struct Shim {
     queues: queues::Queues,
     bash: bash::Jobs,
     /// Commands that wait for the activity to end, in order.
-    deferred: VecDeque<Value>,
+    deferred: Vec<Value>,
     leaving: Option<Leaving>,
 }
 
@@ -101,8 +101,9 @@ impl Shim {
         let session = sessions::at_start(&setup)?;
         sessions::move_to(&mut setup, &session)?;
         usage::mark(usage::SHIM, &setup.cwd);
-        let registry = Registry::load(&setup)?;
+        let mut registry = Registry::load(&setup)?;
         let model = registry.choose(&setup, session.model())?;
+        registry.take_key_from_flags(&setup, &model);
         let mut shim = Self {
             engine: Engine::new(&setup, &registry, &model)?,
             out: Output::new(&setup.flags),
@@ -111,7 +112,7 @@ impl Shim {
             commands: None,
             activity: Activity::Idle,
             queues: queues::Queues::default(),
-            deferred: VecDeque::new(),
+            deferred: Vec::new(),
             leaving: None,
             setup,
             registry,
@@ -141,7 +142,7 @@ impl Shim {
             tokio::select! {
                 biased;
                 signal = signals.next() => match signal {
-                    Signal::SIGTERM if self.leaving.is_some() => {}
+                    Signal::SIGTERM if self.leaving.is_some() => self.bash.abort(),
                     signal => self.leave_at_once(128 + signal as u8),
                 },
                 line = async { lines.as_mut()?.next().await.ok()? }, if lines.is_some() && stdout.backlog() < MAX_BACKLOG => match line {
@@ -166,10 +167,11 @@ impl Shim {
             if stdout.failure().is_some() && !hurried {
                 self.leave_at_once(1);
             }
-            while self.is_idle()
-                && let Some(command) = self.deferred.pop_front()
-            {
-                self.obey(command).await?;
+            if self.is_idle() {
+                // Each is judged afresh, as one of them may start the next run.
+                for command in std::mem::take(&mut self.deferred) {
+                    self.obey(command).await?;
+                }
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::output::{Data, data};
 use super::{Activity, Shim};
 use crate::compat::pi::context::Context;
-use crate::compat::pi::models::Model;
+use crate::compat::pi::model::Model;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::{message, string, without_nulls};
 use crate::trace::content::{calls_of, text_of};

@@ -26,13 +26,19 @@ pub struct Prompt {
 impl Prompt {
     pub fn read(command: &Value, expand: impl FnOnce(&str) -> Option<String>) -> Result<Self> {
         let text = command["message"].as_str().context("message must be a string")?;
-        let image = |image: &Value| Image {
-            media_type: string(&image["mimeType"]).into(),
-            data: string(&image["data"]).into(),
+        let image = |image: &Value| {
+            let given = Image {
+                media_type: string(&image["mimeType"]).into(),
+                data: string(&image["data"]).split_whitespace().collect(),
+            };
+            match parse_prompt(&given.markdown()).as_slice() {
+                [Block::Image(image)] => Ok(image.clone()),
+                _ => Err(anyhow::anyhow!("an image must be a PNG, JPEG, GIF or WebP in base64")),
+            }
         };
         Self::new(
             &expand(text).unwrap_or_else(|| text.into()),
-            items(&command["images"]).map(image).collect(),
+            items(&command["images"]).map(image).collect::<Result<_>>()?,
         )
     }
 

@@ -153,7 +153,7 @@ impl Shim {
         run.in_turn = false;
         let after_tools = run.last_stop == Some(StopReason::ToolUse);
         let is_broken = !run.last_stop.is_some_and(StopReason::is_kept);
-        let may_go_on = !run.aborted && !is_broken && self.leaving.is_none();
+        let may_go_on = !run.aborted && !is_broken;
         match result.outcome {
             Outcome::Crashed => self.fail_run(result.text()),
             Outcome::Cancelled | Outcome::Yielded if after_tools && !may_go_on => {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::output::Output;
 use crate::compat::pi::message;
-use crate::compat::pi::models::Model;
+use crate::compat::pi::model::Model;
 use crate::text;
 use crate::trace::{Api, Call, Delta, DeltaKind, InferEnd, StopReason};
 

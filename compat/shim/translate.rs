@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::output::Output;
 use super::stream::{Reply, ToolOutput};
-use crate::compat::pi::models::Model;
+use crate::compat::pi::model::Model;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::{convert, message, without_nulls};
 use crate::trace::content::calls_of;

@@ -12,7 +12,8 @@ libfuzzer_sys::fuzz_target!(|stream: &str| {
                 failure::stated_window(&error.message);
             }
         }
-        let event = State::default().stamp(InferEnd { content: draft.take_content(), ..InferEnd::default() }.into());
+        let event = State::default()
+            .stamp(InferEnd { content: draft.take_content(), ..InferEnd::default() }.into());
         assert_eq!(Event::parse(&omni_agent::json::line(&event)).unwrap(), event);
     }
 });

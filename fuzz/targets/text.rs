@@ -11,7 +11,10 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     if let Ok(mut document) = Document::parse("fuzz.md".as_ref(), input) {
         let _ = document.other_keys(&[]);
         document.set("model", Some(&"m".into()));
-        assert_eq!(Document::parse("fuzz.md".as_ref(), &document.text()).unwrap().body, document.body);
+        assert_eq!(
+            Document::parse("fuzz.md".as_ref(), &document.text()).unwrap().body,
+            document.body
+        );
     }
     trace::content::parse_prompt(input);
     assert_eq!(json::mend_surrogates(input).len(), input.len());
@@ -21,7 +24,8 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     thread_local!(static SECRETS: Secrets = Secrets::new(vec![KEY.into()], Vec::new(), &[]));
     SECRETS.with(|secrets| {
         let (keyed, mut mask) = (input.replace('K', KEY), StreamMask::default());
-        let streamed: String = keyed.split_inclusive(['5', 'k', ' ']).map(|piece| mask.push(secrets, piece)).collect();
+        let streamed: String =
+            keyed.split_inclusive(['5', 'k', ' ']).map(|piece| mask.push(secrets, piece)).collect();
         assert_eq!(streamed + &mask.finish(), secrets.mask(&keyed));
     });
 });

@@ -9,8 +9,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path();
     std::fs::write(path, bytes).unwrap();
-    let (mut forward, mut backward) = (Forward::open(path, 0).unwrap(), Backward::open(path, None).unwrap());
-    let mut lines: Vec<_> = std::iter::from_fn(|| Some(forward.next_line().unwrap()?.start)).collect();
+    let (mut forward, mut backward) =
+        (Forward::open(path, 0).unwrap(), Backward::open(path, None).unwrap());
+    let mut lines: Vec<_> =
+        std::iter::from_fn(|| Some(forward.next_line().unwrap()?.start)).collect();
     while let Some(line) = backward.next_line().unwrap() {
         assert_eq!(lines.pop(), Some(line.start));
     }

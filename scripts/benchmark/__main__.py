@@ -29,7 +29,9 @@ def side_by_side(api: str, tls: bool) -> dict[Workload, tuple[float, float]]:
     ratios = {}
     for workload in peers.WORKLOADS:
         values = {name: each[workload] for name, each in figures.items() if workload in each}
-        cells = {name: f"{float(f'{value:.3g}'):g} {workload.unit}" for name, value in values.items()}
+        cells = {
+            name: f"{float(f'{value:.3g}'):g} {workload.unit}" for name, value in values.items()
+        }
         better = min(values[name] for name in PIS if name in values)
         ratios[workload] = (better / values[OURS[0]], better / values[OURS[1]])
         for name, ratio, target in zip(OURS, ratios[workload], workload.targets, strict=True):

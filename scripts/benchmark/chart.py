@@ -15,11 +15,13 @@ def draw(title: str, ratios: dict[Workload, tuple[float, float]]) -> str:
 
     height = 80 + ROW * len(ratios)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 {height}"'
-        ' font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>',
-        f'<text x="10" y="22" font-weight="bold">{escape(title)}</text>',
-        f'<text x="10" y="42"><tspan fill="{COLOURS[0]}">■ agent</tspan>'
-        f' <tspan fill="{COLOURS[1]}">■ pi-shim</tspan> | target</text>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 {height}">',
+        "<style>text { font: 13px sans-serif }</style>",
+        '<rect width="100%" height="100%" fill="#fff"/>',
+        f'<text x="10" y="22">{escape(title)}</text>',
+        f'<text x="10" y="42" fill="{COLOURS[0]}">■ agent</text>',
+        f'<text x="80" y="42" fill="{COLOURS[1]}">■ pi-shim</text>',
+        '<text x="165" y="42">| target</text>',
     ]
     for mark in (1, 10, 100, 1000):
         parts.append(f'<path d="M{x(mark)} 50V{height - 25}" stroke="#ddd"/>')

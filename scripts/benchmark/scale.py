@@ -137,10 +137,14 @@ def tools() -> Iterator[Row]:
         "grep": {"pattern": r"fn rare_\d+", "path": "tree"},
         "find": {"pattern": "*99.md", "path": "tree"},
     }
-    rules = [{"when": f"do {name}", "calls": [{"name": name, "args": calls[name]}]} for name in calls]
+    rules = [
+        {"when": f"do {name}", "calls": [{"name": name, "args": calls[name]}]} for name in calls
+    ]
     with staged(ANSWER | {"rules": rules}) as stage:
         for size in (10, 100):
-            (stage.root / "big").write_text("A line of about fifty bytes, give or take a few.\n" * 20_400 * size + "needle\n")
+            (stage.root / "big").write_text(
+                "A line of about fifty bytes, give or take a few.\n" * 20_400 * size + "needle\n"
+            )
             for name in ("read", "edit"):
                 took = median(tool_time(stage, f"do {name}") for _ in range(3))
                 yield f"`{name}`, {size} MB file", ms(took), ""
@@ -158,7 +162,11 @@ def tools() -> Iterator[Row]:
             for name, rival in rivals.items():
                 pairs = [(tool_time(stage, f"do {name}"), stage.run(*rival)) for _ in range(7)]
                 ours, theirs = (median(times) for times in zip(*pairs, strict=True))
-                yield f"`{name}`, {count:,} files", f"{ms(ours)}, {ours / theirs:.2f}x `{rival[0]}`", "1.2x"
+                yield (
+                    f"`{name}`, {count:,} files",
+                    f"{ms(ours)}, {ours / theirs:.2f}x `{rival[0]}`",
+                    "1.2x",
+                )
 
 
 def sessions() -> Iterator[Row]:
@@ -172,7 +180,10 @@ def sessions() -> Iterator[Row]:
                 out.write(header.replace('"id":"', f'"id":"{size}') + "\n")
                 number = 0
                 while out.tell() < size * 10**6:
-                    links = {"id": f"{number + 1:08x}", "parentId": f"{number:08x}" if number else None}
+                    links = {
+                        "id": f"{number + 1:08x}",
+                        "parentId": f"{number:08x}" if number else None,
+                    }
                     out.write(json.dumps(pair[number % 2] | links) + "\n")
                     number += 1
             for name in ("pi-shim", "pi-shim", "pi-1.11.0"):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 BINARIES = Path(os.environ["BINARIES"])
 PEERS = Path(os.environ["PEERS"])
@@ -201,7 +201,7 @@ class Runner:
     def pids(self) -> list[int]:
         return family(self.process.pid)
 
-    def __enter__(self) -> "Runner":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

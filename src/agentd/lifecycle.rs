@@ -107,11 +107,11 @@ async fn wait_while(folder: &Folder, ring: Ring, pending: impl Fn() -> bool) -> 
         match tokio::time::timeout(QUIET_WAIT, bell.changed()).await {
             Ok(changed) => changed?,
             Err(_) if !std::mem::replace(&mut said, true) => {
-                let name = &folder.name;
-                note(format_args!(
-                    "agentd: waiting for {name}: {}. `agentd cancel {name}` ends its turn",
-                    Status::of_agent(folder).summary
-                ));
+                let Status { name, prompt, summary, .. } = Status::of_agent(folder);
+                let what = prompt.map_or("its runner".into(), |_| {
+                    format!("{summary}. `agentd cancel {name}` ends its turn")
+                });
+                note(format_args!("agentd: waiting for {name}: {what}"));
             }
             Err(_) => {}
         }

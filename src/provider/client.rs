@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::Value;
 use sse_stream::SseByteStream;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::draft::Draft;
 use super::model::Model;
@@ -19,6 +19,7 @@ use crate::trace::{Api, Failure, FailureKind};
 
 /// The limit on one event of a stream, and on a whole reply.
 const MAX_REPLY: usize = 32 << 20;
+const BATCH: Duration = Duration::from_millis(2);
 const MAX_ERROR_BODY: usize = 64 << 10;
 /// How long to wait for the body's end after its last event, in order to keep the connection.
 const LINGER: Duration = Duration::from_millis(50);
@@ -103,7 +104,7 @@ impl Client {
     async fn read_stream(
         &self,
         response: reqwest::Response,
-        mut deadline: Instant,
+        deadline: Instant,
         draft: &mut Draft<'_>,
     ) -> Result<(), Failure> {
         let too_large = |what: &str| {
@@ -120,33 +121,44 @@ impl Client {
             })
         });
         let mut events = pin!(SseByteStream::new(bytes));
+        // The clock is consulted once for each batch of content, and not for each event.
+        let (mut alarm, mut noted, mut in_batch) = (pin!(sleep_until(deadline)), 0, false);
         while !draft.closed {
-            let broken = match timeout_at(deadline, events.next()).await {
-                Ok(Some(Ok(event))) => {
+            let event = tokio::select! {
+                biased;
+                event = events.next() => Some(event),
+                () = &mut alarm => None,
+            };
+            let broken = match event {
+                Some(Some(Ok(event))) => {
                     unparsed.set(0);
-                    let (data, size) =
-                        (event.data.as_deref().unwrap_or_default().trim(), draft.size);
-                    match event.event.as_deref() {
-                        Some("error") => return Err(failure::in_stream(data)),
-                        _ if data.is_empty() => {}
-                        _ => self.wire.read(self.model.dialect, data, draft)?,
+                    match (event.event.as_deref(), event.data.as_deref().unwrap_or_default().trim())
+                    {
+                        (Some("error"), data) => return Err(failure::in_stream(data)),
+                        (_, "") => {}
+                        (_, data) => self.wire.read(self.model.dialect, data, draft)?,
                     }
                     if draft.size > MAX_REPLY {
                         return Err(too_large("the reply"));
-                    } else if draft.size > size {
-                        deadline = Instant::now() + self.patience(draft);
+                    } else if draft.size > noted && !std::mem::replace(&mut in_batch, true) {
+                        alarm.as_mut().reset(Instant::now() + BATCH);
                     }
-                    // A flood of keep-alives never lets the timer above run.
-                    if Instant::now() < deadline { continue } else { self.stalled(draft) }
+                    continue;
                 }
-                Ok(Some(Err(_))) if unparsed.get() > MAX_REPLY => {
+                None if std::mem::take(&mut in_batch) => {
+                    draft.tell_listener();
+                    noted = draft.size;
+                    alarm.as_mut().reset(Instant::now() + self.patience(draft));
+                    continue;
+                }
+                None => self.stalled(draft),
+                Some(Some(Err(_))) if unparsed.get() > MAX_REPLY => {
                     too_large("an event in the stream")
                 }
-                Ok(Some(Err(error))) => {
+                Some(Some(Err(error))) => {
                     failure::transport(anyhow::Error::new(error).context("the stream broke"))
                 }
-                Ok(None) => failure::transient("the stream ended before the reply did"),
-                Err(_) => self.stalled(draft),
+                Some(None) => failure::transient("the stream ended before the reply did"),
             };
             // Only usage and the closing event follow the stop reason.
             return draft.stop.map(drop).ok_or(broken);

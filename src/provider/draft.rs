@@ -4,6 +4,8 @@ use serde_json::{Map, Value};
 
 use crate::trace::{Block, Call, Delta, DeltaKind, StopReason, Usage};
 
+/// Past this size, a reply's pieces reach the listener in batches.
+const UNBATCHED: usize = 4096;
 /// JSON parsers stop at 128 levels, and arguments must still parse from inside an event.
 const MAX_DEPTH: usize = 100;
 
@@ -24,6 +26,8 @@ pub struct Draft<'a> {
     pub size: usize,
     pub has_content: bool,
     listener: Option<&'a mut dyn FnMut(Delta)>,
+    /// A block, and where in its text the part begins that the listener has yet to get.
+    untold: Option<(usize, usize)>,
 }
 
 impl<'a> Draft<'a> {
@@ -64,26 +68,45 @@ impl<'a> Draft<'a> {
     }
 
     pub fn append(&mut self, index: usize, piece: &str) {
-        let (kind, text, call) = match &mut self.blocks[index] {
+        if self.untold.is_some_and(|(block, _)| block != index) {
+            self.tell_listener();
+        }
+        let text = match &mut self.blocks[index] {
             _ if piece.is_empty() => return,
-            Block::Text { text, .. } => (DeltaKind::Text, text, None),
-            Block::Thinking { text, .. } => (DeltaKind::Thinking, text, None),
-            Block::ToolCall(Call { id, name, arguments: Value::String(text), .. }) => {
-                (DeltaKind::Arguments, text, Some((&*id, &*name)))
-            }
+            Block::Text { text, .. }
+            | Block::Thinking { text, .. }
+            | Block::ToolCall(Call { arguments: Value::String(text), .. }) => text,
             _ => return,
         };
+        self.untold.get_or_insert((index, text.len()));
         text.push_str(piece);
         self.has_content = true;
         self.size += piece.len();
+        if self.size <= UNBATCHED {
+            self.tell_listener();
+        }
+    }
+
+    pub fn tell_listener(&mut self) {
+        let Some((index, start)) = self.untold.take().filter(|_| self.listener.is_some()) else {
+            return;
+        };
+        let (kind, call) = match &self.blocks[index] {
+            Block::ToolCall(call) => {
+                (DeltaKind::Arguments, Some((call.id.clone(), call.name.clone())))
+            }
+            Block::Thinking { .. } => (DeltaKind::Thinking, None),
+            _ => (DeltaKind::Text, None),
+        };
+        let ((call_id, tool_name), text) = (call.unzip(), self.streamed(index)[start..].into());
         if let Some(listener) = &mut self.listener {
-            let (call_id, tool_name) = call.map(|(id, name)| (id.clone(), name.clone())).unzip();
-            listener(Delta { kind, index, text: piece.into(), call_id, tool_name });
+            listener(Delta { kind, index, text, call_id, tool_name });
         }
     }
 
     /// Takes a block's final text from a stream that may have sent all, some or none of it before.
     pub fn complete(&mut self, index: usize, whole: &str) {
+        self.tell_listener();
         match (whole.strip_prefix(self.streamed(index)), &mut self.blocks[index]) {
             (Some(rest), _) => self.append(index, rest),
             (None, Block::ToolCall(call)) if !whole.is_empty() => call.arguments = whole.into(),
@@ -101,6 +124,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn take_content(&mut self) -> Vec<Block> {
+        self.tell_listener();
         let mut content = std::mem::take(&mut self.blocks);
         for block in &mut content {
             if let Block::ToolCall(Call { arguments, .. }) = block {

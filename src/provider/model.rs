@@ -30,7 +30,7 @@ pub struct Model {
 #[derive(
     Clone, Copy, Debug, PartialEq, PartialOrd, clap::ValueEnum, serde::Serialize, serde::Deserialize,
 )]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "lowercase", try_from = "String")]
 pub enum Thinking {
     Off,
     Minimal,
@@ -39,6 +39,14 @@ pub enum Thinking {
     High,
     Xhigh,
     Max,
+}
+
+impl TryFrom<String> for Thinking {
+    type Error = String;
+
+    fn try_from(level: String) -> Result<Self, String> {
+        clap::ValueEnum::from_str(&level, true)
+    }
 }
 
 impl Model {

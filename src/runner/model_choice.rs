@@ -72,7 +72,13 @@ pub(super) fn resolve(
             (reason.unwrap_or(DEFAULT), inferred.map(String::from)),
         ],
     );
-    let preset = presets::named(&provider.context(NO_MODEL)?)?;
+    let unknown = |name| {
+        format!(
+            "the model {name:?} is in neither models.yaml nor the catalogue; pass --provider or --base-url with it"
+        )
+    };
+    let preset =
+        presets::named(&provider.with_context(|| name.as_ref().map_or(NO_MODEL.into(), unknown))?)?;
     let preset_text = |text: &str| (DEFAULT, Some(text.to_owned()).filter(|text| !text.is_empty()));
 
     let [a, b, c, d] = names;

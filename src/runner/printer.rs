@@ -128,7 +128,7 @@ impl Printer {
         match delta.kind {
             _ if delta.text.is_empty() => {}
             _ if self.style != Style::Streamed => {
-                self.stdout.push_lazily(&json::line(&Event {
+                self.stdout.push(&json::line(&Event {
                     kind: delta.into(),
                     timestamp: Timestamp::now(),
                     seq: None,
@@ -152,7 +152,7 @@ impl Printer {
 
     fn write(&self, kind: DeltaKind, piece: &str) {
         if kind == DeltaKind::Text {
-            self.stdout.push_lazily(text::printable(piece).as_bytes())
+            self.stdout.push(text::printable(piece).as_bytes())
         } else {
             self.aside(piece)
         }

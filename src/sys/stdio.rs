@@ -17,12 +17,9 @@ use nix::libc::PIPE_BUF;
 use nix::poll::{PollFd, PollFlags, PollTimeout};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, Interest, ReadBuf};
-use tokio::time::{Instant, Sleep};
 
 /// Past this backlog, producers wait for the reader.
 const BACKLOG: usize = 1 << 20;
-/// Lazy pieces that follow a write this closely wait for company.
-const BATCH: Duration = Duration::from_millis(1);
 /// How long an exiting process waits for a reader that takes nothing.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -89,33 +86,19 @@ impl AsyncRead for Stdin {
 pub struct Stdout {
     stream: Shared<io::Stdout>,
     queue: RefCell<BytesMut>,
-    is_urgent: Cell<bool>,
-    batch_ends: RefCell<Pin<Box<Sleep>>>,
     failure: Cell<Option<Errno>>,
 }
 
 impl Default for Stdout {
     fn default() -> Self {
         let stream = Shared::new(io::stdout(), Interest::WRITABLE);
-        let batch_ends = RefCell::new(Box::pin(tokio::time::sleep(Duration::ZERO)));
-        Self {
-            stream,
-            queue: RefCell::default(),
-            is_urgent: Cell::default(),
-            batch_ends,
-            failure: Cell::default(),
-        }
+
+        Self { stream, queue: RefCell::default(), failure: Cell::default() }
     }
 }
 
 impl Stdout {
     pub fn push(&self, bytes: &[u8]) {
-        self.is_urgent.set(true);
-        self.push_lazily(bytes);
-    }
-
-    /// For pieces that may come by the thousand, and can share a write.
-    pub fn push_lazily(&self, bytes: &[u8]) {
         if self.failure.get().is_none() {
             self.queue.borrow_mut().extend_from_slice(bytes);
         }
@@ -158,17 +141,11 @@ impl Stdout {
     }
 
     pub fn poll_flush(&self, cx: &mut Context<'_>) -> Poll<()> {
-        if !self.is_urgent.get() && (1..PIPE_BUF / 2).contains(&self.backlog()) {
-            let mut batch_ends = self.batch_ends.borrow_mut();
-            ready!(batch_ends.as_mut().poll(cx));
-            batch_ends.as_mut().reset(Instant::now() + BATCH);
-        }
         while !self.is_empty() {
             // If the wait itself failed, the write reports why.
             let _ = ready!(self.stream.poll_ready(cx));
             self.write_some();
         }
-        self.is_urgent.set(false);
         Poll::Ready(())
     }
 

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::content::{Block, Call, Image, Origin, calls_of};
-use super::event::{Compaction, Message, ToolResult};
+use super::payload::{Compaction, Message, ToolResult};
 
 /// What the model reads for a call whose result was never recorded.
 pub const NO_RESULT: &str = "No result provided";

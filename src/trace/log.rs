@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::content::text_of;
-use super::event::{Event, FORMAT, Kind, SessionStart};
+use super::event::{Event, FORMAT, Kind};
+use super::payload::SessionStart;
 use super::state::{Ending, State};
 use crate::jsonl::Appender;
 use crate::secrets::Secrets;

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::event::{Event, FORMAT, Header, Kind, SessionStart, Totals, TurnResult};
+use super::event::{Event, FORMAT, Header, Kind};
+use super::payload::{SessionStart, Totals, TurnResult};
 use super::state::State;
 use crate::jsonl::{Backward, Forward, Line};
 

@@ -5,8 +5,10 @@
 use jiff::Timestamp;
 
 use super::content::parse_prompt;
-use super::event::*;
+use super::event::{Event, Kind};
 use super::history::{History, Item, Weight};
+use super::inference::{Failure, InferEnd};
+use super::payload::*;
 
 #[derive(Clone, Debug, Default)]
 pub struct State {

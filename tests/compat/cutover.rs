@@ -66,13 +66,16 @@ fn a_cutover_refuses_a_missing_feature_or_a_history_that_differs() {
         .code(1)
         .stdout(contains("refused").and(contains("gate.ts")));
     std::fs::remove_file(extension).unwrap();
+    home.shell("PI_COMMAND=\"nice $PI_COMMAND\" agentd restart a; agent-migrate cutover a")
+        .code(1)
+        .stdout(contains("wraps pi in nice"));
 
     home.write(
-        "forgetful",
+        "forgetful/pi",
         format!("#!/bin/bash\nsed -i s/echo:/ECHO:/ \"${{@: -1}}\"; exec {} \"$@\"", real(OLD)),
     );
     home.shell(
-        "chmod +x forgetful; PI_COMMAND=$PWD/forgetful agentd restart a; agent-migrate cutover a",
+        "chmod +x forgetful/pi; PI_COMMAND=$PWD/forgetful/pi agentd restart a; agent-migrate cutover a",
     )
     .code(1)
     .stdout(contains("would not send the same history").and(contains("ECHO: one")));
@@ -166,4 +169,28 @@ fn each_row_of_the_table_that_a_cutover_allows_is_needed() {
     home.shell(walk)
         .success()
         .stdout(contains(format!("(allowed: {})", allowed::rows(Scope::History).join(", "))));
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn the_runners_own_settings_carry_over_and_an_export_names_pis_model() {
+    let home =
+        on_pi(json!({"rules": [{"when": "work", "calls": bash("echo work $MINE")["calls"]}]}));
+    home.shell("agentd set a 'runner=env MINE=1 pi-runner --max-iter 2'; agent-migrate cutover a; agentd send a --wait work").code(3);
+    assert_eq!(texts(&home.last_heard()).last(), Some(&"work 1\n"));
+    home.shell("agent-migrate export a back.jsonl").success();
+    assert_eq!(
+        rpc(&home, &real(OLD), &["--session", "back.jsonl"]).get("state")["model"]["id"],
+        "m2"
+    );
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_pi_that_dies_while_idle_costs_no_prompt() {
+    let home = on_pi(json!({}));
+    let runner = home.status("a")["pid"].clone();
+    home.shell(&format!("kill -9 $(pgrep -P {runner})")).success();
+    eventually("a new runner", || home.status("a")["pid"] != runner);
+    home.agentd(&["send", "a", "--wait", "two"]).stdout("echo: two\n");
 }

@@ -130,3 +130,19 @@ fn context_files_skills_and_tools_follow_pis_flags_with_no_limits_of_ours() {
     assert_eq!(shim.until("session_start")["data"]["limits"]["max_iterations"], Value::Null);
     assert!(home.processes().concat().contains("--bash-timeout=0"));
 }
+
+#[test]
+fn the_key_of_a_flag_stays_with_its_provider_and_out_of_the_trace() {
+    const KEY: &str = "sk-0123456789abcdefghij";
+    let home = pi_home(json!({}));
+    let mut shim = rpc(&home, SHIM, &["--model", "mock/m1", "--api-key", KEY, "--session-id", "s"]);
+    shim.run(KEY);
+    shim.request(json!({"type": "set_model", "provider": "mocka", "modelId": "a1"}));
+    shim.run("two");
+    assert_eq!(home.requests()[0]["headers"]["authorization"], format!("Bearer {KEY}"));
+    assert!(!home.requests()[1].to_string().contains(KEY));
+    assert!(
+        named(&home.trace("s"), "reset").is_empty(),
+        "a masked key is no difference from the session"
+    );
+}

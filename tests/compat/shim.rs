@@ -234,3 +234,50 @@ fn no_session_leaves_nothing_yet_keeps_the_history_over_a_restart() {
     assert_eq!(home.last_heard().messages.len(), 3);
     home.shell("grep -r 'a secret' ..").code(1);
 }
+
+#[test]
+fn commands_behind_an_abort_or_a_new_session_keep_their_order() {
+    let home = pi_home(json!({"default": {"end": "hang"}}));
+    let mut shim = rpc(&home, SHIM, &[]);
+    let (abort, name) =
+        (json!({"type": "abort"}), json!({"type": "set_session_name", "name": "second"}));
+    let commands = [
+        prompt("one"),
+        abort.clone(),
+        prompt("two"),
+        abort,
+        prompt("three"),
+        json!({"type": "new_session"}),
+        name,
+    ];
+    shim.write(commands.map(|command| format!("{command}\n")).concat());
+    shim.until("session_info_changed");
+    assert_eq!(column(&shim.seen, "agent_settled", "aborted"), json!([true, true, true]));
+    assert_eq!(shim.get("state")["sessionName"], "second");
+}
+
+#[test]
+fn shutdown_delivers_what_was_queued() {
+    let (home, mut shim) = busy(&[]);
+    for command in [
+        json!({"type": "steer", "message": "left"}),
+        json!({"type": "follow_up", "message": "later"}),
+        json!({"type": "shutdown"}),
+    ] {
+        shim.request(command);
+    }
+    home.write("go", "");
+    assert_eq!(shim.exit_status(), Some(0));
+    assert_eq!(texts(&home.last_heard())[3..], ["left", "echo: left", "later"]);
+}
+
+#[test]
+fn a_wrapped_image_is_mended_and_a_bad_one_refused() {
+    let home = pi_home(json!({}));
+    let mut shim = rpc(&home, SHIM, &["--model", "m2"]);
+    let with = |kind: &str, data: &str| json!({"type": "prompt", "message": "see", "images": [{"mimeType": kind, "data": data}]});
+    assert_eq!(shim.request(with("\0\0\0\0\0\0", PNG))["success"], false);
+    shim.request(with("image/png", &format!("{}\r\n{}", &PNG[..76], &PNG[76..])));
+    shim.until("agent_end");
+    assert_eq!(home.last_heard().messages[0].images, 1);
+}

@@ -22,6 +22,7 @@ fn with_no_model_the_error_says_what_to_set() {
     home.agent(&["hi"])
         .code(2)
         .stderr(contains("export ANTHROPIC_API_KEY").and(contains("AGENT_BASE_URL")));
+    home.agent(&["--model", "wrok", "hi"]).code(2).stderr(contains("\"wrok\" is in neither"));
     home.agent(&["--provider", "groq", "hi"]).code(2).stderr(contains("set GROQ_API_KEY"));
 }
 

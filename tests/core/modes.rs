@@ -24,9 +24,9 @@ fn a_script_saved_on_windows_reads_like_a_clean_one() {
     let home = Home::new(json!({}));
     home.write(
         "clean.md",
-        "#!/usr/bin/env agent\n---\nmodel: m2\nmax_iterations: 3\n---\nOne\nTwo\n",
+        "#!/usr/bin/env agent\n---\nmodel: m2\nmax_iterations: 3\nthinking: low\n---\nOne\nTwo\n",
     );
-    home.write("untidy.md", "\u{feff}#!/usr/bin/env agent\r\n\r\n--- \r\nModel: m2\r\n\r\nMax-Iterations: 3\r\n---\r\n\r\nOne\r\nTwo");
+    home.write("untidy.md", "\u{feff}#!/usr/bin/env agent\r\n\r\n--- \r\nModel: m2\r\n\r\nMax-Iterations: 3\rThinking: Low\r\n---\r\n\r\nOne\r\nTwo");
     home.agent(&["clean.md"]).success();
     home.agent(&["untidy.md"]).success().stderr("");
     assert_eq!(home.heard()[0], home.heard()[1]);

@@ -54,7 +54,7 @@
   expect: [failed, completed]
 
 - name: output-limit
-  model: {replies: [{text: Half a sen, end: length}]}
+  model: {replies: [{text: Half a sen, end: length, usage: {input: 100, output: 16384}}]}
   steps: [{prompt: one}, {prompt: two}]
   expect: [exhausted, completed]
 

@@ -1,89 +1,14 @@
-//! pi's models and keys, from `models.json` and `auth.json`, and their form in `models.yaml`.
+//! The models that pi knows, from `models.json` and `auth.json`, and the choice among them.
 
-use std::process::{Command, Stdio};
-
-use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
+use super::model::{Model, split_level};
 use super::setup::{Setup, read_json};
 use super::{items, message, string};
 use crate::provider::catalogue;
-use crate::provider::entries::Entry;
-use crate::provider::presets::{self, PRESETS, Preset};
-use crate::trace::{Api, Origin};
-
-pub const LEVELS: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
-
-/// Serialises as pi's `Model`.
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Model {
-    pub id: String,
-    pub name: String,
-    pub api: String,
-    pub provider: String,
-    pub base_url: String,
-    pub reasoning: bool,
-    pub input: Value,
-    pub cost: Value,
-    pub context_window: u64,
-    pub max_tokens: u64,
-    /// Its own part of `models.json`.
-    #[serde(skip)]
-    own: Value,
-}
-
-impl Model {
-    pub fn reference(&self) -> String {
-        format!("{}/{}", self.provider, self.id)
-    }
-
-    pub fn origin(&self) -> Origin {
-        Origin { api: message::api_of(&self.api), model: self.id.clone(), ..Origin::default() }
-    }
-
-    pub fn levels(&self) -> Vec<&'static str> {
-        let offered = |level: &&str| match self.own["thinkingLevelMap"].get(*level) {
-            _ if !self.reasoning => *level == "off",
-            Some(mapped) => !mapped.is_null(),
-            None => !["xhigh", "max"].contains(level),
-        };
-        LEVELS.into_iter().filter(offered).collect()
-    }
-
-    /// The nearest level that this model has.
-    pub fn clamp(&self, level: &str) -> &'static str {
-        let (offered, at) =
-            (self.levels(), LEVELS.iter().position(|known| *known == level).unwrap_or(0));
-        LEVELS[at..]
-            .iter()
-            .chain(LEVELS[..at].iter().rev())
-            .find(|level| offered.contains(level))
-            .unwrap_or(&"off")
-    }
-
-    pub fn matches(&self, pattern: &str) -> bool {
-        let glob = globset::GlobBuilder::new(pattern)
-            .case_insensitive(true)
-            .build()
-            .map(|glob| glob.compile_matcher());
-        let by_glob =
-            glob.is_ok_and(|glob| glob.is_match(&self.id) || glob.is_match(self.reference()));
-        by_glob
-            || [self.reference(), self.name.clone()]
-                .iter()
-                .any(|name| name.to_lowercase().contains(&pattern.to_lowercase()))
-    }
-}
-
-/// Splits `model:level`.
-pub fn split_level(pattern: &str) -> (&str, Option<&str>) {
-    pattern
-        .rsplit_once(':')
-        .filter(|(_, level)| LEVELS.contains(level))
-        .map_or((pattern, None), |(model, level)| (model, Some(level)))
-}
+use crate::provider::presets::{PRESETS, Preset};
+use crate::trace::Api;
 
 /// The providers that both we and pi know by name.
 fn built_in() -> impl Iterator<Item = (&'static str, &'static Preset)> {
@@ -91,7 +16,7 @@ fn built_in() -> impl Iterator<Item = (&'static str, &'static Preset)> {
     vendors.map(|preset| (if preset.name == "gemini" { "google" } else { preset.name }, preset))
 }
 
-fn preset_of(provider: &str) -> Option<&'static Preset> {
+pub(super) fn preset_of(provider: &str) -> Option<&'static Preset> {
     built_in().find(|(name, _)| *name == provider).map(|(_, preset)| preset)
 }
 
@@ -115,8 +40,8 @@ fn reasons(id: &str) -> bool {
 }
 
 pub struct Registry {
-    providers: Value,
-    logins: Value,
+    pub(super) providers: Value,
+    pub(super) logins: Value,
 }
 
 impl Registry {
@@ -125,7 +50,7 @@ impl Registry {
         Ok(Self { providers, logins: read_json(&setup.agent_dir.join("auth.json"))? })
     }
 
-    fn configured(&self) -> impl Iterator<Item = (&String, &Value)> {
+    pub(super) fn configured(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.providers.as_object().into_iter().flatten()
     }
 
@@ -278,148 +203,4 @@ impl Registry {
         models.sort_by_cached_key(rank);
         models
     }
-
-    /// The model as `agent` takes it. This is where an API or a login that we lack is refused.
-    pub fn entry(&self, setup: &Setup, model: &Model) -> Result<Entry> {
-        let (provider, shared) = (&model.provider, &self.providers[&model.provider]);
-        let (api, vendor) = (message::api_of(&model.api), preset_of(provider));
-        let usual = presets::for_api(api).with_context(|| {
-            format!(
-                "{} uses the API {}, which is not one that we speak",
-                model.reference(),
-                model.api
-            )
-        })?;
-        let given = setup
-            .flags
-            .api_key
-            .as_ref()
-            .filter(|_| setup.flags.provider.as_ref().is_none_or(|named| named == provider));
-        let key = match (given, self.logins[provider]["key"].as_str().or(shared["apiKey"].as_str()))
-        {
-            (Some(key), _) => key.clone(),
-            _ if self.logins[provider]["type"] == "oauth" => bail!(
-                "{provider} uses a subscription login, which is not supported; use an API key"
-            ),
-            (None, Some(key)) => resolve(setup, key)?,
-            (None, None) => {
-                let variable = vendor
-                    .map(|preset| preset.key_variable)
-                    .filter(|name| setup.variable(name).is_some());
-                format!(
-                    "${}",
-                    variable.with_context(|| format!("No API key found for {provider}"))?
-                )
-            }
-        };
-        let headers = [&shared["headers"], &model.own["headers"]]
-            .into_iter()
-            .filter_map(Value::as_object)
-            .flatten();
-        let mut headers = headers
-            .map(|(name, value)| Ok((name.clone(), resolve(setup, string(value))?)))
-            .collect::<Result<std::collections::BTreeMap<_, _>>>()?;
-        if shared["authHeader"] == true && api == Api::Messages {
-            let literal =
-                key.strip_prefix('$').and_then(|name| setup.variable(name)).unwrap_or(&key);
-            headers.insert("authorization".into(), format!("Bearer {literal}"));
-        }
-        // pi's default price is zero, and means unknown. Listed models keep the catalogue's tiers.
-        let is_priced =
-            message::PRICED.iter().any(|kind| model.own["cost"][kind].as_f64() > Some(0.0));
-        let [input, output, cache_read, cache_write] =
-            message::PRICED.map(|kind| model.cost[kind].as_f64().filter(|_| is_priced));
-        let field = [&model.own, shared]
-            .into_iter()
-            .find_map(|part| part["compat"]["maxTokensField"].as_str());
-        Ok(Entry {
-            name: model.reference(),
-            provider: Some(
-                vendor
-                    .filter(|preset| preset.api == api)
-                    .map_or(usual, |preset| preset.name)
-                    .into(),
-            ),
-            base_url: Some(format!(
-                "{}{}",
-                model.base_url.trim_end_matches('/'),
-                if api == Api::Messages { "/v1" } else { "" }
-            )),
-            api_key: Some(key),
-            api_id: Some(model.id.clone()),
-            context: Some(model.context_window),
-            max_output: Some(model.max_tokens),
-            max_output_field: field
-                .or((api == Api::Chat && vendor.is_none()).then_some("max_completion_tokens"))
-                .map(String::from),
-            images: Some(
-                items(&model.input).any(|kind| kind == "image")
-                    && *setup.setting("/images/blockImages") != true,
-            ),
-            input,
-            output,
-            cache_read,
-            cache_write,
-            headers,
-        })
-    }
-
-    /// Entries that only name pi's other keys, so that `agent` hides those too.
-    pub fn other_keys(&self, setup: &Setup) -> Vec<Entry> {
-        let stored = self
-            .logins
-            .as_object()
-            .into_iter()
-            .flatten()
-            .flat_map(|(_, login)| ["key", "access", "refresh"].map(|field| &login[field]));
-        let keys = stored
-            .chain(self.configured().map(|(_, shared)| &shared["apiKey"]))
-            .filter_map(Value::as_str);
-        let resolved =
-            keys.filter(|key| !key.starts_with('!')).filter_map(|key| resolve(setup, key).ok());
-        resolved.map(|key| Entry { api_key: Some(key), ..Entry::default() }).collect()
-    }
-}
-
-/// Turns one of pi's values into one for `models.yaml`: a literal, or `$NAME`.
-fn resolve(setup: &Setup, value: &str) -> Result<String> {
-    if let Some(script) = value.strip_prefix('!') {
-        let mut command = Command::new("sh");
-        let output = command
-            .args(["-c", script])
-            .envs(&setup.environment)
-            .stdin(Stdio::null())
-            .stderr(Stdio::inherit())
-            .output()?;
-        ensure!(
-            output.status.success(),
-            "the command for a key failed ({}): {script}",
-            output.status
-        );
-        return Ok(crate::text::decode(output.stdout).trim().into());
-    }
-    let bare = value.trim_start_matches('$').trim_start_matches('{').trim_end_matches('}');
-    if setup.variable(bare).is_some() {
-        return Ok(format!("${bare}"));
-    }
-    let (mut resolved, mut rest) = (String::new(), value);
-    while let Some((before, after)) = rest.split_once('$') {
-        let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        let braced = after.strip_prefix('{').and_then(|inner| inner.split_once('}'));
-        let (name, tail) = braced
-            .unwrap_or_else(|| after.split_at(after.find(|c| !is_name(c)).unwrap_or(after.len())));
-        let (piece, tail) = match name {
-            "" if after.starts_with(['$', '!']) => after.split_at(1),
-            "" => ("$", after),
-            name => (
-                setup.variable(name).with_context(|| {
-                    format!("pi's configuration refers to ${name}, which is not set")
-                })?,
-                tail,
-            ),
-        };
-        resolved.extend([before, piece]);
-        rest = tail;
-    }
-    Ok(resolved + rest)
 }

@@ -1,0 +1,149 @@
+//! What the two events of a model call carry.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::content::{Block, Origin};
+use crate::json::is_default;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InferStart {
+    pub model: String,
+    pub iteration: u64,
+    pub digest: String,
+    /// Present when the call asks for a summary rather than for the next reply.
+    #[serde(skip_serializing_if = "is_default")]
+    pub summarize: Option<SummaryPlan>,
+}
+
+/// With the history, this determines a summary request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SummaryPlan {
+    pub reason: CompactionReason,
+    /// How many of the oldest entries are summarised.
+    pub entries: usize,
+    pub max_bytes: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instructions: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InferEnd {
+    pub iteration: u64,
+    pub content: Vec<Block>,
+    pub response_preview: String,
+    pub stop_reason: StopReason,
+    pub tokens: u64,
+    pub usage: Usage,
+    pub cost_cents: Option<f64>,
+    pub duration_ms: u64,
+    pub origin: Origin,
+    #[serde(skip_serializing_if = "is_default")]
+    pub response_id: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<Failure>,
+    /// The window that the server says it really has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub context_window: Option<u64>,
+    /// The reply is a summary, and no part of the conversation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub summary: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    ToolUse,
+    Length,
+    Refusal,
+    Cancelled,
+    Error,
+    #[default]
+    #[serde(other)]
+    Stop,
+}
+
+impl StopReason {
+    /// Whether the reply joins the history. A broken one is recorded, but never sent again.
+    pub fn is_kept(self) -> bool {
+        !matches!(self, Self::Cancelled | Self::Error)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// Leaves out cached tokens.
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+}
+
+impl Usage {
+    pub fn prompt(&self) -> u64 {
+        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.prompt().saturating_add(self.output)
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input = self.input.saturating_add(other.input);
+        self.output = self.output.saturating_add(other.output);
+        self.cache_read = self.cache_read.saturating_add(other.cache_read);
+        self.cache_write = self.cache_write.saturating_add(other.cache_write);
+    }
+}
+
+/// Why a model call failed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry_after_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry_at: Option<Timestamp>,
+    /// The provider refused an image, so the history loses those that it has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drops_images: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// An outage, a rate limit or a broken stream.
+    Transient,
+    /// A bad key, or a model that this key cannot use.
+    Access,
+    Quota,
+    Overflow,
+    /// This request in particular was refused.
+    #[default]
+    #[serde(other)]
+    Rejected,
+}
+
+impl FailureKind {
+    /// Whether any other prompt would fail too, for now.
+    pub fn is_outage(self) -> bool {
+        matches!(self, Self::Transient | Self::Access | Self::Quota)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CompactionReason {
+    Threshold,
+    Overflow,
+    #[default]
+    #[serde(other)]
+    Manual,
+}
