@@ -71,7 +71,7 @@ async fn sent_by(pi: Option<&str>, trace: &Path, plan: &Plan) -> Result<Value> {
         }
     }
     driver.stop().await?;
-    let Some(heard) = sandbox.model.heard()?.pop() else {
+    let Some(heard) = sandbox.model.last_heard()? else {
         return Err(sandbox
             .explain(anyhow::anyhow!("no request was made: {}", verdict.unwrap_or_default())));
     };

@@ -4,6 +4,7 @@
 //! of the table in `MIGRATION.md`, and each of those must still be needed.
 
 pub mod allowed;
+pub mod edits;
 mod observe;
 mod play;
 mod random;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::allowed::{Rule, each_object, each_text, remove_fields};
+use super::edits::{Rule, each_object, each_text, remove_fields};
 use crate::compat::pi::{items, string};
 
 pub const RULES: [Rule; 14] = [

@@ -22,7 +22,7 @@ pub const OFFLINE: [(&str, &str); 3] =
 /// No real set-up has this name, so a pi that ignores our folder fails to start.
 const PROVIDER: &str = "omni-agent-scripted";
 const MAX_OUTPUT: u64 = 16_384;
-/// Dollars per million tokens. Powers of two keep both sides' arithmetic close.
+/// Dollars per million tokens.
 const PRICES: [f64; 4] = [2.0, 8.0, 0.5, 4.0];
 
 /// What every path is set up with.

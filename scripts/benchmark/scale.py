@@ -31,7 +31,10 @@ def grow_trace(stage: Stage, trace: Path, size: int) -> None:
     """Repeats a real stretch of turns and compactions, with its numbers moved on."""
     stretch = [json.loads(line) for line in (stage.root / "stretch").read_bytes().splitlines()]
     turns = max(event.get("turn", 0) for event in stretch)
+    # One process made it all, so its system prompt lies as far back as it can.
+    start, *stretch, _shutdown = stretch
     with trace.open("w") as file:
+        file.write(json.dumps(start, separators=(",", ":")) + "\n")
         while file.tell() < size:
             for event in stretch:
                 file.write(json.dumps(event, separators=(",", ":")) + "\n")

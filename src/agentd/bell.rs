@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -52,7 +53,7 @@ impl Door {
                         drop(tokio::spawn(attend(client, forward.clone(), changed.clone())))
                     }
                     // Out of descriptors, until some client leaves.
-                    Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
         });
@@ -70,16 +71,10 @@ async fn attend(
     mut changed: watch::Receiver<()>,
 ) -> Option<()> {
     let byte = client.read_u8().await.ok()?;
-    forward
-        .send(
-            [Ring::Stop, Ring::StopNow]
-                .into_iter()
-                .find(|ring| *ring as u8 == byte)
-                .unwrap_or(Ring::Look),
-        )
-        .ok()?;
-    // The client may have looked at the folder before this task could listen for changes.
-    changed.mark_changed();
+    let ring = [Ring::Stop, Ring::StopNow].into_iter().find(|ring| *ring as u8 == byte);
+    // The supervisor announces after every ring, so the first answer says that it has looked.
+    changed.mark_unchanged();
+    forward.send(ring.unwrap_or(Ring::Look)).ok()?;
     loop {
         tokio::select! {
             change = changed.changed() => change.ok()?,
@@ -104,6 +99,13 @@ impl Bell {
         let mut bell = Self { folder: folder.clone(), ring, socket: None, watch: None };
         bell.socket = bell.connect().await;
         bell
+    }
+
+    /// Gives a supervisor a moment to act on the ring, so that any signal is sent when this returns.
+    pub async fn answered(self) {
+        if let Some(mut socket) = self.socket {
+            let _ = tokio::time::timeout(Duration::from_secs(2), socket.read_u8()).await;
+        }
     }
 
     async fn connect(&self) -> Option<UnixStream> {

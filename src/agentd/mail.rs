@@ -30,7 +30,10 @@ pub async fn send(
 ) -> Result<u64> {
     let n =
         inbox::add(&folder.inbox(), crate::driver::frameable(prompt).map_err(misuse)?, steer, key)?;
-    Bell::ring(folder, Ring::Look).await;
+    let bell = Bell::ring(folder, Ring::Look).await;
+    if steer {
+        bell.answered().await;
+    }
     Ok(n)
 }
 
@@ -38,7 +41,7 @@ pub async fn send(
 pub async fn cancel(folder: &Folder, n: Option<u64>) -> Result<Option<u64>> {
     n.map(|n| ensure_sent(folder, n)).transpose()?;
     let cancelled = Queue::read(&folder.inbox())?.cancel(n)?;
-    Bell::ring(folder, Ring::Look).await;
+    Bell::ring(folder, Ring::Look).await.answered().await;
     Ok(cancelled)
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::heard::Heard;
-use crate::jsonl::Forward;
+use crate::jsonl::{Backward, Forward};
 use crate::sys::process::Tether;
 
 const LOG: &str = "requests.jsonl";
@@ -44,6 +44,13 @@ impl MockModel {
             Some(lines.next_line().transpose()?.and_then(|line| line.parse(crate::json::parse)))
         })
         .collect()
+    }
+
+    pub fn last_heard(&self) -> Result<Option<Heard>> {
+        let mut lines = Backward::open(&self.folder.path().join(LOG), None)?;
+        let last: Option<Value> =
+            lines.next_line()?.map(|line| line.parse(crate::json::parse)).transpose()?;
+        Ok(last.map(|request| Heard::read(&request["body"])))
     }
 
     pub fn heard(&self) -> Result<Vec<Heard>> {

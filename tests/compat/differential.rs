@@ -1,8 +1,7 @@
 //! Sends the same commands to real pi 0.73.1 and to the shim, and compares all that comes back.
 
-use omni_agent::compat::parity::allowed::{
-    self, Rule, Scope, each_object, each_text, remove_fields,
-};
+use omni_agent::compat::parity::allowed::{self, Scope};
+use omni_agent::compat::parity::edits::{Rule, each_object, each_text, remove_fields};
 
 use crate::pi::*;
 use crate::support::*;

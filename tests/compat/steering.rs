@@ -67,7 +67,9 @@ fn the_file_pis_steer_and_a_signal_with_a_frame_give_the_same_history() {
     by_file.await_file("started");
     let _bridge = bridge(&by_file);
     by_file.write("steer", "Turn left.\n");
-    eventually("the steer", || by_file.status("a")["queued"] == 1);
-    by_file.shell("agentd wait a 2 --timeout 0.1 || touch go; agentd wait a").success();
+    eventually("the steer", || {
+        by_file.status("a")["queued"] == 1 && by_file.work.read_dir().unwrap().count() == 1
+    });
+    by_file.shell("touch go; agentd wait a").success();
     assert_eq!(by_file.last_heard().messages, by_signal.last_heard().messages);
 }

@@ -91,7 +91,8 @@ fn cancel_hits_only_the_prompt_that_it_names() {
 #[test]
 fn a_steer_arrives_at_the_next_iteration_ahead_of_the_queue() {
     let home = busy();
-    home.shell("agentd send a later; agentd send a --steer left; agentd wait a 3 --timeout 0.1 || touch go; agentd wait a").success();
+    home.shell("agentd send a later; agentd send a --steer left; touch go; agentd wait a")
+        .success();
     assert_eq!(texts(&home.heard()[1]), ["first", "", "through\n", "left"]);
     assert_eq!(prompts(&home), json!(["first", "left", "later"]));
 }

@@ -216,7 +216,7 @@ impl Home {
     }
 
     pub fn last_heard(&self) -> Heard {
-        self.heard().pop().unwrap()
+        self.model.last_heard().unwrap().unwrap()
     }
 
     pub fn requests(&self) -> Vec<Value> {

@@ -48,6 +48,11 @@
   steps: [{prompt: Look}, {do: [restart]}, {prompt: again}]
   expect: [completed, completed]
 
+- name: cost
+  model: {usage: {input: 1024, output: 128, cache_read: 512}, replies: [{text: One.}, {text: Two., usage: {input: 777, output: 33, cache_read: 1111}}]}
+  steps: [{prompt: one}, {prompt: two}]
+  expect: [completed, completed]
+
 - name: empty-reply
   model: {replies: [{}]}
   steps: [{prompt: one}, {prompt: two}]
