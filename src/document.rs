@@ -100,7 +100,9 @@ impl Document {
     }
 
     pub fn text(&self) -> String {
-        format!("{}---\n{}---\n{}", self.preamble, self.front, self.body)
+        let line_end =
+            if self.preamble.is_empty() || self.preamble.ends_with('\n') { "" } else { "\n" };
+        format!("{}{line_end}---\n{}---\n{}", self.preamble, self.front, self.body)
     }
 }
 

@@ -19,7 +19,11 @@ impl Wire for Responses {
     }
 
     fn opening(&self, model: &Model, request: Request) -> Value {
-        let mut body = json!({"model": model.id, "stream": true, "store": false, "include": ["reasoning.encrypted_content"]});
+        let mut body = json!({"model": model.id, "stream": true, "store": false});
+        // Models that cannot reason may refuse to be asked for it.
+        if !model.id.starts_with("gpt-4") {
+            body["include"] = json!(["reasoning.encrypted_content"]);
+        }
         if let Some(level) = model.effort() {
             let effort = if level == Thinking::Max { Thinking::Xhigh } else { level };
             body["reasoning"] = json!({"effort": effort, "summary": "auto"});

@@ -197,6 +197,14 @@ fn hand_edits_hold_and_a_hook_cannot_block() {
 }
 
 #[test]
+fn set_adds_front_matter_after_an_unfinished_line() {
+    let home = Home::new(json!({}));
+    home.write("../state/agents/a/agent.md", "#!/bin/false");
+    home.agentd(&["set", "a", "model=m2"]).success();
+    assert_eq!(home.read("../state/agents/a/agent.md"), "#!/bin/false\n---\nmodel: \"m2\"\n---\n");
+}
+
+#[test]
 fn reset_and_rm_keep_the_trace_unless_purged() {
     let home = started(json!({}));
     home.shell("agentd send a --wait one; agentd reset a; agentd send a --wait two").success();
