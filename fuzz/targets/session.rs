@@ -11,5 +11,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     session.model();
     session.append_message(serde_json::json!({"role": "user", "content": "next"})).unwrap();
     let reopened = Session::open(file.path(), "/".as_ref()).unwrap();
-    assert_eq!(Context::of(&reopened).history(&Default::default()).weight(), Context::of(&session).history(&Default::default()).weight());
+    assert_eq!(
+        Context::of(&reopened).history(&Default::default()).weight(),
+        Context::of(&session).history(&Default::default()).weight()
+    );
 });
