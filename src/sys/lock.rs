@@ -24,6 +24,17 @@ pub fn try_take(file: &File) -> io::Result<bool> {
     }
 }
 
+/// Like [`try_take`], but outlasts a dead holder's child, which has the lock from `fork` to `exec`.
+pub fn take_if_abandoned(file: &File) -> io::Result<bool> {
+    for _ in 0..50 {
+        if try_take(file)? {
+            return Ok(true);
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    Ok(false)
+}
+
 /// Blocks until the lock is ours.
 pub fn take(file: &File) -> io::Result<()> {
     fcntl(file, FcntlArg::F_OFD_SETLKW(&whole_file(libc::F_WRLCK)))?;

@@ -14,6 +14,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
+use tokio::process::Child;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -24,7 +25,7 @@ use super::{Action, Tool};
 use crate::secrets::Secrets;
 use crate::sys::process::{self, Pid, Tether};
 use crate::sys::signals::Signal;
-use crate::sys::sweeper::{self, Sweeper};
+use crate::sys::sweeper::Sweeper;
 
 /// NixOS has it only on PATH.
 const BASH: &str = "/bin/bash";
@@ -81,17 +82,22 @@ struct Leftovers {
 }
 
 impl Leftovers {
-    fn add_session(&mut self, leader: Pid, tether: Tether) {
-        if !self.sessions.is_empty() {
-            let live = process::live_sessions();
-            self.sessions.retain(|(leader, _)| live.contains(leader));
-        }
+    /// Starts the command in a session that cannot outlive this process.
+    fn spawn(&mut self, mut command: Command) -> io::Result<(Child, Pid)> {
+        self.sweeper.take_if(|sweeper| !sweeper.is_alive());
+        let sweeper = self.sweeper.take().map_or_else(Sweeper::start, Ok)?;
+        let sweeper = self.sweeper.insert(sweeper);
+        let tether = Tether::tie(&mut command)?;
+        sweeper.enrol(&mut command)?;
+        let child = tokio::process::Command::from(command).spawn()?;
+        let leader = process::pid_of(&child).ok_or(io::ErrorKind::NotFound)?;
+
+        // This is done while the shell starts, so it costs the call nothing.
+        let live = process::live_sessions();
+        self.sessions.retain(|(leader, _)| live.contains(leader));
         self.sessions.push((leader, tether));
-        // One that could not start, or was killed, is tried again with the next command.
-        self.sweeper = self.sweeper.take().or_else(|| Sweeper::start().ok());
-        self.sweeper.take_if(|sweeper| {
-            sweeper.watch(self.sessions.iter().map(|(leader, _)| *leader)).is_err()
-        });
+        sweeper.keep_only(self.sessions.iter().map(|(leader, _)| *leader))?;
+        Ok((child, leader))
     }
 
     fn add_spill(&mut self, path: Option<PathBuf>) {
@@ -155,16 +161,10 @@ impl Shell {
         } else {
             command.args(["-c", "--", script]);
         }
-        command
-            .current_dir(&self.cwd)
-            .envs(NOBODY_IS_THERE)
-            .env(sweeper::MARK, std::process::id().to_string());
+        command.current_dir(&self.cwd).envs(NOBODY_IS_THERE);
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         self.secrets.hide_from(&mut command);
-        let tether = Tether::tie(&mut command)?;
-        let mut child = tokio::process::Command::from(command).spawn()?;
-        let leader = process::pid_of(&child).ok_or(io::ErrorKind::NotFound)?;
-        self.leftovers.borrow_mut().add_session(leader, tether);
+        let (mut child, leader) = self.leftovers.borrow_mut().spawn(command)?;
 
         let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
         let mut tail = Tail::default();
@@ -200,7 +200,7 @@ impl Shell {
 }
 
 async fn wait(
-    child: &mut tokio::process::Child,
+    child: &mut Child,
     leader: Pid,
     limit: Option<Duration>,
     cancel: &CancellationToken,

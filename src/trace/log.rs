@@ -28,7 +28,7 @@ impl Log {
         files::create_private_dir(files::parent(path))?;
         let file = files::open_private(path)?;
         ensure!(
-            sys::lock::try_take(&file)?,
+            sys::lock::take_if_abandoned(&file)?,
             "{} is locked: another process is writing it",
             path.display()
         );
