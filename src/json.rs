@@ -72,6 +72,16 @@ pub fn mend_surrogates(json: &str) -> Cow<'_, str> {
     mended
 }
 
+/// A string field, where anything else reads as empty.
+pub fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A list field, where anything else reads as empty.
+pub fn items(value: &Value) -> impl DoubleEndedIterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
 /// For `skip_serializing_if`.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::edits::{Rule, each_object, each_text, remove_fields};
-use crate::compat::pi::{items, string};
+use crate::json::{items, string};
 
 pub const RULES: [Rule; 14] = [
     ("set-up", set_up),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::message::{self, OUR_FIELD};
 use super::session::{Entry, Session};
-use super::string;
+use crate::json::string;
 use crate::secrets::Secrets;
 use crate::trace::{Compaction, History};
 

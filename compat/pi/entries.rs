@@ -5,10 +5,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use super::message;
 use super::model::Model;
 use super::registry::{Registry, preset_of};
 use super::setup::Setup;
-use super::{items, message, string};
+use crate::json::{items, string};
 use crate::provider::entries::Entry;
 use crate::provider::presets;
 use crate::trace::Api;

@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{items, string, without_nulls};
+use super::without_nulls;
+use crate::json::{items, string};
 use crate::trace::content::Image;
 use crate::trace::*;
 

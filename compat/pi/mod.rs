@@ -16,15 +16,6 @@ use serde_json::Value;
 /// The release of pi whose protocol the shim speaks.
 pub const VERSION: &str = "1.11.0";
 
-/// A string field, where anything else reads as empty.
-pub fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn items(value: &Value) -> impl DoubleEndedIterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
 /// pi leaves out a field that has no value.
 pub fn without_nulls(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {

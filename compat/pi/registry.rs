@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
+use super::message;
 use super::model::{Model, split_level};
 use super::setup::{Setup, read_json};
-use super::{items, message, string};
+use crate::json::{items, string};
 use crate::provider::catalogue;
 use crate::provider::presets::{PRESETS, Preset};
 use crate::trace::Api;

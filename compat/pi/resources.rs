@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::setup::Setup;
-use super::{items, string};
 use crate::agentd::folder::names_in;
 use crate::document::Document;
+use crate::json::{items, string};
 use crate::runner::skills::{self, Skill};
 use crate::runner::system_prompt::context_file;
 use crate::sys::stdio::note;

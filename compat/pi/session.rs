@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{message, string};
+use super::message;
+use crate::json::string;
 use crate::jsonl::Appender;
 use crate::sys::stdio::note;
 use crate::{files, json, text};

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::flags::Flags;
-use super::{items, string};
 use crate::agentd::folder::names_in;
+use crate::json::{items, string};
 use crate::{files, text};
 
 pub type Environment = HashMap<String, String>;

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::process::{GATE, Pi};
 use crate::compat::pi::context::Context;
-use crate::compat::pi::{message, string};
+use crate::compat::pi::message;
+use crate::json::string;
 use crate::provider::failure;
 use crate::runner::session::Session;
 use crate::trace::content::{calls_of, parse_prompt, text_of};

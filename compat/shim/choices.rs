@@ -7,7 +7,7 @@ use super::Shim;
 use super::output::{Data, data};
 use crate::compat::pi::model::{Model, split_level};
 use crate::compat::pi::registry::Registry;
-use crate::compat::pi::string;
+use crate::json::string;
 use crate::sys::stdio::note;
 
 impl Shim {

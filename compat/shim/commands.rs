@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::output::{Data, data};
 use super::queues::Lane;
 use super::{Activity, Leaving, Shim};
-use crate::compat::pi::string;
+use crate::json::string;
 
 /// These end the run before they act.
 const INTERRUPTING: [&str; 6] =

@@ -9,7 +9,8 @@ use super::{Activity, Shim};
 use crate::compat::pi::context::Context;
 use crate::compat::pi::model::Model;
 use crate::compat::pi::session::Session;
-use crate::compat::pi::{message, string, without_nulls};
+use crate::compat::pi::{message, without_nulls};
+use crate::json::string;
 use crate::trace::content::{calls_of, text_of};
 use crate::trace::{Block, Message, Usage};
 

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::is_default;
+use crate::json::{is_default, items, string};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heard {
@@ -33,24 +33,18 @@ pub struct Said {
     pub answers: Option<String>,
 }
 
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn string(value: &Value) -> String {
-    value.as_str().unwrap_or_default().into()
-}
-
 fn said(role: &str, content: &Value) -> Said {
-    let mut said = Said { role: role.into(), text: string(content), ..Said::default() };
+    let mut said = Said { role: role.into(), text: string(content).to_owned(), ..Said::default() };
     for part in items(content) {
-        said.text += &string(&part["text"]);
-        said.thinking += &string(&part["thinking"]);
-        match string(&part["type"]).as_str() {
+        said.text += string(&part["text"]);
+        said.thinking += string(&part["thinking"]);
+        match string(&part["type"]) {
             "image" | "image_url" | "input_image" => said.images += 1,
-            "tool_use" => {
-                said.calls.push((string(&part["id"]), string(&part["name"]), part["input"].clone()))
-            }
+            "tool_use" => said.calls.push((
+                string(&part["id"]).to_owned(),
+                string(&part["name"]).to_owned(),
+                part["input"].clone(),
+            )),
             _ => {}
         }
     }
@@ -59,22 +53,23 @@ fn said(role: &str, content: &Value) -> Said {
 
 fn call(id: &Value, function: &Value) -> (String, String, Value) {
     (
-        string(id),
-        string(&function["name"]),
+        string(id).to_owned(),
+        string(&function["name"]).to_owned(),
         string(&function["arguments"]).parse().unwrap_or_default(),
     )
 }
 
 fn answer(id: &Value, content: &Value) -> Said {
-    Said { answers: Some(string(id)), ..said("tool", content) }
+    Said { answers: Some(string(id).to_owned()), ..said("tool", content) }
 }
 
 impl Heard {
     pub fn read(body: &Value) -> Self {
-        let name = |tool: &Value| string(tool["function"].get("name").unwrap_or(&tool["name"]));
-        let system = said("", &body["system"]).text + &string(&body["instructions"]);
+        let name =
+            |tool: &Value| string(tool["function"].get("name").unwrap_or(&tool["name"])).to_owned();
+        let system = said("", &body["system"]).text + string(&body["instructions"]);
         let mut heard = Self {
-            model: string(&body["model"]),
+            model: string(&body["model"]).to_owned(),
             system,
             tools: items(&body["tools"]).map(name).collect(),
             messages: Vec::new(),
@@ -86,14 +81,15 @@ impl Heard {
 
     fn add_message(&mut self, message: &Value) {
         let (role, content) = (string(&message["role"]), &message["content"]);
-        let mut said = said(&role, content);
+        let mut said = said(role, content);
         let results: Vec<_> = items(content).filter(|part| part["type"] == "tool_result").collect();
         self.messages
             .extend(results.iter().map(|part| answer(&part["tool_use_id"], &part["content"])));
-        said.thinking += &(string(&message["reasoning_content"]) + &string(&message["reasoning"]));
+        said.thinking +=
+            &[string(&message["reasoning_content"]), string(&message["reasoning"])].concat();
         said.calls
             .extend(items(&message["tool_calls"]).map(|made| call(&made["id"], &made["function"])));
-        match role.as_str() {
+        match role {
             "system" | "developer" => self.system += &said.text,
             "tool" => self.messages.push(answer(&message["tool_call_id"], content)),
             _ if !results.is_empty() && results.len() == items(content).count() => {}
@@ -112,7 +108,7 @@ impl Heard {
             .messages
             .pop_if(|last| last.role == "assistant")
             .unwrap_or_else(|| said("assistant", &Value::Null));
-        match string(&item["type"]).as_str() {
+        match string(&item["type"]) {
             "function_call" => reply.calls.push(call(&item["call_id"], item)),
             "reasoning" => reply.thinking += &said("", &item["summary"]).text,
             _ => reply.text += &said("", &item["content"]).text,

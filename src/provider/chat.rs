@@ -4,11 +4,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::draft::{Draft, string, usage_with_cached};
+use super::draft::{Draft, usage_with_cached};
 use super::failure;
 use super::model::{Model, Thinking};
 use super::presets::Dialect;
 use super::request::{Kinship, Reply, Request, Wire};
+use crate::json::string;
 use crate::trace::content::{Image, text_of};
 use crate::trace::{Block, Failure, StopReason};
 

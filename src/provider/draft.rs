@@ -162,8 +162,3 @@ pub fn usage_with_cached(input: &Value, output: &Value, details: &Value) -> Usag
     let input = count(input).saturating_sub(cache_read).saturating_sub(cache_write);
     Usage { input, output: count(output), cache_read, cache_write }
 }
-
-/// A string field, where anything else reads as empty.
-pub fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}

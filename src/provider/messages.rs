@@ -3,11 +3,12 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::draft::{Draft, string};
+use super::draft::Draft;
 use super::failure;
 use super::model::{Model, Thinking};
 use super::presets::Dialect;
 use super::request::{Kinship, Reply, Request, Wire};
+use crate::json::string;
 use crate::trace::content::Image;
 use crate::trace::{Block, Failure, StopReason};
 
