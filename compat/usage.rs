@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
-use crate::files;
+use crate::common::files;
 
 pub const SHIM: &str = "pi-shim";
 pub const STEERING: &str = "steering";

@@ -12,7 +12,7 @@ use bytes::{Buf, Bytes};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin, ChildStdout};
 
-use crate::frames::{self, Frame, Frames, MAX_EVENT, MAX_PROMPT};
+use crate::common::frames::{self, Frame, Frames, MAX_EVENT, MAX_PROMPT};
 use crate::sys::process::{self, Pid};
 use crate::sys::signals::Signal;
 use crate::trace::{Event, Kind};
@@ -112,7 +112,7 @@ pub type Printed = (Event, Vec<u8>);
 pub fn frameable(prompt: String) -> Result<String> {
     let prompt = if prompt.contains('\0') { prompt.replace('\0', "\u{2400}") } else { prompt };
     ensure!(
-        !crate::text::is_blank(prompt.strip_prefix('\u{feff}').unwrap_or(&prompt)),
+        !crate::common::text::is_blank(prompt.strip_prefix('\u{feff}').unwrap_or(&prompt)),
         "the prompt is empty"
     );
     ensure!(prompt.len() <= MAX_PROMPT, frames::too_long("the prompt"));

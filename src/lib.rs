@@ -3,21 +3,15 @@
 //! `docs/architecture.md` is the map.
 
 pub mod agentd;
+pub mod common;
 #[cfg(feature = "compat")]
 #[path = "../compat/mod.rs"]
 pub mod compat;
-pub mod document;
 pub mod driver;
-pub mod files;
-pub mod frames;
-pub mod json;
-pub mod jsonl;
 pub mod mock;
 pub mod program;
 pub mod provider;
 pub mod runner;
-pub mod secrets;
 pub mod sys;
-pub mod text;
 pub mod tools;
 pub mod trace;

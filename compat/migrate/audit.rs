@@ -10,8 +10,8 @@ use super::plan::is_on_pi;
 use super::say;
 use crate::agentd::folder::Folder;
 use crate::agentd::spec::Spec;
+use crate::common::text;
 use crate::compat::usage;
-use crate::text;
 
 /// The flag as a shell or an argument list spells it, the steering file, and our own adapters.
 const MENTION: &str = r#"--mode["'`\s,=\\-]{1,80}rpc\b|AGENT_STEERING_FILE|\bpi-(shim|runner)\b|agent-migrate\s+steering"#;

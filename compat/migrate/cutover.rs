@@ -13,9 +13,10 @@ use super::{models_file, preflight, say};
 use crate::agentd::folder::Folder;
 use crate::agentd::lifecycle;
 use crate::agentd::spec::{Edit, Spec};
+use crate::common::{files, json};
 use crate::compat::runner;
+use crate::sys;
 use crate::trace::read;
-use crate::{files, json, sys};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -18,7 +18,7 @@ use super::pi::registry::Registry;
 use super::pi::session::Session;
 use super::pi::setup::{Setup, own_environment};
 use crate::agentd::folder::{Folder, trace_of};
-use crate::files;
+use crate::common::files;
 use crate::trace::read;
 
 /// Move from `pi --mode rpc` to `agent`, with proof and a way back. MIGRATION.md is the runbook.
@@ -69,7 +69,7 @@ pub async fn main(cli: Cli) -> Result<u8> {
 }
 
 fn say(line: impl std::fmt::Display) -> std::io::Result<()> {
-    writeln!(std::io::stdout(), "{}", crate::text::printable(&line.to_string()))
+    writeln!(std::io::stdout(), "{}", crate::common::text::printable(&line.to_string()))
 }
 
 /// Makes a new file, which appears whole or not at all.

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::common::{document, files};
 use crate::provider::entries::{Entries, Entry};
-use crate::{document, files};
 
 /// Returns the entry's name, which is made unique if a different entry has it.
 pub fn add(path: &Path, entry: &Entry) -> Result<String> {

@@ -43,7 +43,7 @@ fn environment(folder: &Folder) -> Environment {
     let Some(Ok(block)) = pid.map(|pid| std::fs::read(format!("/proc/{pid}/environ"))) else {
         return own_environment();
     };
-    crate::text::decode(block)
+    crate::common::text::decode(block)
         .split('\0')
         .filter_map(|pair| pair.split_once('='))
         .map(|(name, value)| (name.into(), value.into()))
@@ -113,7 +113,7 @@ impl Plan {
         let agent = if wrapper.is_empty() {
             crate::runner::NAME.into()
         } else {
-            crate::files::sibling_program(crate::runner::NAME).display().to_string()
+            crate::common::files::sibling_program(crate::runner::NAME).display().to_string()
         };
         let limit = (own.max_iter > 0).then(|| format!("--max-iter={}", own.max_iter));
         let words: Vec<String> = wrapper

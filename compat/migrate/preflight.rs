@@ -40,7 +40,7 @@ pub async fn compare(trace: &Path, plan: &Plan) -> Result<String> {
         if used.is_empty() { String::new() } else { format!(" (allowed: {})", used.join(", ")) };
     Ok(format!(
         "both runners send the same {}{allowed}",
-        crate::text::count(count.saturating_sub(1) as u64, "message")
+        crate::common::text::count(count.saturating_sub(1) as u64, "message")
     ))
 }
 

@@ -14,11 +14,11 @@ use tokio::time::Instant;
 
 use crate::agentd::folder::{Folder, names_in};
 use crate::agentd::mail;
+use crate::common::frames::MAX_PROMPT;
+use crate::common::{files, text};
 use crate::compat::usage;
-use crate::frames::MAX_PROMPT;
 use crate::sys::stdio::note;
 use crate::sys::watch::Watch;
-use crate::{files, text};
 
 /// A writer may have been in the middle of opening the file. What it adds within this time counts.
 const GRACE: Duration = Duration::from_secs(1);
@@ -74,7 +74,7 @@ async fn steer(agent: &Folder, file: &File, key: Option<String>) -> Result<bool>
     if bytes.len() > MAX_PROMPT {
         note(format_args!(
             "agent-migrate: {}; it is kept beside the steering file",
-            crate::frames::too_long("a message")
+            crate::common::frames::too_long("a message")
         ));
         return Ok(false);
     }

@@ -61,7 +61,7 @@ pub fn judge(ours: Value, theirs: Value, rules: Vec<Rule>) -> Judgement {
         })
     };
     let [mut left, mut right] = without("");
-    if let Some((path, ..)) = crate::json::first_difference(&left, &right) {
+    if let Some((path, ..)) = crate::common::json::first_difference(&left, &right) {
         left.sort_all_objects();
         right.sort_all_objects();
         let (left, right) = (format!("{left:#}\n"), format!("{right:#}\n"));
@@ -70,8 +70,11 @@ pub fn judge(ours: Value, theirs: Value, rules: Vec<Rule>) -> Judgement {
             .diff_lines(&left, &right)
             .unified_diff()
             .to_string();
-        let lines: Vec<_> =
-            diff.lines().take(DIFF_LINES).map(|line| crate::text::elide(line, 300)).collect();
+        let lines: Vec<_> = diff
+            .lines()
+            .take(DIFF_LINES)
+            .map(|line| crate::common::text::elide(line, 300))
+            .collect();
         return Judgement {
             difference: Some(format!("first at {path}\n{}", lines.join("\n"))),
             used: Vec::new(),

@@ -19,10 +19,10 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 use futures_util::StreamExt;
 
+use crate::common::{files, json};
 use crate::program::misuse;
 use crate::sys::stdio::note;
 use crate::trace::Api;
-use crate::{files, json};
 use allowed::Scope;
 use report::{Report, Row, Verdict};
 use scenario::Scenario;
@@ -81,7 +81,7 @@ impl Path {
             let output =
                 pi.stdin(Stdio::null()).output().ok().filter(|output| output.status.success())?;
             Some(
-                crate::text::decode([output.stdout, output.stderr].concat())
+                crate::common::text::decode([output.stdout, output.stderr].concat())
                     .split_whitespace()
                     .last()?
                     .to_owned(),

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::sandbox::Sandbox;
 use super::scenario::Scenario;
+use crate::common::text;
 use crate::mock::heard::Heard;
-use crate::text;
 use crate::trace::Api;
 
 const TIMES: [&str; 3] = ["timestamp", "duration_ms", "retry_at"];

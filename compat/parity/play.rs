@@ -10,10 +10,10 @@ use super::Path;
 use super::observe::Observed;
 use super::sandbox::{Sandbox, Stage};
 use super::scenario::{Action, Scenario, Step};
+use crate::common::{files, json, text};
 use crate::driver::{Driver, Pipes, frameable};
 use crate::sys::process;
 use crate::trace::Api;
-use crate::{files, json, text};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::Path;
 use super::allowed::{self, Judgement, Scope};
+use crate::common::{json, text};
 use crate::trace::Api;
-use crate::{json, text};
 
 #[derive(Serialize)]
 #[serde(tag = "status", rename_all = "snake_case")]

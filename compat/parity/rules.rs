@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::edits::{Rule, each_object, each_text, remove_fields};
-use crate::json::{items, string};
+use crate::common::json::{items, string};
 
 pub const RULES: [Rule; 14] = [
     ("set-up", set_up),
@@ -123,7 +123,7 @@ fn last_line(side: &mut Value) {
         let (shown, _) = text
             .rsplit_once("\n\n[Showing lines ")
             .filter(|_| text.ends_with("<saved output>]"))?;
-        Some(crate::text::tail(shown.trim_end(), 4096).into())
+        Some(crate::common::text::tail(shown.trim_end(), 4096).into())
     });
 }
 

@@ -9,9 +9,9 @@ use anyhow::Result;
 use serde_json::json;
 use tempfile::TempDir;
 
+use crate::common::files;
 use crate::compat::pi::message;
 use crate::compat::runner;
-use crate::files;
 use crate::mock::MockModel;
 use crate::provider::entries::INLINE_VARIABLE;
 use crate::provider::presets;
@@ -159,6 +159,6 @@ impl Sandbox {
     /// Adds what the program said on stderr.
     pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         let said = std::fs::read_to_string(self.root.join("stderr")).unwrap_or_default();
-        anyhow::anyhow!("{error:#} {}", crate::text::tail(said.trim(), 1000))
+        anyhow::anyhow!("{error:#} {}", crate::common::text::tail(said.trim(), 1000))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::allowed::{self, Judgement};
 use super::observe::Observed;
-use crate::document;
+use crate::common::document;
 use crate::mock::script::Script;
 use crate::trace::{Api, Outcome};
 
@@ -94,7 +94,7 @@ pub fn load(files: &[PathBuf]) -> Result<Vec<Scenario>> {
         .collect::<Result<Vec<Vec<Scenario>>>>()?;
     let scenarios: Vec<Scenario> = lists.into_iter().flatten().collect();
     for scenario in &scenarios {
-        crate::files::check_name(&scenario.name)?;
+        crate::common::files::check_name(&scenario.name)?;
         ensure!(
             !scenario.apis.is_empty() && !scenario.apis.contains(&Api::Other),
             "{}: the APIs are chat, messages and responses",

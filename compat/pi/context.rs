@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::message::{self, OUR_FIELD};
 use super::session::{Entry, Session};
-use crate::json::string;
-use crate::secrets::Secrets;
+use crate::common::json::string;
+use crate::common::secrets::Secrets;
 use crate::trace::{Compaction, History};
 
 pub struct Context<'a> {

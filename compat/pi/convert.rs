@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::message;
 use super::session::Session;
-use crate::secrets::Secrets;
+use crate::common::secrets::Secrets;
 use crate::trace::content::parse_prompt;
 use crate::trace::read::{self, Events};
 use crate::trace::*;

@@ -9,7 +9,7 @@ use super::message;
 use super::model::Model;
 use super::registry::{Registry, preset_of};
 use super::setup::Setup;
-use crate::json::{items, string};
+use crate::common::json::{items, string};
 use crate::provider::entries::Entry;
 use crate::provider::presets;
 use crate::trace::Api;
@@ -133,7 +133,7 @@ fn resolve(setup: &Setup, value: &str) -> Result<String> {
             "the command for a key failed ({}): {script}",
             output.status
         );
-        return Ok(crate::text::decode(output.stdout).trim().into());
+        return Ok(crate::common::text::decode(output.stdout).trim().into());
     }
     let bare = value.trim_start_matches('$').trim_start_matches('{').trim_end_matches('}');
     if setup.variable(bare).is_some() {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::without_nulls;
-use crate::json::{items, string};
+use crate::common::json::{items, string};
 use crate::trace::content::Image;
 use crate::trace::*;
 

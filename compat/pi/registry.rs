@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::message;
 use super::model::{Model, split_level};
 use super::setup::{Setup, read_json};
-use crate::json::{items, string};
+use crate::common::json::{items, string};
 use crate::provider::catalogue;
 use crate::provider::presets::{PRESETS, Preset};
 use crate::trace::Api;

@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 
 use super::setup::Setup;
 use crate::agentd::folder::names_in;
-use crate::document::Document;
-use crate::json::{items, string};
+use crate::common::document::Document;
+use crate::common::json::{items, string};
+use crate::common::{files, text};
 use crate::runner::skills::{self, Skill};
 use crate::runner::system_prompt::context_file;
 use crate::sys::stdio::note;
-use crate::{files, text, tools};
+use crate::tools;
 
 /// The flags that make `agent` behave as pi would here, but for the model.
 pub fn agent_flags(setup: &Setup) -> Result<Vec<String>> {

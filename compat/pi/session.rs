@@ -10,10 +10,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::message;
-use crate::json::string;
-use crate::jsonl::Appender;
+use crate::common::json::string;
+use crate::common::jsonl::Appender;
+use crate::common::{files, json, text};
 use crate::sys::stdio::note;
-use crate::{files, json, text};
 
 const VERSION: u64 = 3;
 

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::flags::Flags;
 use crate::agentd::folder::names_in;
-use crate::json::{items, string};
-use crate::{files, text};
+use crate::common::json::{items, string};
+use crate::common::{files, text};
 
 pub type Environment = HashMap<String, String>;
 

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::files;
+use crate::common::files;
 use crate::program::misuse;
 use crate::provider::entries::Entries;
 use crate::runner::host::Host;

@@ -8,16 +8,16 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Flags;
+use crate::common::json::string;
+use crate::common::{files, json};
 use crate::compat::pi::registry::Registry;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::setup::{Setup, own_environment};
 use crate::compat::pi::{convert, message};
 use crate::driver::Pipes;
-use crate::json::string;
 use crate::provider::entries::Entry;
 use crate::sys::process::{self, Tether};
 use crate::trace::*;
-use crate::{files, json};
 
 /// The title of the question that `gate.ts` asks.
 pub const GATE: &str = "pi-runner";

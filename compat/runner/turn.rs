@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::process::{GATE, Pi};
+use crate::common::json::string;
 use crate::compat::pi::context::Context;
 use crate::compat::pi::message;
-use crate::json::string;
 use crate::provider::failure;
 use crate::runner::session::Session;
 use crate::trace::content::{calls_of, parse_prompt, text_of};
@@ -52,7 +52,7 @@ pub async fn run(
     let blocks = parse_prompt(&prompt);
     session.record(AgentStart { prompt })?;
     if blocks.is_empty() {
-        return Ok(Ending::rejected(crate::frames::too_long("the prompt")));
+        return Ok(Ending::rejected(crate::common::frames::too_long("the prompt")));
     }
     let images: Value = blocks
         .iter()
@@ -172,7 +172,7 @@ impl Turn<'_> {
 
     fn ask_if_settled(&mut self) {
         self.goes_on = false;
-        self.question = crate::files::random_hex(16);
+        self.question = crate::common::files::random_hex(16);
         self.pi.send(json!({"type": "get_state", "id": self.question}));
     }
 
@@ -223,7 +223,7 @@ impl Turn<'_> {
             (StopReason::Error, _) => Ending::Failed(end.error.clone().unwrap_or_default()),
             (StopReason::Cancelled, _) => Ending::Steered(Steer::Cancel),
             (StopReason::Length, _) => Ending::Exhausted(Resource::Output),
-            (_, text) if self.calls.is_empty() && !crate::text::is_blank(&text) => {
+            (_, text) if self.calls.is_empty() && !crate::common::text::is_blank(&text) => {
                 Ending::Completed(text)
             }
             _ => Ending::empty_reply(),

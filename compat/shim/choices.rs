@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::Shim;
 use super::output::{Data, data};
+use crate::common::json::string;
 use crate::compat::pi::model::{Model, split_level};
 use crate::compat::pi::registry::Registry;
-use crate::json::string;
 use crate::sys::stdio::note;
 
 impl Shim {

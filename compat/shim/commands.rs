@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::output::{Data, data};
 use super::queues::Lane;
 use super::{Activity, Leaving, Shim};
-use crate::json::string;
+use crate::common::json::string;
 
 /// These end the run before they act.
 const INTERRUPTING: [&str; 6] =
@@ -14,7 +14,7 @@ const INTERRUPTING: [&str; 6] =
 
 impl Shim {
     pub(super) async fn take_line(&mut self, line: &[u8]) -> Result<()> {
-        match crate::json::parse(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)) {
+        match crate::common::json::parse(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)) {
             Ok(command) => self.obey(command).await,
             Err(error) => {
                 self.out.refuse_line(&error.to_string());

@@ -8,6 +8,8 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::output::Output;
+use crate::common::secrets::Secrets;
+use crate::common::{files, json, text};
 use crate::compat::pi::model::Model;
 use crate::compat::pi::registry::Registry;
 use crate::compat::pi::session::Session;
@@ -16,9 +18,8 @@ use crate::compat::pi::{convert, resources};
 use crate::driver::{Driver, Printed};
 use crate::provider::entries::{Entries, INLINE_VARIABLE};
 use crate::runner::model_choice;
-use crate::secrets::Secrets;
+use crate::sys;
 use crate::trace::read;
-use crate::{files, json, sys, text};
 
 #[derive(Default)]
 pub struct Engine {

@@ -6,9 +6,9 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::common::json;
 use crate::compat::pi::flags::Flags;
 use crate::driver::Printed;
-use crate::json;
 use crate::sys::stdio::Stdout;
 use crate::trace::Kind;
 

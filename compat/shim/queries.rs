@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::output::{Data, data};
 use super::{Activity, Shim};
+use crate::common::json::string;
 use crate::compat::pi::context::Context;
 use crate::compat::pi::model::Model;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::{message, without_nulls};
-use crate::json::string;
 use crate::trace::content::{calls_of, text_of};
 use crate::trace::{Block, Message, Usage};
 

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::output::Output;
+use crate::common::json::{items, string};
 use crate::compat::pi::message;
 use crate::driver::frameable;
-use crate::json::{items, string};
 use crate::trace::Block;
 use crate::trace::content::{Image, parse_prompt};
 

@@ -10,11 +10,11 @@ use super::output::{Data, data};
 use super::queues::Queues;
 use crate::agentd::folder::names_in;
 use crate::agentd::views::html;
+use crate::common::files;
+use crate::common::json::string;
 use crate::compat::pi::message;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::setup::Setup;
-use crate::files;
-use crate::json::string;
 use crate::trace::content::text_of;
 
 fn folder(setup: &Setup) -> Option<PathBuf> {

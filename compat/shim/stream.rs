@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::output::Output;
+use crate::common::text;
 use crate::compat::pi::message;
 use crate::compat::pi::model::Model;
-use crate::text;
 use crate::trace::{Api, Call, Delta, DeltaKind, InferEnd, StopReason};
 
 /// Up to this size, every piece is sent as it comes.

@@ -14,6 +14,6 @@ libfuzzer_sys::fuzz_target!(|stream: &str| {
         }
         let event = State::default()
             .stamp(InferEnd { content: draft.take_content(), ..InferEnd::default() }.into());
-        assert_eq!(Event::parse(&omni_agent::json::line(&event)).unwrap(), event);
+        assert_eq!(Event::parse(&omni_agent::common::json::line(&event)).unwrap(), event);
     }
 });

@@ -1,9 +1,10 @@
 //! What people write: front matter, prompts with images, JSON with lone surrogates, and text with keys.
 #![no_main]
 
-use omni_agent::document::Document;
-use omni_agent::secrets::{Secrets, StreamMask};
-use omni_agent::{json, text, trace};
+use omni_agent::common::document::Document;
+use omni_agent::common::secrets::{Secrets, StreamMask};
+use omni_agent::common::{json, text};
+use omni_agent::{trace};
 
 const KEY: &str = "sk-0123456789abcdef";
 

@@ -1,7 +1,7 @@
 //! A trace file: both directions must read the same lines, and no reader may panic.
 #![no_main]
 
-use omni_agent::jsonl::{Backward, Forward};
+use omni_agent::common::jsonl::{Backward, Forward};
 use omni_agent::runner::verify::verify;
 use omni_agent::trace::read;
 

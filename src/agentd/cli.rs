@@ -228,5 +228,8 @@ fn parse_text(text: &str) -> Result<String, &'static str> {
 
 fn parse_edit(text: &str) -> Result<Edit, &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((crate::document::plain_key(key), Some(value.to_owned()).filter(|value| !value.is_empty())))
+    Ok((
+        crate::common::document::plain_key(key),
+        Some(value.to_owned()).filter(|value| !value.is_empty()),
+    ))
 }

@@ -12,10 +12,11 @@ use super::report::Report;
 use super::status::{self, Status};
 use super::supervisor::Supervisor;
 use super::{http, lifecycle, runs, unit, views};
-use crate::frames::MAX_PROMPT;
+use crate::common::frames::MAX_PROMPT;
+use crate::common::{json, text};
+use crate::program;
 use crate::runner::verify::verify;
 use crate::sys::stdio::note;
-use crate::{json, program, text};
 
 const TIMED_OUT: u8 = 124;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::files::{self, TRACE};
+use crate::common::files::{self, TRACE};
 use crate::program::misuse;
 use crate::sys::lock;
 

@@ -25,7 +25,7 @@ impl Hooks {
         let Some(script) = spec.get("on_turn_end") else { return Ok(()) };
         // A file, unlike a pipe, takes the event whether or not the command reads it.
         let mut input = tempfile::tempfile_in(&folder.path)?;
-        input.write_all(&crate::json::line(result))?;
+        input.write_all(&crate::common::json::line(result))?;
         input.rewind()?;
         let mut command = Command::new("sh");
         command.args(["-c", &script]).current_dir(spec.cwd()).env("AGENT_NAME", &folder.name);

@@ -25,12 +25,12 @@ use super::cli::Settings;
 use super::folder::{self, Folder, Refusal};
 use super::status::Status;
 use super::{lifecycle, mail};
-use crate::frames::{self, MAX_PROMPT};
-use crate::jsonl::Forward;
+use crate::common::frames::{self, MAX_PROMPT};
+use crate::common::jsonl::Forward;
+use crate::common::{files, text};
 use crate::program::{is_misuse, misuse};
 use crate::sys::watch::Watch;
 use crate::trace::read;
-use crate::{files, text};
 
 pub async fn serve(address: IpAddr, port: u16) -> Result<()> {
     let token_file = files::state_dir()?.join("token");
@@ -140,7 +140,7 @@ fn reply(status: StatusCode, body: impl serde::Serialize) -> Reply {
 
 /// The body is JSON whatever its content type says, and may be left out.
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    crate::json::parse(if body.is_empty() { b"{}" } else { body })
+    crate::common::json::parse(if body.is_empty() { b"{}" } else { body })
         .map_err(|error| misuse(anyhow!("bad JSON body: {error}")))
 }
 

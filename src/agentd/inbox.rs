@@ -11,10 +11,11 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::json::is_default;
-use crate::jsonl::{Appender, Backward, Forward, Line};
+use crate::common::json::is_default;
+use crate::common::jsonl::{Appender, Backward, Forward, Line};
+use crate::common::{files, json};
+use crate::sys;
 use crate::trace::{Event, Kind, Outcome};
-use crate::{files, json, sys};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -134,7 +135,7 @@ pub fn add(path: &Path, text: String, steer: bool, key: Option<String>) -> Resul
 }
 
 fn text_in_json(text: &str) -> String {
-    crate::text::decode(json::line(&text)).trim_end().into()
+    crate::common::text::decode(json::line(&text)).trim_end().into()
 }
 
 pub struct Open {

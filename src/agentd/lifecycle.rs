@@ -16,7 +16,7 @@ use super::spec::{self, Edit};
 use super::status::Status;
 use super::supervisor::Supervisor;
 use super::{folder, recovery};
-use crate::files;
+use crate::common::files;
 use crate::program::misuse;
 use crate::runner::system_prompt::BUILT_IN;
 use crate::sys::process;
@@ -197,13 +197,13 @@ pub async fn remove(folder: &Folder, now: bool, purge: bool) -> Result<Option<St
         note(format_args!(
             "agentd: {} had {} queued, which will not run",
             folder.name,
-            crate::text::count(unrun, "prompt")
+            crate::common::text::count(unrun, "prompt")
         ));
     }
     if purge {
         return Ok(std::fs::remove_dir_all(&folder.path).map(|()| None)?);
     }
-    let id = format!("{}-{}", crate::text::head(&folder.name, 64), files::new_run_id());
+    let id = format!("{}-{}", crate::common::text::head(&folder.name, 64), files::new_run_id());
     let run = files::run_dir(&id)?;
     files::create_private_dir(files::parent(&run))?;
     std::fs::rename(&folder.path, run)?;

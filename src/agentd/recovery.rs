@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 
 use super::folder::Folder;
 use super::inbox::Queue;
-use crate::jsonl::Backward;
+use crate::common::files;
+use crate::common::jsonl::Backward;
+use crate::sys;
 use crate::trace::{Event, Log, Reset, read};
-use crate::{files, sys};
 
 /// A runner whose supervisor was killed needs a moment to cancel its turn.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(30);

@@ -34,6 +34,6 @@ impl Report {
     }
 
     pub fn save(&self, folder: &Folder) -> Result<()> {
-        crate::files::save(&folder.report(), &crate::json::line(self))
+        crate::common::files::save(&folder.report(), &crate::common::json::line(self))
     }
 }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow};
 
 use super::folder::names_in;
-use crate::files;
+use crate::common::files;
 use crate::program::misuse;
 use crate::sys::process;
 use crate::sys::watch::Watch;
@@ -42,7 +42,7 @@ pub async fn start(arguments: &[String]) -> Result<String> {
         }
     }
     if !has_begun() {
-        let cause = crate::text::read_authored(&stderr)?;
+        let cause = crate::common::text::read_authored(&stderr)?;
         std::fs::remove_dir_all(&folder)?;
         return Err(misuse(anyhow!("{}", cause.trim())));
     }

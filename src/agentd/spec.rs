@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
 use super::folder::Folder;
-use crate::document::Document;
-use crate::files;
+use crate::common::document::Document;
+use crate::common::files;
 
 /// Each key that is set becomes this flag of the runner.
 const FLAGS: [(&str, &str); 10] = [
@@ -121,7 +121,7 @@ impl Spec {
         for (key, flag) in FLAGS {
             command.args(self.get(key).iter().flat_map(|value| [flag, value]));
         }
-        if !crate::text::is_blank(self.instructions()) {
+        if !crate::common::text::is_blank(self.instructions()) {
             command.args(["--append-system-prompt", self.instructions()]);
         }
         Ok(command)

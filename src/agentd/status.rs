@@ -11,9 +11,10 @@ use super::inbox::Queue;
 use super::report::{Parked, Report};
 use super::runs;
 use super::spec::Spec;
+use crate::common::{json, text};
 use crate::trace::read::{self, Tail};
 use crate::trace::{Kind, Outcome};
-use crate::{json, sys, text, tools};
+use crate::{sys, tools};
 
 const SUMMARY_BYTES: usize = 200;
 

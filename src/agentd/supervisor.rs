@@ -17,13 +17,13 @@ use super::inbox::Queue;
 use super::recovery;
 use super::report::{Parked, Report};
 use super::spec::{self, Spec};
+use crate::common::{files, text};
 use crate::driver::Driver;
 use crate::program::misuse;
 use crate::sys::signals::{Signal, Signals};
 use crate::sys::stdio::note;
 use crate::sys::{lock, process};
 use crate::trace::{Event, FailureKind, Kind, TurnResult};
-use crate::{files, text};
 
 const FIRST_RESTART: Duration = Duration::from_millis(50);
 const SLOWEST_RESTART: Duration = Duration::from_secs(60);

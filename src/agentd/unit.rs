@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::Result;
 
 use super::folder::Folder;
-use crate::files;
+use crate::common::files;
 
 /// One word of a unit file, in which nothing is a specifier, an escape or a line end.
 fn quote(text: &str) -> String {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::heard::Heard;
-use crate::jsonl::{Backward, Forward};
+use crate::common::jsonl::{Backward, Forward};
 use crate::sys::process::Tether;
 
 const LOG: &str = "requests.jsonl";
@@ -24,7 +24,7 @@ pub struct MockModel {
 impl MockModel {
     pub fn start(agentd: &Path, script: &impl serde::Serialize, flags: &[&str]) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        std::fs::write(folder.path().join("script.json"), crate::json::line(script))?;
+        std::fs::write(folder.path().join("script.json"), crate::common::json::line(script))?;
         let mut command = Command::new(agentd);
         command.args(["mock-model", "script.json", "--log", LOG]).args(flags).current_dir(&folder);
         let tether = Tether::tie(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
@@ -41,7 +41,12 @@ impl MockModel {
     pub fn requests(&self) -> Result<Vec<Value>> {
         let mut lines = Forward::open(&self.folder.path().join(LOG), 0)?;
         std::iter::from_fn(|| {
-            Some(lines.next_line().transpose()?.and_then(|line| line.parse(crate::json::parse)))
+            Some(
+                lines
+                    .next_line()
+                    .transpose()?
+                    .and_then(|line| line.parse(crate::common::json::parse)),
+            )
         })
         .collect()
     }
@@ -49,7 +54,7 @@ impl MockModel {
     pub fn last_heard(&self) -> Result<Option<Heard>> {
         let mut lines = Backward::open(&self.folder.path().join(LOG), None)?;
         let last: Option<Value> =
-            lines.next_line()?.map(|line| line.parse(crate::json::parse)).transpose()?;
+            lines.next_line()?.map(|line| line.parse(crate::common::json::parse)).transpose()?;
         Ok(last.map(|request| Heard::read(&request["body"])))
     }
 

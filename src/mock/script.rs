@@ -102,7 +102,7 @@ impl Script {
             .or_else(|| self.replies.pop_front())
             .or_else(|| self.default.clone())
             .unwrap_or_else(|| Reply {
-                text: Some(format!("echo: {}", crate::text::head(last, 200))),
+                text: Some(format!("echo: {}", crate::common::text::head(last, 200))),
                 ..Reply::default()
             });
         let output = reply.text.as_ref().map_or(0, String::len) * reply.repeat.unwrap_or(1) / 4 + 1;

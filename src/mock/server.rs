@@ -51,9 +51,9 @@ struct Model {
 
 /// Prints the base URL, then serves until it is killed.
 pub async fn serve(options: Options) -> Result<()> {
-    let script = crate::document::read_yaml(&options.script).map_err(misuse)?;
-    let log = options.log.as_deref().map(crate::files::open_private).transpose()?;
-    let times = options.times.as_deref().map(crate::files::open_private).transpose()?;
+    let script = crate::common::document::read_yaml(&options.script).map_err(misuse)?;
+    let log = options.log.as_deref().map(crate::common::files::open_private).transpose()?;
+    let times = options.times.as_deref().map(crate::common::files::open_private).transpose()?;
     let model = Arc::new(Mutex::new(Model { script, log, times, requests: 0 }));
     let app =
         axum::Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(model);
@@ -105,7 +105,7 @@ async fn answer(
             .iter()
             .map(|(name, value)| (name.as_str(), value.to_str().unwrap_or_default()))
             .collect();
-        let _ = log.write_all(&crate::json::line(
+        let _ = log.write_all(&crate::common::json::line(
             &json!({"url": uri.to_string(), "port": peer.port(), "headers": headers, "body": body}),
         ));
     }
@@ -176,7 +176,8 @@ fn respond(api: Api, reply: &Reply, number: u64) -> Result<Response> {
 
 fn acceptor(pem: &Path) -> Result<tokio_rustls::TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(pem)?.collect::<Result<_, _>>()?;
-    let config = rustls::ServerConfig::builder_with_provider(crate::provider::http::crypto())
+    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = rustls::ServerConfig::builder_with_provider(crypto)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, PrivateKeyDer::from_pem_file(pem)?)?;

@@ -9,7 +9,7 @@ use super::failure;
 use super::model::{Model, Thinking};
 use super::presets::Dialect;
 use super::request::{Kinship, Reply, Request, Wire};
-use crate::json::string;
+use crate::common::json::string;
 use crate::trace::content::{Image, text_of};
 use crate::trace::{Block, Failure, StopReason};
 
@@ -69,7 +69,7 @@ impl Wire for Chat {
     }
 
     fn reply(&self, model: &Model, reply: &Reply) -> Vec<Value> {
-        let text = Some(text_of(reply.content)).filter(|text| !crate::text::is_blank(text));
+        let text = Some(text_of(reply.content)).filter(|text| !crate::common::text::is_blank(text));
         let mut message = json!({"role": "assistant", "content": text});
         for block in reply.content.iter().filter(|_| reply.kinship > Kinship::Foreign) {
             match block {

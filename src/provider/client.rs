@@ -44,7 +44,7 @@ impl Client {
         if model.api == Api::Messages {
             model.max_output.get_or_insert(messages::DEFAULT_MAX_OUTPUT);
         }
-        let http = http::client(model.connect_timeout)?;
+        let http = http::client(&model.base_url, model.connect_timeout)?;
         Ok(Self { wire: wire(model.api), model, http, encoder: Encoder::default() })
     }
 
@@ -213,7 +213,7 @@ async fn refusal(mut response: reqwest::Response) -> Failure {
     let mut failure = failure::from_response(
         Some(response.status().as_u16()),
         response.headers(),
-        &crate::text::decode(body),
+        &crate::common::text::decode(body),
     );
     if response.status().is_success() {
         failure.message = format!("the server did not answer with a stream: {}", failure.message);

@@ -132,7 +132,7 @@ impl<'a> Draft<'a> {
                     Some("") => *arguments = Map::new().into(),
                     Some(raw)
                         if let Ok(object @ (Value::Object(_) | Value::Null)) =
-                            crate::json::parse(raw.as_bytes())
+                            crate::common::json::parse(raw.as_bytes())
                             && depth(&object) <= MAX_DEPTH =>
                     {
                         *arguments = object

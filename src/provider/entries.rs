@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::Tier;
-use crate::json::is_default;
-use crate::{document, files};
+use crate::common::json::is_default;
+use crate::common::{document, files};
 
 /// Holds the text of a `models.yaml`, to be used in place of the file.
 pub const INLINE_VARIABLE: &str = "AGENT_MODELS";

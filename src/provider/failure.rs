@@ -9,7 +9,7 @@ use reqwest::header::HeaderMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::text;
+use crate::common::text;
 use crate::trace::{Failure, FailureKind};
 
 const THROTTLED: &[&str] =
@@ -80,7 +80,8 @@ pub fn transport(error: impl Into<anyhow::Error>) -> Failure {
 }
 
 pub fn parse_event<T: DeserializeOwned>(data: &str) -> Result<T, Failure> {
-    let parsed = serde_json::from_str(data).or_else(|_| crate::json::parse(data.as_bytes()));
+    let parsed =
+        serde_json::from_str(data).or_else(|_| crate::common::json::parse(data.as_bytes()));
     parsed.map_err(|error| transient(format!("the stream held an unreadable event ({error})")))
 }
 

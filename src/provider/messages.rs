@@ -8,7 +8,7 @@ use super::failure;
 use super::model::{Model, Thinking};
 use super::presets::Dialect;
 use super::request::{Kinship, Reply, Request, Wire};
-use crate::json::string;
+use crate::common::json::string;
 use crate::trace::content::Image;
 use crate::trace::{Block, Failure, StopReason};
 

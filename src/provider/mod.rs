@@ -8,7 +8,7 @@ mod client;
 mod draft;
 pub mod entries;
 pub mod failure;
-pub mod http;
+mod http;
 mod messages;
 mod model;
 pub mod presets;

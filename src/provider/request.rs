@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::draft::Draft;
 use super::model::Model;
 use super::presets::Dialect;
-use crate::text;
+use crate::common::text;
 use crate::trace::content::Image;
 use crate::trace::history::NO_RESULT;
 use crate::trace::{Api, Block, Call, Failure, History, Item, Origin, ToolSpec};
@@ -116,7 +116,7 @@ impl Encoder {
                 if body.last() != Some(&b'[') {
                     body.put_u8(b',');
                 }
-                crate::json::write(&mut (&mut body).writer(), &message);
+                crate::common::json::write(&mut (&mut body).writer(), &message);
             }
         }
         (self.entries, self.messages_end) = (entries.len(), body.len());

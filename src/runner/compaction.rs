@@ -2,8 +2,8 @@
 //!
 //! Sizes are estimates, so each step leaves a wide margin, and an overflow corrects the window.
 
+use crate::common::text;
 use crate::provider::failure::stated_window;
-use crate::text;
 use crate::trace::content::describe;
 use crate::trace::history::{NO_RESULT, Weight};
 use crate::trace::*;

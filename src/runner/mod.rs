@@ -57,7 +57,7 @@ pub async fn main(flags: Flags) -> Result<u8> {
         api: client.model.api,
         base_url: client.model.base_url.clone(),
         model: client.model.id.clone(),
-        thinking: client.model.thinking.as_ref().map(crate::json::name),
+        thinking: client.model.thinking.as_ref().map(crate::common::json::name),
         cwd: settings.cwd.display().to_string(),
         system_prompt: settings.system_prompt,
         tools: settings.tools.iter().map(|tool| tool.spec()).collect(),

@@ -7,12 +7,12 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use super::flags::Flags;
 use super::script::FrontMatter;
 use super::sources::{DEFAULT, ENTRY, FLAG, SCRIPT, Sources};
-use crate::files::env;
+use crate::common::files::env;
+use crate::common::secrets::Secrets;
 use crate::provider::Model;
 use crate::provider::catalogue;
 use crate::provider::entries::{self, Entries, Entry};
 use crate::provider::presets::{self, COMPATIBLE, PRESETS, Preset};
-use crate::secrets::Secrets;
 use crate::trace::Api;
 
 const KEY_VARIABLE: &str = "AGENT_API_KEY";

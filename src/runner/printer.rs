@@ -6,10 +6,11 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 
-use crate::secrets::{Secrets, StreamMask};
+use crate::common::secrets::{Secrets, StreamMask};
+use crate::common::{json, text};
 use crate::sys::stdio::Stdout;
+use crate::tools;
 use crate::trace::{Delta, DeltaKind, Event, Kind, Outcome};
-use crate::{json, text, tools};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
@@ -162,7 +163,8 @@ impl Printer {
     fn aside(&self, words: &str) {
         self.stdout.flush_now();
         let words = text::printable(words);
-        let dim = std::io::stderr().is_terminal() && crate::files::env("NO_COLOR").is_none();
+        let dim =
+            std::io::stderr().is_terminal() && crate::common::files::env("NO_COLOR").is_none();
         let _ = std::io::stderr().write_all(
             if dim { format!("\x1b[2m{words}\x1b[0m") } else { words.into() }.as_bytes(),
         );

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, anyhow};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::host::Host;
-use crate::frames::{self, Frame, Frames, MAX_PROMPT};
+use crate::common::frames::{self, Frame, Frames, MAX_PROMPT};
+use crate::common::text;
 use crate::program::misuse;
 use crate::sys::stdio::{Stdin, note};
-use crate::text;
 
 /// Stands for a prompt that was over the limit. It gets a failed turn, since its sender awaits one.
 pub const REFUSED: &str = "";

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde::Deserialize;
 
-use crate::document::Document;
+use crate::common::document::Document;
 use crate::program::is_flag;
 use crate::provider::Thinking;
 use crate::sys::stdio::note;
@@ -66,7 +66,8 @@ impl Script {
                 note(format_args!("agent: {task}: ignoring the front matter key {key:?}"));
             }
             // A script is often run through a link on PATH.
-            let folder = crate::files::parent(&path.canonicalize().unwrap_or(path.into())).into();
+            let folder =
+                crate::common::files::parent(&path.canonicalize().unwrap_or(path.into())).into();
             Self { front: document.front_matter()?, folder, prompt: document.body.trim().into() }
         } else if looks_like_path(task) {
             bail!("{task}: no such script. To send it as a prompt, pipe it to `agent --text`");

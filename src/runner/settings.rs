@@ -11,11 +11,11 @@ use super::printer::Style;
 use super::script::{FrontMatter, Names, Script};
 use super::sources::{DEFAULT, FLAG, SCRIPT, Sources};
 use super::{model_choice, system_prompt};
-use crate::files;
+use crate::common::files;
+use crate::common::secrets::Secrets;
 use crate::program::parse_duration;
 use crate::provider::Model;
 use crate::provider::entries::Entries;
-use crate::secrets::Secrets;
 use crate::tools::{self, Tool};
 use crate::trace::{Limits, Section};
 
@@ -73,7 +73,7 @@ impl Settings {
             section.text = secrets.mask(&section.text).into();
             sources.note(
                 &section.name,
-                crate::text::count(section.text.len() as u64, "byte"),
+                crate::common::text::count(section.text.len() as u64, "byte"),
                 &section.source,
             );
         }

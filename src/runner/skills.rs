@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use crate::document::Document;
+use crate::common::document::Document;
 use crate::sys::stdio::note;
 
 /// Deep enough for any grouping, and an end to a cycle of links.
@@ -31,7 +31,7 @@ struct FrontMatter {
 pub fn usual_places(cwd: &Path) -> impl Iterator<Item = PathBuf> {
     cwd.ancestors()
         .map(Path::to_owned)
-        .chain(crate::files::home())
+        .chain(crate::common::files::home())
         .map(|folder| folder.join(".agents/skills"))
 }
 
@@ -70,11 +70,15 @@ fn read(path: &Path) -> Result<Skill> {
     let description =
         front.description.with_context(|| format!("{} has no description", path.display()))?;
     let folder_name = || {
-        crate::files::parent(path).file_name().unwrap_or_default().to_string_lossy().into_owned()
+        crate::common::files::parent(path)
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     };
     Ok(Skill {
         name: front.name.unwrap_or_else(folder_name),
-        description: crate::text::preview(&description, 2048),
+        description: crate::common::text::preview(&description, 2048),
         path: path.into(),
         hidden: front.disable_model_invocation,
     })

@@ -31,6 +31,6 @@ impl Sources {
     }
 
     pub fn table(&self) -> String {
-        crate::text::table(&["SETTING", "VALUE", "FROM"], self.0.iter().cloned())
+        crate::common::text::table(&["SETTING", "VALUE", "FROM"], self.0.iter().cloned())
     }
 }

@@ -9,9 +9,9 @@ use anyhow::{Result, bail};
 use super::flags::Flags;
 use super::script::{Script, looks_like_path};
 use super::skills;
+use crate::common::{files, text};
 use crate::tools::Tool;
 use crate::trace::Section;
-use crate::{files, text};
 
 pub const BUILT_IN: &str = "built in";
 const INSTRUCTIONS: &str = "\

@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::compaction::{self, Cut, Window};
 use super::prompts::REFUSED;
-use crate::text;
+use crate::common::text;
 use crate::trace::content::{calls_of, text_of};
 use crate::trace::history::Weight;
 use crate::trace::*;
@@ -81,7 +81,7 @@ impl Loop {
         let refused = prompt == REFUSED;
         world.record(AgentStart { prompt }.into())?;
         let ending = match refused {
-            true => Ending::rejected(crate::frames::too_long("the prompt")),
+            true => Ending::rejected(crate::common::frames::too_long("the prompt")),
             false => match self.iterate(world).await {
                 Ok(ending) | Err(Stop::Ended(ending)) => ending,
                 Err(Stop::Fatal(error)) => return Err(error),

@@ -135,7 +135,7 @@ impl World for Recording {
         let recorded = self.take()?;
         let rerun = Event { timestamp: recorded.timestamp, ..self.state.stamp(kind) };
         if rerun != recorded {
-            let difference = crate::json::first_difference(
+            let difference = crate::common::json::first_difference(
                 &serde_json::json!(recorded),
                 &serde_json::json!(rerun),
             );

@@ -180,6 +180,6 @@ pub async fn stdout_abandoned() {
 
 /// Writes a line to stderr. A closed stderr is no reason to stop.
 pub fn note(text: impl std::fmt::Display) {
-    let line = format!("{}\n", crate::text::printable(&text.to_string()));
+    let line = format!("{}\n", crate::common::text::printable(&text.to_string()));
     let _ = io::stderr().write_all(line.as_bytes());
 }

@@ -64,7 +64,7 @@ impl Arguments {
     pub fn check(tool: &str, parameters: &[Parameter], given: &Value) -> Result<Self, String> {
         Self::read(parameters, given).map_err(|problem| {
             let received = given.as_str().map_or_else(|| format!("{given:#}"), str::to_owned);
-            let received = crate::text::elide(&received, 2000);
+            let received = crate::common::text::elide(&received, 2000);
             format!("Validation failed for tool \"{tool}\":\n  - {problem}\n\nReceived arguments:\n{received}")
         })
     }

@@ -22,7 +22,7 @@ use super::arguments::{Arguments, Type, optional, required};
 use super::output::Ran;
 use super::tail::{Kept, Tail};
 use super::{Action, Tool};
-use crate::secrets::Secrets;
+use crate::common::secrets::Secrets;
 use crate::sys::process::{self, Pid, Tether};
 use crate::sys::signals::Signal;
 use crate::sys::sweeper::Sweeper;

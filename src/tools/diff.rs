@@ -84,5 +84,5 @@ pub fn details(old: &[u8], splices: &[Splice]) -> Value {
         )
     };
     let diff = rows.into_iter().map(row).collect::<Vec<_>>().join("\n");
-    json!({"diff": crate::text::elide(&diff, 4 * super::output::MAX_BYTES), "firstChangedLine": first_changed})
+    json!({"diff": crate::common::text::elide(&diff, 4 * super::output::MAX_BYTES), "firstChangedLine": first_changed})
 }

@@ -71,7 +71,7 @@ fn run(context: &Context, arguments: &Arguments) -> Ran {
         return Err(format!("No changes made to {name}. The {cause}"));
     }
 
-    crate::files::replace(&path, &diff::apply(&old, 0..old.len(), &splices), 0o666)
+    crate::common::files::replace(&path, &diff::apply(&old, 0..old.len(), &splices), 0o666)
         .map_err(failed)?;
     let text = format!("Successfully replaced {} block(s) in {name}.", edits.len());
     Ok(Output { text, images: Vec::new(), details: Some(diff::details(&old, &splices)) })

@@ -24,7 +24,7 @@ use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::secrets::Secrets;
+use crate::common::secrets::Secrets;
 use crate::trace::{Call, ToolResult, ToolSpec};
 use arguments::{Arguments, Parameter};
 use output::{Output, Ran};
@@ -83,7 +83,7 @@ impl Context {
     fn resolve(&self, path: &str) -> PathBuf {
         // Models copy the `@` with which people mention files, yet `@types` is a real name too.
         let [literal, bare] = [path, path.trim_start_matches('@')]
-            .map(|path| self.cwd.join(crate::files::expand_home(path)));
+            .map(|path| self.cwd.join(crate::common::files::expand_home(path)));
         let first = self.cwd.join(path.split('/').next().unwrap_or_default());
         (if literal == bare || first.exists() { literal } else { bare }).components().collect()
     }
@@ -192,5 +192,5 @@ async fn on_thread(run: Blocking, context: Arc<Context>, arguments: Arguments) -
 /// A call in a few words, for people.
 pub fn gist(arguments: &Value) -> String {
     let main = ["command", "pattern", "path"].iter().find_map(|name| arguments[name].as_str());
-    crate::text::preview(&main.map_or_else(|| arguments.to_string(), str::to_owned), 160)
+    crate::common::text::preview(&main.map_or_else(|| arguments.to_string(), str::to_owned), 160)
 }

@@ -122,5 +122,5 @@ fn window(mut reader: impl BufRead, context: &Context, arguments: &Arguments) ->
         ),
     };
     head.truncate(end);
-    Ok(Ok((crate::text::decode(head) + &notice).into()))
+    Ok(Ok((crate::common::text::decode(head) + &notice).into()))
 }

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::output::{MAX_BYTES, MAX_LINES, size};
-use crate::secrets::{Secrets, StreamMask};
-use crate::text;
+use crate::common::secrets::{Secrets, StreamMask};
+use crate::common::text;
 
 const MAX_SPILL: usize = 64 << 20;
 

@@ -3,8 +3,8 @@
 use super::arguments::{Arguments, Type, required};
 use super::output::{Ran, ensure_ordinary, file_error};
 use super::{Action, Context, Tool};
-use crate::files;
-use crate::secrets::MASK;
+use crate::common::files;
+use crate::common::secrets::MASK;
 
 pub static TOOL: Tool = Tool {
     name: "write",

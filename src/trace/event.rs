@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inference::{InferEnd, InferStart};
 use super::payload::*;
-use crate::json::is_default;
+use crate::common::json::is_default;
 
 pub const FORMAT: u32 = 1;
 

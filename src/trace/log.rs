@@ -8,9 +8,10 @@ use super::content::text_of;
 use super::event::{Event, FORMAT, Kind};
 use super::payload::SessionStart;
 use super::state::{Ending, State};
-use crate::jsonl::Appender;
-use crate::secrets::Secrets;
-use crate::{files, json, sys};
+use crate::common::jsonl::Appender;
+use crate::common::secrets::Secrets;
+use crate::common::{files, json};
+use crate::sys;
 
 const PREVIEW_BYTES: usize = 200;
 
@@ -62,12 +63,13 @@ impl Log {
         if let Kind::InferEnd(end) = &mut event.kind {
             // Made here, after masking, so that its cut cannot leave half a key.
             end.response_preview =
-                crate::text::head(&self.secrets.mask(text_of(&end.content)), PREVIEW_BYTES).into();
+                crate::common::text::head(&self.secrets.mask(text_of(&end.content)), PREVIEW_BYTES)
+                    .into();
         }
         let mut line = json::line(&event);
         if self.secrets.appear_in(&line) {
             // Reading the line back keeps the key from the history, and so from the model.
-            line = self.secrets.mask(crate::text::decode(line)).into_owned().into_bytes();
+            line = self.secrets.mask(crate::common::text::decode(line)).into_owned().into_bytes();
             event = Event::parse(&line)?;
         }
         if let Some(file) = &mut self.file {

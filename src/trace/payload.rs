@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::content::{Api, Block, Image, Origin};
 use super::inference::{CompactionReason, FailureKind, Usage};
-use crate::json::is_default;
+use crate::common::json::is_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::event::{Event, FORMAT, Header, Kind};
 use super::payload::{SessionStart, Totals, TurnResult};
 use super::state::State;
-use crate::jsonl::{Backward, Forward, Line};
+use crate::common::jsonl::{Backward, Forward, Line};
 
 /// The events from some offset on.
 pub struct Events(Forward);

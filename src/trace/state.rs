@@ -201,7 +201,7 @@ impl State {
             }
             Ending::Exhausted(resource) => {
                 events.push(Exhausted { resource }.into());
-                format!("the turn's {} budget ran out", crate::json::name(&resource))
+                format!("the turn's {} budget ran out", crate::common::json::name(&resource))
             }
             Ending::Failed(failure) => {
                 (result.error_kind, result.retry_at) = (Some(failure.kind), failure.retry_at);

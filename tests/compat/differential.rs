@@ -145,9 +145,11 @@ fn converse(conversation: &Value, program: &str) -> Value {
 #[test]
 #[ignore = "needs real pi"]
 fn the_shim_answers_as_real_pi_does_but_for_the_table() {
-    let conversations: Vec<Value> =
-        omni_agent::document::parse_yaml(include_str!("differential.yaml"), "differential.yaml")
-            .unwrap();
+    let conversations: Vec<Value> = omni_agent::common::document::parse_yaml(
+        include_str!("differential.yaml"),
+        "differential.yaml",
+    )
+    .unwrap();
     let (mut differences, mut used) = (String::new(), Vec::new());
     for conversation in &conversations {
         let judgement = allowed::judge(

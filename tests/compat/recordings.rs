@@ -21,7 +21,7 @@ fn a_long_real_session_resumes_with_the_history_that_real_pi_sends() {
         resumed(&home, program, "long.jsonl")
     };
     let (theirs, ours) = (sent(&real(NEW)), sent(SHIM));
-    assert_eq!(omni_agent::json::first_difference(&json!(ours), &json!(theirs)), None);
+    assert_eq!(omni_agent::common::json::first_difference(&json!(ours), &json!(theirs)), None);
     assert_eq!(ours.len(), 893);
     assert!(
         resumed(&home, &real(NEW), "long.jsonl").starts_with(&ours),

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use omni_agent::frames::{Frame, Frames};
+use omni_agent::common::frames::{Frame, Frames};
 
 use crate::support::*;
 

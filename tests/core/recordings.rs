@@ -42,7 +42,7 @@ fn recorded_streams_read_as_their_vendors_sdk_reads_them() {
             if read != *expected || end.get("error").is_some() {
                 wrong.push(format!(
                     "{file} cut at {cut:?}: {:?} {}",
-                    omni_agent::json::first_difference(expected, &read),
+                    omni_agent::common::json::first_difference(expected, &read),
                     end["error"]
                 ));
             }

@@ -51,7 +51,11 @@ fn read_gives_a_window_and_says_how_to_go_on() {
     home.write("line", "x".repeat(200_000) + "\nb");
     home.write("binary", b"\x7fELF\0\0");
     for (output, (_, ending)) in outputs(&home).iter().zip(reads) {
-        assert!(output.ends_with(ending), "{ending} in {}", omni_agent::text::tail(output, 200));
+        assert!(
+            output.ends_with(ending),
+            "{ending} in {}",
+            omni_agent::common::text::tail(output, 200)
+        );
     }
 }
 

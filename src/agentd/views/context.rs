@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::Ink;
+use crate::common::{json, text};
 use crate::runner::compaction::{SUMMARY_INSTRUCTIONS, summary_request};
 use crate::runner::system_prompt::BUILT_IN;
 use crate::trace::content::describe;
 use crate::trace::history::NO_RESULT;
 use crate::trace::*;
-use crate::{json, text};
 
 #[derive(Serialize)]
 struct Context {

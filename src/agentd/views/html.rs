@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{duration, events_until, timeline};
+use crate::common::{files, json, text};
 use crate::trace::content::{describe, parse_prompt};
 use crate::trace::{Block, Event, Kind, Message, Outcome, Totals};
-use crate::{files, json, text};
 
 /// One turn's figures.
 #[derive(Default)]

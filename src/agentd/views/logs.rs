@@ -8,11 +8,12 @@ use jiff::Timestamp;
 
 use super::Ink;
 use crate::agentd::folder::trace_of;
-use crate::jsonl::{Backward, Forward, Line};
+use crate::common::jsonl::{Backward, Forward, Line};
+use crate::common::{json, text};
 use crate::sys::watch::Watch;
+use crate::tools;
 use crate::trace::content::{describe, parse_prompt, text_of};
 use crate::trace::{Header, Kind, Message, read};
-use crate::{json, text, tools};
 
 const OUTPUT_LINES: usize = 6;
 

@@ -27,9 +27,9 @@ enum Ink {
 impl Ink {
     fn on(self, label: &str) -> String {
         static COLOURED: LazyLock<bool> = LazyLock::new(|| {
-            std::io::stdout().is_terminal() && crate::files::env("NO_COLOR").is_none()
+            std::io::stdout().is_terminal() && crate::common::files::env("NO_COLOR").is_none()
         });
-        let label = crate::text::printable(label);
+        let label = crate::common::text::printable(label);
         if *COLOURED { format!("\x1b[{}m{label}\x1b[0m", self as u8) } else { label.into() }
     }
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{Ink, duration, events_until};
-use crate::json::name;
-use crate::text::{self, preview};
+use crate::common::json::name;
+use crate::common::text::{self, preview};
 use crate::trace::content::describe;
 use crate::trace::{Kind, Message};
 

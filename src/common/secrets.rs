@@ -19,7 +19,9 @@ impl Secrets {
     /// one of these. Variables in `kept` still reach tools, though their values are masked.
     pub fn new(mut keys: Vec<String>, mut variables: Vec<String>, kept: &[String]) -> Self {
         keys.extend(
-            variables.iter().filter_map(|name| Some(crate::files::env(name)?.trim().to_owned())),
+            variables
+                .iter()
+                .filter_map(|name| Some(crate::common::files::env(name)?.trim().to_owned())),
         );
         keys.retain(|key| key.len() >= SHORTEST_KEY);
         // Longest first, as one key may contain another.

@@ -17,7 +17,7 @@ pub fn parse_yaml<T: DeserializeOwned + Default>(yaml: &str, source: &str) -> Re
 }
 
 pub fn read_yaml<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
-    parse_yaml(&crate::text::read_authored(path)?, &path.display().to_string())
+    parse_yaml(&crate::common::text::read_authored(path)?, &path.display().to_string())
 }
 
 /// Letter case and the choice between `-` and `_` do not matter in a key.
@@ -35,14 +35,16 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(path, &crate::text::read_authored(path)?)
+        Self::parse(path, &crate::common::text::read_authored(path)?)
     }
 
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         let mut lines = text.split_inclusive('\n').peekable();
         let mut preamble =
             lines.next_if(|line| line.starts_with("#!")).unwrap_or_default().to_owned();
-        preamble.extend(std::iter::from_fn(|| lines.next_if(|line| crate::text::is_blank(line))));
+        preamble.extend(std::iter::from_fn(|| {
+            lines.next_if(|line| crate::common::text::is_blank(line))
+        }));
         let is_fence = |line: &&str| line.trim_end() == "---";
         let mut front = String::new();
         if lines.next_if(is_fence).is_some() {

@@ -106,8 +106,8 @@ pub fn first_difference(left: &Value, right: &Value) -> Option<(String, String, 
         (Value::Array(a), Value::Array(b)) => (0..a.len().max(b.len()))
             .find_map(|index| under(format!("[{index}]"), &left[index], &right[index])),
         _ => {
-            let [left, right] =
-                [left, right].map(|value| crate::text::elide(&value.to_string(), 200).into_owned());
+            let [left, right] = [left, right]
+                .map(|value| crate::common::text::elide(&value.to_string(), 200).into_owned());
             Some((String::new(), left, right))
         }
     }

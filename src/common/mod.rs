@@ -1,0 +1,9 @@
+//! Small parts that every layer uses, and that know nothing of agents.
+
+pub mod document;
+pub mod files;
+pub mod frames;
+pub mod json;
+pub mod jsonl;
+pub mod secrets;
+pub mod text;
