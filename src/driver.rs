@@ -190,7 +190,9 @@ impl Driver {
             let Ok(event) = Event::parse(&line) else { continue };
             match (&event.kind, &self.phase) {
                 (Kind::AgentStart(_), Phase::Sent(held)) => {
-                    held.iter().for_each(|signal| self.pipes.signal(*signal));
+                    for signal in held.iter() {
+                        self.pipes.signal(*signal);
+                    }
                     self.phase = Phase::Running;
                 }
                 // In any other phase, a result closes a turn that an earlier runner left open.

@@ -12,6 +12,7 @@ pub mod mock;
 pub mod program;
 pub mod provider;
 pub mod runner;
+pub mod settings;
 pub mod sys;
 pub mod tools;
 pub mod trace;

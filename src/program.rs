@@ -61,7 +61,8 @@ fn is_broken_pipe(error: &io::Error) -> bool {
 }
 
 pub fn print_completions<C: clap::CommandFactory>(shell: clap_complete::Shell) -> Result<u8> {
-    let (mut command, mut script) = (C::command(), Vec::new());
+    let mut command = C::command();
+    let mut script = Vec::new();
     let name = command.get_name().to_owned();
     clap_complete::generate(shell, &mut command, name, &mut script);
     io::Write::write_all(&mut io::stdout(), &script)?;

@@ -8,8 +8,8 @@ use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
 
 use super::plan::is_on_pi;
 use super::say;
-use crate::agentd::folder::Folder;
-use crate::agentd::spec::Spec;
+use crate::agentd::store::folder::Folder;
+use crate::agentd::store::spec::Spec;
 use crate::common::text;
 use crate::compat::usage;
 

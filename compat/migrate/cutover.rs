@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::{Plan, is_on_pi};
 use super::{models_file, preflight, say};
-use crate::agentd::folder::Folder;
-use crate::agentd::lifecycle;
-use crate::agentd::spec::{Edit, Spec};
+use crate::agentd::client::change;
+use crate::agentd::store::folder::Folder;
+use crate::agentd::store::spec::{Edit, Spec};
 use crate::common::{files, json};
 use crate::compat::runner;
 use crate::sys;
@@ -147,7 +147,7 @@ async fn move_one(folder: &Folder, direction: Direction, dry_run: bool) -> Resul
             ("thinking", Some(plan.thinking.into())),
         ];
         (
-            after.map(|(key, value)| (key.into(), value)).into(),
+            after.map(|(key, value)| (key.into(), value.map(Into::into))).into(),
             Some(plan.model.id),
             format!("; {compared}"),
         )
@@ -160,7 +160,7 @@ async fn move_one(folder: &Folder, direction: Direction, dry_run: bool) -> Resul
     let before = after.iter().map(|(key, _): &Edit| (key.clone(), spec.get(key))).collect();
     let switch = Switch { direction, before, after, model, confirmed: false };
     switch.save(folder)?;
-    lifecycle::configure(folder, &switch.after)?;
+    change::write(folder, &switch.after)?;
     confirm(folder, switch).await.map(|()| {
         format!(
             "now on {target}{checked}{}",
@@ -183,9 +183,9 @@ fn way_back(folder: &Folder, spec: &Spec) -> Vec<Edit> {
 
 /// Waits for the turn to end and the new runner to come up, and restores the old one if it does not.
 async fn confirm(folder: &Folder, mut switch: Switch) -> Result<()> {
-    let came_up = lifecycle::until_applied(folder).await.and_then(|()| {
+    let came_up = change::until_applied(folder).await.and_then(|()| {
         let running = read::session(&folder.trace(), None)?
-            .map(|session| session.model)
+            .map(|session| session.configuration.model)
             .filter(|_| folder.is_alive());
         let mismatch =
             running.zip(switch.model.as_ref()).filter(|(running, wanted)| running != *wanted);
@@ -194,8 +194,8 @@ async fn confirm(folder: &Folder, mut switch: Switch) -> Result<()> {
         })
     });
     if let Err(error) = came_up {
-        lifecycle::configure(folder, &switch.before)?;
-        let restored = lifecycle::until_applied(folder).await.map_or_else(
+        change::write(folder, &switch.before)?;
+        let restored = change::until_applied(folder).await.map_or_else(
             |error| format!("is back in agent.md, but fails too ({error:#})"),
             |()| "is restored".into(),
         );

@@ -17,7 +17,7 @@ use super::pi::convert;
 use super::pi::registry::Registry;
 use super::pi::session::Session;
 use super::pi::setup::{Setup, own_environment};
-use crate::agentd::folder::{Folder, trace_of};
+use crate::agentd::store::folder::{Folder, trace_of};
 use crate::common::files;
 use crate::trace::read;
 
@@ -89,7 +89,7 @@ fn import(source: &Path, trace: &Path) -> Result<()> {
 
 fn export(trace: &Path, target: &Path) -> Result<()> {
     let cwd = read::session(trace, None)?
-        .map(|session| PathBuf::from(session.cwd))
+        .map(|session| PathBuf::from(session.configuration.cwd))
         .filter(|cwd| cwd.is_dir());
     let mut session = Session::new(&cwd.map_or_else(files::working_dir, Ok)?, None, None);
     // pi goes on with the last reply's model, if it knows the provider by that name.

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 
-use crate::agentd::folder::Folder;
-use crate::agentd::report::Report;
-use crate::agentd::spec::Spec;
+use crate::agentd::store::folder::Folder;
+use crate::agentd::store::launch::Launch;
+use crate::agentd::store::report::Report;
+use crate::agentd::store::spec::Spec;
 use crate::compat::pi::flags::Flags;
 use crate::compat::pi::model::{Model, split_level};
 use crate::compat::pi::registry::Registry;
@@ -15,6 +16,7 @@ use crate::compat::pi::resources;
 use crate::compat::pi::setup::{Environment, Setup, own_environment};
 use crate::compat::runner;
 use crate::provider::entries::Entry;
+use crate::settings::Settings;
 use crate::trace::read;
 
 pub struct Plan {
@@ -53,7 +55,8 @@ fn environment(folder: &Folder) -> Environment {
 impl Plan {
     /// Fails, by name, on a feature of that pi which we lack.
     pub fn make(folder: &Folder, spec: &Spec) -> Result<Self> {
-        let (command, mut environment) = (spec.command()?, environment(folder));
+        let command = Launch::of(spec)?.command();
+        let mut environment = environment(folder);
         let words = [command.get_program()]
             .into_iter()
             .chain(command.get_args())
@@ -84,14 +87,18 @@ impl Plan {
         let own = runner::Flags::try_parse_from(own)?;
         let mut flags = Flags::read(pi_flags.iter().cloned().chain(own.for_pi()))
             .context("PI_COMMAND has a flag that we lack")?;
-        // `agentd` goes on passing the body of `agent.md` itself.
-        flags.append_system_prompt.retain(|text| text != spec.instructions());
+        // What `agent.md` appends goes on reaching the runner from there.
+        let appended = spec.settings.to_group::<Settings>()?.append_system_prompt;
+        flags
+            .append_system_prompt
+            .retain(|text| text != spec.instructions() && !appended.contains(text));
 
         let setup = Setup::load(flags, environment, spec.cwd())?;
         setup.refuse_unsupported()?;
         let mut registry = Registry::load(&setup)?;
-        let last =
-            read::session(&folder.trace(), None)?.filter(|session| session.runner == runner::NAME);
+        let last = read::session(&folder.trace(), None)?
+            .filter(|session| session.runner == runner::NAME)
+            .map(|session| session.configuration);
         let model = registry.choose(
             &setup,
             last.as_ref().map(|session| (session.provider.clone(), session.model.clone())),
@@ -120,7 +127,7 @@ impl Plan {
             .iter()
             .cloned()
             .chain([agent])
-            .chain(resources::agent_flags(&setup)?)
+            .chain(resources::agent_settings(&setup)?.to_flags::<Settings>())
             .chain(limit)
             .collect();
         let quote = |word: &String| {

@@ -55,7 +55,9 @@ async fn sent_by(pi: Option<&str>, trace: &Path, plan: &Plan) -> Result<Value> {
         window: 1 << 30,
     };
     let mut sandbox = Sandbox::new(stage, &json!({}))?;
-    plan.setup.variable("PATH").into_iter().for_each(|path| sandbox.search_path = path.into());
+    if let Some(path) = plan.setup.variable("PATH") {
+        sandbox.search_path = path.into();
+    }
     std::fs::copy(trace, sandbox.trace())?;
     let (mut driver, _) =
         Driver::start(pi.map_or_else(|| sandbox.agent(), |pi| sandbox.pi_runner(pi))?)
@@ -71,9 +73,9 @@ async fn sent_by(pi: Option<&str>, trace: &Path, plan: &Plan) -> Result<Value> {
         }
     }
     driver.stop().await?;
-    let Some(heard) = sandbox.model.last_heard()? else {
+    let Some(received) = sandbox.model.last_received()? else {
         return Err(sandbox
             .explain(anyhow::anyhow!("no request was made: {}", verdict.unwrap_or_default())));
     };
-    Ok(json!({"requests": [{"messages": heard.messages}], "api": sandbox.stage.api}))
+    Ok(json!({"requests": [{"messages": received.messages}], "api": sandbox.stage.api}))
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
-use crate::agentd::folder::{Folder, names_in};
-use crate::agentd::mail;
+use crate::agentd::client::mail;
+use crate::agentd::store::folder::{Folder, names_in};
 use crate::common::frames::MAX_PROMPT;
 use crate::common::{files, text};
 use crate::compat::usage;

@@ -56,7 +56,9 @@ pub fn judge(ours: Value, theirs: Value, rules: Vec<Rule>) -> Judgement {
     let without = |skipped: &str| {
         [&ours, &theirs].map(|side| {
             let mut side = side.clone();
-            rules.iter().filter(|(id, _)| *id != skipped).for_each(|(_, rule)| rule(&mut side));
+            for (_, rule) in rules.iter().filter(|(id, _)| *id != skipped) {
+                rule(&mut side);
+            }
             side
         })
     };
@@ -64,7 +66,8 @@ pub fn judge(ours: Value, theirs: Value, rules: Vec<Rule>) -> Judgement {
     if let Some((path, ..)) = crate::common::json::first_difference(&left, &right) {
         left.sort_all_objects();
         right.sort_all_objects();
-        let (left, right) = (format!("{left:#}\n"), format!("{right:#}\n"));
+        let left = format!("{left:#}\n");
+        let right = format!("{right:#}\n");
         let diff = TextDiff::configure()
             .timeout(std::time::Duration::from_secs(2))
             .diff_lines(&left, &right)

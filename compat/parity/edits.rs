@@ -10,7 +10,9 @@ pub fn each_object(value: &mut Value, edit: &mut impl FnMut(&mut serde_json::Map
     match value {
         Value::Object(fields) => {
             edit(fields);
-            fields.values_mut().for_each(|inner| each_object(inner, edit));
+            for inner in fields.values_mut() {
+                each_object(inner, edit);
+            }
         }
         Value::Array(items) => items.iter_mut().for_each(|inner| each_object(inner, edit)),
         _ => {}
@@ -21,7 +23,9 @@ pub fn each_object(value: &mut Value, edit: &mut impl FnMut(&mut serde_json::Map
 pub fn each_text(value: &mut Value, edit: impl Fn(&str) -> Option<String>) {
     each_object(value, &mut |fields| {
         for field in fields.values_mut() {
-            field.as_str().and_then(&edit).into_iter().for_each(|edited| *field = edited.into());
+            if let Some(edited) = field.as_str().and_then(&edit) {
+                *field = edited.into();
+            }
         }
     });
 }

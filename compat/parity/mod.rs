@@ -148,7 +148,8 @@ async fn run_case(
     paths: &[Path],
     keep: Option<&std::path::Path>,
 ) -> Row {
-    let (mut reference, mut verdicts) = (None, Vec::new());
+    let mut reference = None;
+    let mut verdicts = Vec::new();
     for path in paths {
         let observed = match (path, &reference) {
             (Path::Pi { version: None, command }, _) => {
@@ -164,8 +165,8 @@ async fn run_case(
             (Ok(observed), _, None) => Verdict::from(scenario.check(reference.insert(observed))),
             (Ok(observed), Path::Pi { version: Some(version), .. }, Some(reference)) => {
                 allowed::judge(
-                    reference.as_heard(),
-                    observed.as_heard(),
+                    reference.as_received(),
+                    observed.as_received(),
                     allowed::rules(Scope::Pi(version)),
                 )
                 .into()

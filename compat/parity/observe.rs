@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::sandbox::Sandbox;
 use super::scenario::Scenario;
 use crate::common::text;
-use crate::mock::heard::Heard;
+use crate::mock::received::Received;
 use crate::trace::Api;
 
 const TIMES: [&str; 3] = ["timestamp", "duration_ms", "retry_at"];
@@ -37,7 +37,10 @@ impl Observed {
             scenario.steps.iter().filter(|step| step.when.is_none() && !step.r#do.is_empty());
         for prompt in races.filter_map(|step| step.prompt.as_ref()?.bytes().ok()) {
             bodies.retain(|body| {
-                Heard::read(body).messages.last().is_none_or(|last| last.text.as_bytes() != prompt)
+                Received::read(body)
+                    .messages
+                    .last()
+                    .is_none_or(|last| last.text.as_bytes() != prompt)
             });
         }
         let mut files = json!({});
@@ -54,21 +57,17 @@ impl Observed {
         }
         for event in &mut events {
             for place in ["", "/data", "/origin"] {
-                let fields = event.pointer_mut(place).and_then(Value::as_object_mut);
-                fields.into_iter().for_each(|fields| {
-                    fields.retain(|key, _| !TIMES.contains(&&**key) && !IDS.contains(&&**key))
-                });
+                if let Some(Value::Object(fields)) = event.pointer_mut(place) {
+                    fields.retain(|key, _| !is_incidental(key));
+                }
             }
         }
-        bodies
-            .iter_mut()
-            .filter_map(Value::as_object_mut)
-            .for_each(|body| body.retain(|key, _| !IDS.contains(&&**key)));
-        events
-            .iter_mut()
-            .chain(&mut bodies)
-            .chain([&mut files])
-            .for_each(|value| normalise(value, sandbox));
+        for body in bodies.iter_mut().filter_map(Value::as_object_mut) {
+            body.retain(|key, _| !is_incidental(key));
+        }
+        for value in events.iter_mut().chain(&mut bodies).chain([&mut files]) {
+            normalise(value, sandbox);
+        }
         Ok(Self { api: sandbox.stage.api, events, bodies, files })
     }
 
@@ -78,10 +77,15 @@ impl Observed {
     }
 
     /// With each request as the model hears it, since two clients spell the same thing differently.
-    pub fn as_heard(&self) -> Value {
-        let requests: Vec<Heard> = self.bodies.iter().map(Heard::read).collect();
+    pub fn as_received(&self) -> Value {
+        let requests: Vec<Received> = self.bodies.iter().map(Received::read).collect();
         json!({"api": self.api, "events": self.events, "requests": requests, "files": self.files})
     }
+}
+
+/// `settings` is how each path spelt its set-up. What came of that is compared.
+fn is_incidental(key: &str) -> bool {
+    TIMES.contains(&key) || IDS.contains(&key) || key == "settings"
 }
 
 fn normalise(value: &mut Value, sandbox: &Sandbox) {

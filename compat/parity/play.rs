@@ -41,7 +41,7 @@ pub(super) async fn play(
     keep: Option<&std::path::Path>,
 ) -> Result<Observed> {
     let thinking = scenario.thinking.clone().unwrap_or("off".into());
-    let tools = crate::tools::ALL.map(|tool| tool.name).join(",");
+    let tools = crate::tools::all_names().join(",");
     let stage = Stage {
         api,
         model: "m1".into(),
@@ -88,7 +88,7 @@ pub(super) async fn play(
         ));
         files::create_private_dir(&kept)?;
         std::fs::copy(sandbox.trace(), kept.join(files::TRACE))?;
-        std::fs::write(kept.join("observed.json"), format!("{:#}\n", observed.as_heard()))?;
+        std::fs::write(kept.join("observed.json"), format!("{:#}\n", observed.as_received()))?;
     }
     Ok(observed)
 }
@@ -207,7 +207,9 @@ impl Player<'_> {
             && let Some(steer) = steers.pop_front_if(|_| driver.is_idle())
         {
             driver.prompt(steer);
-            steers.front().inspect(|_| driver.ask_to_yield());
+            if !steers.is_empty() {
+                driver.ask_to_yield();
+            }
         }
         // A refusal counts as an event, which the other paths will lack.
         if event["custom_type"] != "delta"

@@ -57,7 +57,9 @@ fn calls(random: &mut Rng) -> Value {
 
 pub fn scenario(seed: u64) -> Scenario {
     let random = &mut Rng::with_seed(seed);
-    let (mut replies, mut steps, mut expect) = (Vec::new(), Vec::new(), Vec::new());
+    let mut replies = Vec::new();
+    let mut steps = Vec::new();
+    let mut expect = Vec::new();
     for _ in 0..random.usize(2..5) {
         for _ in 0..random.usize(..4) {
             replies.push(

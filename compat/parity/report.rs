@@ -99,7 +99,9 @@ impl Report {
             ["SCENARIO", "API"].into_iter().chain(self.paths.iter().map(String::as_str)).collect();
         writeln!(out, "{}", text::table(&header, self.rows.iter().map(cells)))?;
 
-        let (mut differing, mut not_run, mut causes) = (0, 0, Vec::new());
+        let mut differing = 0;
+        let mut not_run = 0;
+        let mut causes = Vec::new();
         for (row, (verdict, path)) in self
             .rows
             .iter()

@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 use super::edits::{Rule, each_object, each_text, remove_fields};
 use crate::common::json::{items, string};
 
-pub const RULES: [Rule; 14] = [
+pub const RULES: [Rule; 15] = [
     ("set-up", set_up),
     ("compaction", compaction),
+    ("call-order", call_order),
     ("rounding", rounding),
     ("broken-stream", |side| same_if(side, &["the stream broke", "terminated"])),
     ("validation", |side| same_if(side, &["Validation failed for tool"])),
@@ -37,11 +38,9 @@ fn list<'a>(value: &'a mut Value, name: &str) -> impl Iterator<Item = &'a mut Va
 }
 
 fn keep(value: &mut Value, name: &str, wanted: impl Fn(&Value) -> bool) {
-    value
-        .get_mut(name)
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .for_each(|items| items.retain(&wanted));
+    if let Some(items) = value.get_mut(name).and_then(Value::as_array_mut) {
+        items.retain(&wanted);
+    }
 }
 
 fn messages(side: &mut Value) -> impl Iterator<Item = &mut Value> {
@@ -62,10 +61,12 @@ fn set_up(side: &mut Value) {
             &["runner", "provider", "base_url", "system_prompt", "tools", "limits"],
         );
     }
-    list(side, "events")
-        .filter_map(|event| event.get_mut("origin"))
-        .for_each(|origin| remove_fields(origin, &["provider"]));
-    list(side, "requests").for_each(|request| remove_fields(request, &["system"]));
+    for origin in list(side, "events").filter_map(|event| event.get_mut("origin")) {
+        remove_fields(origin, &["provider"]);
+    }
+    for request in list(side, "requests") {
+        remove_fields(request, &["system"]);
+    }
 }
 
 /// Both must compact, and from then on both must send the summary first and the same last message.
@@ -96,6 +97,21 @@ fn compaction(side: &mut Value) {
     {
         let last = items(&request["messages"]).next_back().cloned();
         request["messages"] = json!([summary, last]);
+    }
+}
+
+/// Within one reply, every `tool_call` goes before the results. Each kind keeps its own order.
+fn call_order(side: &mut Value) {
+    let Some(events) = side.get_mut("events").and_then(Value::as_array_mut) else { return };
+    let is_of_tool = |event: &Value| string(&event["type"]).starts_with("tool_");
+    for of_one_reply in events.chunk_by_mut(|a, b| is_of_tool(a) && is_of_tool(b)) {
+        let seqs: Vec<Value> = of_one_reply.iter().map(|event| event["seq"].clone()).collect();
+        of_one_reply.sort_by_key(|event| event["type"] == "tool_result");
+        for (event, seq) in of_one_reply.iter_mut().zip(seqs) {
+            if !seq.is_null() {
+                event["seq"] = seq;
+            }
+        }
     }
 }
 
@@ -147,7 +163,9 @@ fn empty_result(side: &mut Value) {
 
 fn signed_thinking(side: &mut Value) {
     if side["api"] == "messages" {
-        messages(side).for_each(|message| remove_fields(message, &["thinking"]));
+        for message in messages(side) {
+            remove_fields(message, &["thinking"]);
+        }
     }
 }
 

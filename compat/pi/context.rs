@@ -88,6 +88,7 @@ impl<'a> Context<'a> {
     pub fn compaction(&self) -> Option<Compaction> {
         let entry = self.summary?.value();
         Some(Compaction {
+            preface: Some(crate::runner::compaction::summary::PREFACE.into()),
             summary: string(&entry["summary"]).into(),
             tokens_before: entry["tokensBefore"].as_u64().unwrap_or(0),
             ..Compaction::default()
@@ -97,15 +98,17 @@ impl<'a> Context<'a> {
     /// The history that the model gets. An item's `seq` is its place in `live`, counted from 1.
     pub fn history(&self, secrets: &Secrets) -> History {
         let mut history = History::default();
-        self.compaction().into_iter().for_each(|compaction| history.compact(0, compaction));
+        if let Some(compaction) = self.compaction() {
+            history.compact(0, compaction);
+        }
         for (entry, place) in self.live.iter().zip(1..) {
             let mut message = self.message(entry);
             if secrets.appear_in(entry.text.as_bytes()) {
                 message = secrets.mask(message.to_string()).parse().unwrap_or(message);
             }
-            message::for_model(&message)
-                .into_iter()
-                .for_each(|message| history.add(place, message));
+            if let Some(message) = message::for_model(&message) {
+                history.add(place, message);
+            }
         }
         history
     }

@@ -17,7 +17,8 @@ const IMPORTER: &str = "import";
 
 /// Writes the session's whole branch to a trace, with what was compacted before its summary.
 pub fn import(session: &Session, trace: &Path) -> Result<()> {
-    let (context, mut log) = (Context::of(session), Log::open_between_runs(trace, IMPORTER)?);
+    let context = Context::of(session);
+    let mut log = Log::open_between_runs(trace, IMPORTER)?;
     let messages = |entries: &[&super::session::Entry]| {
         entries
             .iter()
@@ -37,12 +38,14 @@ pub fn import(session: &Session, trace: &Path) -> Result<()> {
 pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result<()> {
     let wanted = Context::of(session).history(secrets);
     let held = if trace.exists() { read::state(trace, None)?.history } else { History::default() };
-    let (wanted, held) = (wanted.entries(), held.entries());
-    let shared = wanted.iter().zip(held).take_while(|(a, b)| a.weight == b.weight).count();
+    let wanted = wanted.entries();
+    let held = held.entries();
+    let shared = wanted.iter().zip(held).take_while(|(a, b)| a.measure() == b.measure()).count();
     if shared == wanted.len() && shared == held.len() {
         return Ok(());
     }
-    let mut log = Log::open_between_runs(trace, IMPORTER)?.masking(secrets.clone());
+    let mut log = Log::open_between_runs(trace, IMPORTER)?;
+    log.mask(secrets.clone());
     let start = if shared == held.len() {
         shared
     } else {
@@ -50,8 +53,8 @@ pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result
     };
     for entry in &wanted[start..] {
         match entry.item.clone() {
-            Item::Summary(summary) => {
-                log.record(Compaction { summary, ..Compaction::default() })?
+            Item::Summary { preface, summary } => {
+                log.record(Compaction { preface: Some(preface), summary, ..Compaction::default() })?
             }
             Item::User(content) => log.record(Message::User { content })?,
             Item::Reply { content, origin, results } => {
@@ -73,7 +76,8 @@ pub fn export(
     session: &mut Session,
     prepare: impl Fn(&mut InferEnd, &str) -> String,
 ) -> Result<()> {
-    let (mut provider, mut prompt) = (String::new(), None);
+    let mut provider = String::new();
+    let mut prompt = None;
     for event in Events::open(trace, offset)? {
         let event = event?;
         let reply = |mut end: InferEnd| {
@@ -93,7 +97,11 @@ pub fn export(
                 message::tool_result(&result)
             }
             Kind::SessionStart(start) => {
-                provider = start.provider;
+                provider = start.configuration.provider;
+                continue;
+            }
+            Kind::Configuration(configuration) => {
+                provider = configuration.provider;
                 continue;
             }
             Kind::Compaction(compaction) => {

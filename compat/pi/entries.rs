@@ -25,8 +25,10 @@ impl Registry {
 
     /// The model as `agent` takes it. This is where an API or a login that we lack is refused.
     pub fn entry(&self, setup: &Setup, model: &Model) -> Result<Entry> {
-        let (provider, shared) = (&model.provider, &self.providers[&model.provider]);
-        let (api, vendor) = (message::api_of(&model.api), preset_of(provider));
+        let provider = &model.provider;
+        let shared = &self.providers[&model.provider];
+        let api = message::api_of(&model.api);
+        let vendor = preset_of(provider);
         let usual = presets::for_api(api).with_context(|| {
             format!(
                 "{} uses the API {}, which is not one that we speak",
@@ -139,7 +141,8 @@ fn resolve(setup: &Setup, value: &str) -> Result<String> {
     if setup.variable(bare).is_some() {
         return Ok(format!("${bare}"));
     }
-    let (mut resolved, mut rest) = (String::new(), value);
+    let mut resolved = String::new();
+    let mut rest = value;
     while let Some((before, after)) = rest.split_once('$') {
         let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
         let braced = after.strip_prefix('{').and_then(|inner| inner.split_once('}'));

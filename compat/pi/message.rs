@@ -80,7 +80,8 @@ pub fn assistant(end: &InferEnd, provider: &str, prices: &Value) -> Value {
         .zip(counts)
         .map(|(kind, count)| prices[kind].as_f64().unwrap_or(0.0) / 1e6 * count as f64)
         .collect();
-    let (sum, charged) = (shares.iter().sum::<f64>(), end.cost_cents.unwrap_or(0.0) / 100.0);
+    let sum = shares.iter().sum::<f64>();
+    let charged = end.cost_cents.unwrap_or(0.0) / 100.0;
     // The parts add up to the last digit, unless a price tier or the provider says otherwise.
     let total = if (sum - charged).abs() < 1e-12 { sum } else { charged };
     usage["totalTokens"] = end.usage.total().into();

@@ -47,8 +47,8 @@ impl Model {
 
     /// The nearest level that this model has.
     pub fn clamp(&self, level: &str) -> &'static str {
-        let (offered, at) =
-            (self.levels(), LEVELS.iter().position(|known| *known == level).unwrap_or(0));
+        let offered = self.levels();
+        let at = LEVELS.iter().position(|known| *known == level).unwrap_or(0);
         LEVELS[at..]
             .iter()
             .chain(LEVELS[..at].iter().rev())

@@ -57,7 +57,8 @@ impl Registry {
 
     /// Any id is taken, as pi takes it, so long as the provider is known.
     fn describe(&self, provider: &str, id: &str) -> Option<Model> {
-        let (shared, preset) = (&self.providers[provider], preset_of(provider));
+        let shared = &self.providers[provider];
+        let preset = preset_of(provider);
         let declared = items(&shared["models"]).find(|model| model["id"] == id);
         let own = declared.or(shared["modelOverrides"].get(id)).cloned().unwrap_or_default();
         let field = |name: &str| own[name].as_str().or(shared[name].as_str()).map(str::to_owned);
@@ -196,7 +197,8 @@ impl Registry {
 
     /// The models to cycle through.
     pub fn scope(&self, setup: &Setup) -> Vec<Model> {
-        let (patterns, mut models) = (Self::patterns(setup), self.available(setup));
+        let patterns = Self::patterns(setup);
+        let mut models = self.available(setup);
         let rank = |model: &Model| {
             patterns.iter().position(|pattern| model.matches(split_level(pattern).0))
         };

@@ -6,36 +6,24 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::setup::Setup;
-use crate::agentd::folder::names_in;
+use crate::agentd::store::folder::names_in;
 use crate::common::document::Document;
 use crate::common::json::{items, string};
 use crate::common::{files, text};
 use crate::runner::skills::{self, Skill};
 use crate::runner::system_prompt::context_file;
+use crate::settings::{Given, Settings};
 use crate::sys::stdio::note;
 use crate::tools;
 
-/// The flags that make `agent` behave as pi would here, but for the model.
-pub fn agent_flags(setup: &Setup) -> Result<Vec<String>> {
+/// The settings that make `agent` behave as pi would here, but for the model.
+pub fn agent_settings(setup: &Setup) -> Result<Given> {
     let retries = if *setup.setting("/retry/enabled") == false {
         0
     } else {
         setup.setting("/retry/maxRetries").as_u64().unwrap_or(3)
     };
     let delay = setup.setting("/retry/baseDelayMs").as_u64().unwrap_or(2000);
-    let mut flags = vec![
-        "--max-iter=0".to_owned(),
-        "--bash-timeout=0".into(),
-        format!("--retries={retries}"),
-        format!("--retry-delay={delay}ms"),
-        format!("--tools={}", tool_names(setup)?),
-        "--no-skills".into(),
-    ];
-    flags.extend(
-        (*setup.setting("/compaction/enabled") == false).then(|| "--no-auto-compact".into()),
-    );
-    flags.extend(setup.flags.no_context_files.then(|| "--no-context-files".into()));
-
     let shown = |path: PathBuf| path.display().to_string();
     let nearest = |name: &str| {
         setup
@@ -46,29 +34,39 @@ pub fn agent_flags(setup: &Setup) -> Result<Vec<String>> {
             .map(shown)
     };
     let instructions = setup.flags.system_prompt.clone().or_else(|| nearest("SYSTEM.md"));
-    flags.extend(instructions.map(|given| format!("--system-prompt={given}")));
     let usual = nearest("APPEND_SYSTEM.md").filter(|_| setup.flags.append_system_prompt.is_empty());
     let context =
         context_file(&setup.agent_dir).filter(|_| !setup.flags.no_context_files).map(shown);
     let appended = setup.flags.append_system_prompt.iter().cloned().chain(usual).chain(context);
-    flags.extend(appended.map(|given| format!("--append-system-prompt={given}")));
-    flags.extend(
-        skill_places(setup).into_iter().map(|place| format!("--skill={}", place.display())),
-    );
-    Ok(flags)
+    let settings = json!({
+        "max_iterations": 0,
+        "bash_timeout": 0,
+        "retries": retries,
+        "retry_delay": format!("{delay}ms"),
+        "tools": tool_names(setup)?,
+        "find_skills": false,
+        "skills": skill_places(setup).into_iter().map(shown).collect::<Vec<_>>(),
+        "auto_compact": *setup.setting("/compaction/enabled") != false,
+        "context_files": !setup.flags.no_context_files,
+        "system_prompt": instructions,
+        "append_system_prompt": appended.collect::<Vec<_>>(),
+    });
+    Given::from_json::<Settings>(&serde_json::from_value(settings)?)
 }
+
+const DEFAULT_TOOLS: [&str; 4] = ["read", "bash", "edit", "write"];
 
 fn tool_names(setup: &Setup) -> Result<String> {
     let matching = |pattern: &str| -> Result<Vec<&'static str>> {
         let glob = globset::Glob::new(pattern.trim())?.compile_matcher();
-        Ok(tools::ALL.iter().map(|tool| tool.name).filter(|name| glob.is_match(name)).collect())
+        Ok(tools::all_names().into_iter().filter(|name| glob.is_match(name)).collect())
     };
     let from_settings: Vec<String> =
         items(setup.setting("/defaultTools")).map(|name| string(name).into()).collect();
     let asked = setup.flags.tools.as_ref().unwrap_or(&from_settings);
     let adjusts = asked.iter().all(|name| name.starts_with(['+', '-']));
     let mut names =
-        if adjusts && !setup.flags.no_tools { tools::DEFAULT.to_vec() } else { Vec::new() };
+        if adjusts && !setup.flags.no_tools { DEFAULT_TOOLS.to_vec() } else { Vec::new() };
     for name in asked
         .iter()
         .filter(|name| !name.is_empty() && (setup.flags.tools.is_some() || !setup.flags.no_tools))
@@ -191,8 +189,9 @@ impl Commands {
             ));
         };
         let Skill { name, path, .. } = self.skills.iter().find(|known| known.name == skill)?;
-        let (location, folder, body) =
-            (path.display(), files::parent(path).display(), Document::read(path).ok()?.body);
+        let location = path.display();
+        let folder = files::parent(path).display();
+        let body = Document::read(path).ok()?.body;
         let block = format!(
             "<skill name=\"{name}\" location=\"{location}\">\nReferences are relative to {folder}.\n\n{}\n</skill>",
             body.trim()

@@ -65,14 +65,16 @@ fn timestamp() -> String {
 }
 
 fn new_id() -> String {
-    let (time, random) = (format!("{:012x}", message::now()), files::random_hex(18));
+    let time = format!("{:012x}", message::now());
+    let random = files::random_hex(18);
     format!("{}-{}-7{}-8{}-{}", &time[..8], &time[8..], &random[..3], &random[3..6], &random[6..])
 }
 
 impl Session {
     /// Its file, in `folder`, appears with the first message.
     pub fn new(cwd: &Path, folder: Option<&Path>, id: Option<String>) -> Self {
-        let (id, time) = (id.unwrap_or_else(new_id), timestamp());
+        let id = id.unwrap_or_else(new_id);
+        let time = timestamp();
         let path = folder
             .map(|folder| folder.join(format!("{}_{id}.jsonl", time.replace([':', '.'], "-"))));
         let header = json!({"type": "session", "version": VERSION, "id": id, "timestamp": time, "cwd": cwd.to_string_lossy()});

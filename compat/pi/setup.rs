@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::flags::Flags;
-use crate::agentd::folder::names_in;
+use crate::agentd::store::folder::names_in;
 use crate::common::json::{items, string};
 use crate::common::{files, text};
 
@@ -101,7 +101,9 @@ impl Setup {
             });
             *slot = value.clone();
         };
-        self.scopes.iter_mut().for_each(|(_, settings)| set(settings));
+        for (_, settings) in self.scopes.iter_mut() {
+            set(settings);
+        }
         let path = self.agent_dir.join("settings.json");
         let mut stored = read_json(&path)?;
         set(&mut stored);

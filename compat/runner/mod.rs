@@ -13,10 +13,10 @@ use anyhow::Result;
 use crate::common::files;
 use crate::program::misuse;
 use crate::provider::entries::Entries;
-use crate::runner::host::Host;
-use crate::runner::model_choice;
+use crate::runner::control::Control;
+use crate::runner::credentials;
 use crate::runner::printer::{Printer, Style};
-use crate::runner::prompts::Prompts;
+use crate::runner::prompts::{Prompt, Prompts};
 use crate::runner::session::Session;
 use crate::trace::{Ending, Log, SessionStart};
 use process::Pi;
@@ -43,7 +43,7 @@ pub struct Flags {
     #[arg(long, allow_hyphen_values = true)]
     pub system_prompt: Option<String>,
     #[arg(long, allow_hyphen_values = true)]
-    pub append_system_prompt: Option<String>,
+    pub append_system_prompt: Vec<String>,
     /// Model calls in one turn; by default there is no limit
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub max_iter: u64,
@@ -64,7 +64,7 @@ impl Flags {
     pub fn for_pi(&self) -> Vec<String> {
         let tools = match self.tools.as_deref() {
             Some("none") => None,
-            Some("all") => Some(crate::tools::ALL.map(|tool| tool.name).join(",")),
+            Some("all") => Some(crate::tools::all_names().join(",")),
             other => other.map(String::from),
         };
         let valued = [
@@ -73,18 +73,25 @@ impl Flags {
             ("--thinking", &self.thinking),
             ("--tools", &tools),
             ("--system-prompt", &self.system_prompt),
-            ("--append-system-prompt", &self.append_system_prompt),
         ];
-        let valued = valued
-            .into_iter()
-            .filter_map(|(flag, value)| Some([flag.to_owned(), value.clone()?]))
-            .flatten();
-        valued.chain((self.tools.as_deref() == Some("none")).then(|| "--no-tools".into())).collect()
+        let mut words = Vec::new();
+        for (flag, value) in valued {
+            if let Some(value) = value {
+                words.extend([flag.to_owned(), value.clone()]);
+            }
+        }
+        for text in &self.append_system_prompt {
+            words.extend(["--append-system-prompt".to_owned(), text.clone()]);
+        }
+        if self.tools.as_deref() == Some("none") {
+            words.push("--no-tools".into());
+        }
+        words
     }
 }
 
 pub async fn main(flags: Flags) -> Result<u8> {
-    let host = Host::new(flags.driven)?;
+    let control = Control::new(flags.driven)?;
     let run_id = flags.run_id.clone().unwrap_or_else(files::new_run_id);
     let trace = flags
         .trace
@@ -93,30 +100,35 @@ pub async fn main(flags: Flags) -> Result<u8> {
         .map_err(misuse)?;
     let log = Log::open(&trace).map_err(misuse)?;
     let launch = Pi::launch(&flags, &trace, log.state());
-    let Some(launched) = host.unless(|asked| asked.exit.is_some(), launch).await else {
+    let Some(launched) = control.unless(|asked| asked.exit.is_some(), launch).await else {
         return Ok(0);
     };
-    let (mut pi, start) = launched.map_err(misuse)?;
+    let (mut pi, configuration) = launched.map_err(misuse)?;
 
     let secrets =
-        model_choice::secrets(&Entries { default_model: None, models: Some(process::keys()) }, &[]);
-    let printer =
-        Printer::new(Style::Events { deltas: flags.deltas }, host.stdout.clone(), secrets.clone());
-    let model = start.model.clone();
-    let mut session =
-        Session::start(host, printer, log.masking(secrets), SessionStart { run_id, ..start })?;
+        credentials::secrets(&Entries { default_model: None, models: Some(process::keys()) }, &[]);
+    let printer = Printer::new(Style::Events { deltas: flags.deltas }, control.stdout.clone());
+    let model = configuration.model.clone();
+    let mut session = Session::new(control, printer, log);
+    session.mask(&secrets);
+    session.begin(SessionStart::new(NAME, run_id, configuration))?;
     let mut prompts = Prompts::new(flags.driven);
     // If pi dies while idle, so must we, before a supervisor spends a prompt on us.
     while let Some(prompt) = tokio::select! {
         biased;
         () = async { while pi.next().await.is_some() {} } => anyhow::bail!("pi ended"),
-        prompt = prompts.next(&session.host) => prompt?,
+        prompt = prompts.next(&session.control) => prompt?,
     } {
+        let prompt = match prompt {
+            Prompt::Text(text) => text,
+            // The turn then fails, as it has nothing to send.
+            Prompt::OverLimit => String::new(),
+        };
         let ending = turn::run(&mut session, &mut pi, &model, flags.max_iter, prompt).await?;
         let has_died = ending == Ending::Crashed;
         session.end_turn(ending)?;
         if has_died {
-            session.host.stdout.finish().await?;
+            session.control.stdout.finish().await?;
             anyhow::bail!("pi ended in the middle of a turn");
         }
     }

@@ -57,8 +57,9 @@ impl Pi {
         flags: &Flags,
         trace: &Path,
         state: &State,
-    ) -> Result<(Self, SessionStart)> {
-        let (folder, cwd) = (tempfile::tempdir()?, files::working_dir()?);
+    ) -> Result<(Self, Configuration)> {
+        let folder = tempfile::tempdir()?;
+        let cwd = files::working_dir()?;
         let gate = folder.path().join("gate.ts");
         std::fs::write(&gate, include_str!("gate.ts"))?;
         write_session(flags, trace, state, &cwd, folder.path().join("session.jsonl"))?;
@@ -88,19 +89,16 @@ impl Pi {
             model["id"].is_string() && model["id"] != "unknown",
             "pi has no model; pass --provider and --model"
         );
-        let start = SessionStart {
-            format: FORMAT,
-            runner: super::NAME.into(),
-            version: env!("CARGO_PKG_VERSION").into(),
+        let configuration = Configuration {
             provider: string(&model["provider"]).into(),
             api: message::api_of(string(&model["api"])),
             model: string(&model["id"]).into(),
             thinking: state["thinkingLevel"].as_str().map(String::from),
             cwd: cwd.display().to_string(),
             limits: Limits { context_window: model["contextWindow"].as_u64(), ..Limits::default() },
-            ..SessionStart::default()
+            ..Configuration::default()
         };
-        Ok((pi, start))
+        Ok((pi, configuration))
     }
 
     pub fn send(&mut self, command: Value) {

@@ -87,13 +87,14 @@ impl Turn<'_> {
         loop {
             // Before its first model call pi can lose an abort, so the gate takes care of that one.
             let may_abort = self.iteration > 0 && self.stopped_by.is_none();
-            let (host, is_stopping) = (&self.session.host, self.stopped_by.is_some());
+            let control = &self.session.control;
+            let is_stopping = self.stopped_by.is_some();
             let event = async {
-                if is_stopping { self.pi.next().await } else { host.paced(self.pi.next()).await }
+                if is_stopping { self.pi.next().await } else { control.paced(self.pi.next()).await }
             };
-            match host.unless(|asked| asked.cancel && may_abort, event).await {
+            match control.unless(|asked| asked.cancel && may_abort, event).await {
                 None => {
-                    self.stopped_by = Some(Ending::Steered(Steer::Cancel));
+                    self.stopped_by = Some(Ending::Cancelled);
                     self.pi.send(json!({"type": "abort_retry"}));
                     self.pi.send(json!({"type": "abort"}));
                 }
@@ -179,10 +180,11 @@ impl Turn<'_> {
     fn answer_gate(&mut self) -> Result<()> {
         let Some(id) = self.gate.take_if(|_| self.announced) else { return Ok(()) };
         self.announced = false;
-        let (asked, after_tools) = (self.session.host.asked(), !self.calls.is_empty());
+        let asked = self.session.control.requests();
+        let after_tools = !self.calls.is_empty();
         let stop = match () {
-            () if asked.cancel => Some(Ending::Steered(Steer::Cancel)),
-            () if after_tools && asked.give_way => Some(Ending::Steered(Steer::Yield)),
+            () if asked.cancel => Some(Ending::Cancelled),
+            () if after_tools && asked.yield_turn => Some(Ending::Yielded),
             () if after_tools && self.iteration == self.max_iterations => {
                 Some(Ending::Exhausted(Resource::Iterations))
             }
@@ -192,7 +194,7 @@ impl Turn<'_> {
         if self.stopped_by.is_none() || self.iteration == 0 {
             self.iteration += u64::from(after_tools || self.iteration == 0);
             self.inferring = Some(Instant::now());
-            let digest = self.session.state().history.weight().hex();
+            let digest = self.session.state().history.measure().digest_in_hex();
             self.session.record(InferStart {
                 model: self.model.into(),
                 iteration: self.iteration,
@@ -221,7 +223,7 @@ impl Turn<'_> {
             calls_of(&end.content).filter(|_| end.stop_reason.is_kept()).cloned().collect();
         self.ending = match (end.stop_reason, text_of(&end.content)) {
             (StopReason::Error, _) => Ending::Failed(end.error.clone().unwrap_or_default()),
-            (StopReason::Cancelled, _) => Ending::Steered(Steer::Cancel),
+            (StopReason::Cancelled, _) => Ending::Cancelled,
             (StopReason::Length, _) => Ending::Exhausted(Resource::Output),
             (_, text) if self.calls.is_empty() && !crate::common::text::is_blank(&text) => {
                 Ending::Completed(text)
@@ -258,7 +260,7 @@ impl Turn<'_> {
             .iter()
             .rev()
             .take(kept)
-            .filter(|entry| !matches!(entry.item, Item::Summary(_)))
+            .filter(|entry| !entry.item.is_summary())
             .map(|entry| entry.seq)
             .min();
         let reason = CompactionReason::deserialize(&event["reason"]).unwrap_or_default();
@@ -286,13 +288,14 @@ impl Turn<'_> {
 
     /// pi's updates are cumulative, until the output is so long that they show only its end.
     fn show_output(&mut self, event: &Value) {
-        let (id, whole) =
-            (string(&event["toolCallId"]), string(&event["partialResult"]["content"][0]["text"]));
+        let id = string(&event["toolCallId"]);
+        let whole = string(&event["partialResult"]["content"][0]["text"]);
         let shown = self.shown.entry(id.into()).or_default();
         let Some(text) = whole.strip_prefix(&**shown).map(String::from) else { return };
         shown.push_str(&text);
         let index = self.calls.iter().position(|call| call.id == id).unwrap_or(0);
-        let (call_id, tool_name) = (Some(id.into()), Some(string(&event["toolName"]).into()));
+        let call_id = Some(id.into());
+        let tool_name = Some(string(&event["toolName"]).into());
         self.session.printer.delta(Delta {
             kind: DeltaKind::Output,
             index,

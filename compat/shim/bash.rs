@@ -1,7 +1,5 @@
 //! The `bash` command: the caller's own commands, whose output the model sees later.
 
-use std::rc::Rc;
-
 use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -12,11 +10,11 @@ use tokio_util::sync::CancellationToken;
 use super::Shim;
 use super::output::data;
 use crate::compat::pi::{message, without_nulls};
-use crate::tools::bash::{Exit, Shell};
+use crate::tools::shell::{CommandEnd, Invocation, Shell};
 
 #[derive(Default)]
 pub struct Jobs {
-    pub shell: Option<Rc<Shell>>,
+    pub shell: Shell,
     running: FuturesUnordered<LocalBoxFuture<'static, (Value, Result<Value>)>>,
     cancel: CancellationToken,
     /// Messages that wait for the run to end, so as not to part a call from its result.
@@ -43,14 +41,11 @@ impl Jobs {
 
 impl Shim {
     pub(super) fn start_bash(&mut self, command: Value) {
-        let shell = self
-            .bash
-            .shell
-            .get_or_insert_with(|| {
-                Shell::new(self.setup.cwd.clone(), self.engine.secrets.clone()).into()
-            })
-            .clone();
-        let (cancel, out) = (self.bash.cancel.clone(), self.out.clone());
+        let shell = self.bash.shell.clone();
+        let cwd = self.setup.cwd.clone();
+        let secrets = self.engine.secrets.clone();
+        let cancel = self.bash.cancel.clone();
+        let out = self.out.clone();
         let job = async move {
             let run = async {
                 let script = command["command"].as_str().context("command must be a string")?;
@@ -58,10 +53,18 @@ impl Shim {
                     out.event(without_nulls(json!({"type": "bash_execution_update", "id": command["id"], "delta": piece})));
                     out.stdout.flush_now();
                 };
-                let (exit, kept) = shell.run(script, None, &cancel, &show).await?;
-                let code = if let Exit::Code(code) = exit { Some(code) } else { None };
-                let (truncated, path) =
-                    (kept.notice.is_some(), kept.spill.map(|path| path.display().to_string()));
+                let invocation = Invocation {
+                    script,
+                    cwd: &cwd,
+                    secrets: &secrets,
+                    limit: None,
+                    cancel: &cancel,
+                    on_output: &show,
+                };
+                let (end, kept) = shell.run(invocation).await?;
+                let code = if let CommandEnd::Exited(code) = end { Some(code) } else { None };
+                let truncated = kept.notice.is_some();
+                let path = kept.spill.map(|path| path.display().to_string());
                 Ok(without_nulls(
                     json!({"output": kept.text, "exitCode": code, "cancelled": code.is_none(), "truncated": truncated, "fullOutputPath": path}),
                 ))
@@ -75,7 +78,9 @@ impl Shim {
     pub(super) fn finish_bash(&mut self, command: &Value, ran: Result<Value>) -> Result<()> {
         if let Ok(Value::Object(result)) = &ran {
             let mut message = json!({"role": "bashExecution", "command": command["command"], "timestamp": message::now(), "excludeFromContext": command["excludeFromContext"]});
-            message.as_object_mut().into_iter().for_each(|fields| fields.extend(result.clone()));
+            for (name, value) in result {
+                message[name] = value.clone();
+            }
             self.bash.unrecorded.push(without_nulls(message));
         }
         if self.is_idle() {
@@ -86,7 +91,7 @@ impl Shim {
     }
 
     pub(super) fn record_bash_runs(&mut self) -> Result<()> {
-        self.engine.stale |= !self.bash.unrecorded.is_empty();
+        self.engine.history_is_stale |= !self.bash.unrecorded.is_empty();
         self.bash.unrecorded.drain(..).try_for_each(|message| self.session.append_message(message))
     }
 }

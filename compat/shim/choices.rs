@@ -64,7 +64,8 @@ impl Shim {
     }
 
     pub(super) fn set_model(&mut self, command: &Value) -> Result<Data> {
-        let (provider, id) = (string(&command["provider"]), string(&command["modelId"]));
+        let provider = string(&command["provider"]);
+        let id = string(&command["modelId"]);
         self.change_model(
             self.registry
                 .find(&self.setup, provider, id)
@@ -91,7 +92,7 @@ impl Shim {
     pub(super) fn set_thinking(&mut self, level: &str) -> Result<()> {
         let level = self.model.clamp(level);
         if std::mem::replace(&mut self.thinking, level) != level {
-            self.engine.stale = true;
+            self.engine.settings_are_stale = true;
             self.record_thinking()?;
             if self.model.reasoning {
                 self.remember("/defaultThinkingLevel", json!(level));

@@ -85,7 +85,7 @@ impl Shim {
                     if name == "set_auto_retry" { "/retry/enabled" } else { "/compaction/enabled" },
                     json!(command["enabled"] == true),
                 );
-                self.engine.stale = true;
+                self.engine.settings_are_stale = true;
             }
 
             "new_session" | "switch_session" | "fork" | "clone" => {

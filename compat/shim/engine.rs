@@ -1,31 +1,34 @@
-//! The `agent` child and its trace. A change of any kind makes it stale, and it is then replaced.
+//! The `agent` child and its trace. It takes up new settings by itself, and is replaced only when
+//! the history changes behind its back.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
 use super::output::Output;
+use super::settings_files::{SettingsFiles, path_of};
+use crate::common::files;
 use crate::common::secrets::Secrets;
-use crate::common::{files, json, text};
 use crate::compat::pi::model::Model;
 use crate::compat::pi::registry::Registry;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::setup::Setup;
 use crate::compat::pi::{convert, resources};
 use crate::driver::{Driver, Printed};
-use crate::provider::entries::{Entries, INLINE_VARIABLE};
-use crate::runner::model_choice;
+use crate::provider::entries::Entries;
+use crate::runner::credentials;
 use crate::sys;
 use crate::trace::read;
 
-#[derive(Default)]
 pub struct Engine {
     pub driver: Option<Driver>,
-    pub stale: bool,
+    /// Whether the session has history that the child lacks.
+    pub history_is_stale: bool,
+    pub settings_are_stale: bool,
     pub secrets: Secrets,
+    settings_files: SettingsFiles,
     /// The chosen model first.
     entries: Entries,
     /// The trace's path, and the open file if that is all there is of it.
@@ -34,8 +37,17 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(setup: &Setup, registry: &Registry, model: &Model) -> Result<Self> {
-        let mut engine = Self::default();
-        engine.use_model(setup, registry, model).map(|()| engine)
+        let mut engine = Self {
+            driver: None,
+            history_is_stale: false,
+            settings_are_stale: true,
+            secrets: Secrets::default(),
+            settings_files: SettingsFiles::new()?,
+            entries: Entries::default(),
+            trace: None,
+        };
+        engine.use_model(setup, registry, model)?;
+        Ok(engine)
     }
 
     pub fn use_model(&mut self, setup: &Setup, registry: &Registry, model: &Model) -> Result<()> {
@@ -45,8 +57,18 @@ impl Engine {
             default_model,
             models: Some([entry].into_iter().chain(registry.other_keys(setup)).collect()),
         };
-        self.secrets = model_choice::secrets(&self.entries, &[]);
-        self.stale = true;
+        self.secrets = credentials::secrets(&self.entries, &[]);
+        self.settings_are_stale = true;
+        Ok(())
+    }
+
+    /// For the next turn.
+    pub fn refresh_settings(&mut self, setup: &Setup, thinking: &str) -> Result<()> {
+        if self.settings_are_stale {
+            let settings = resources::agent_settings(setup)?;
+            self.settings_files.write(settings, thinking, &self.entries)?;
+            self.settings_are_stale = false;
+        }
         Ok(())
     }
 
@@ -66,7 +88,7 @@ impl Engine {
 
     pub fn has_open_turn(&self) -> bool {
         self.trace.as_ref().is_some_and(|(trace, _)| {
-            read::tail(trace).is_ok_and(|tail| tail.open_prompt.is_some())
+            read::standing(trace).is_ok_and(|tail| tail.open_prompt.is_some())
         })
     }
 
@@ -76,7 +98,7 @@ impl Engine {
             // A restart needs the history even so. A file with no name leaves nothing behind.
             None if session.path.is_none() => {
                 let file = tempfile::tempfile()?;
-                (format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into(), Some(file))
+                (path_of(&file), Some(file))
             }
             // pi lets two processes open one session, and a trace has only one writer.
             None => match files::run_dir(session.id()).map(|run| run.join(files::TRACE)) {
@@ -92,13 +114,13 @@ impl Engine {
         &mut self,
         setup: &Setup,
         session: &Session,
-        flags: Vec<String>,
+        compact_flag: Option<String>,
         out: &Output,
     ) -> Result<()> {
         self.stop().await?;
         convert::synchronise(session, &self.trace(session)?, &self.secrets)?;
-        self.spawn(setup, session, flags, out).await?;
-        self.stale = false;
+        self.spawn(setup, session, compact_flag, out).await?;
+        self.history_is_stale = false;
         Ok(())
     }
 
@@ -107,7 +129,7 @@ impl Engine {
         &mut self,
         setup: &Setup,
         session: &Session,
-        flags: Vec<String>,
+        compact_flag: Option<String>,
         out: &Output,
     ) -> Result<()> {
         let mut command = Command::new(files::sibling_program(crate::runner::NAME));
@@ -115,10 +137,10 @@ impl Engine {
             .arg("--json")
             .arg("--trace")
             .arg(self.trace(session)?)
-            .args(resources::agent_flags(setup)?)
-            .args(flags);
+            .arg("--settings")
+            .arg(self.settings_files.path())
+            .args(compact_flag);
         command.args(out.needs_deltas().then_some("--deltas")).current_dir(&setup.cwd);
-        command.env(INLINE_VARIABLE, text::decode(json::line(&self.entries)));
         for variable in ["AGENT_PROVIDER", "AGENT_MODEL", "AGENT_BASE_URL"] {
             command.env_remove(variable);
         }

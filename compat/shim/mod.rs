@@ -1,7 +1,7 @@
 //! `pi-shim`: pi's RPC protocol outside, and a real `agent` inside.
 //!
-//! The agent is driven by frames and signals alone. Whatever those cannot say is written to the pi
-//! session, and reaches the agent through the trace when it is next started.
+//! The agent is driven by frames, signals and a settings file. History that those cannot carry is
+//! written to the pi session, and reaches the agent through the trace when it is next started.
 
 mod bash;
 mod choices;
@@ -12,6 +12,7 @@ mod queries;
 mod queues;
 mod run;
 mod sessions;
+mod settings_files;
 mod stream;
 mod translate;
 

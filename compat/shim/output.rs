@@ -76,8 +76,8 @@ impl Output {
         if self.as_trace && is_acknowledgement {
             return;
         }
-        let (success, error) =
-            (result.is_ok(), result.as_ref().err().map(|error| format!("{error:#}")));
+        let success = result.is_ok();
+        let error = result.as_ref().err().map(|error| format!("{error:#}"));
         let data = result.ok().flatten();
         self.stdout.push(&json::line(&Response {
             id: command.get("id"),

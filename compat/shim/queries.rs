@@ -71,10 +71,13 @@ pub fn fork_points(session: &Session) -> Result<Data> {
 
 pub fn statistics(session: &Session, model: &Model) -> Value {
     let context = Context::of(session);
-    let (mut usage, mut dollars, mut calls) = (Usage::default(), 0.0, 0);
+    let mut usage = Usage::default();
+    let mut dollars = 0.0;
+    let mut calls = 0;
     // As in pi, the context is the last reply's count and an estimate of what follows; and it is
     // unknown between a compaction and the next reply.
-    let (mut tokens, mut is_known) = (0, context.summary.is_none());
+    let mut tokens = 0;
+    let mut is_known = context.summary.is_none();
     for entry in &context.live {
         let message = context.message(entry);
         if entry.role == "assistant" {
@@ -144,7 +147,8 @@ pub fn tree(session: &Session) -> Result<Data> {
     for (at, entry) in session.entries.iter().enumerate() {
         children[entry.parent.map_or(0, |parent| parent + 1)].push(at);
     }
-    let (mut text, mut open) = (String::new(), vec![children[0].iter()]);
+    let mut text = String::new();
+    let mut open = vec![children[0].iter()];
     while let Some(siblings) = open.last_mut() {
         if let Some(&at) = siblings.next() {
             text.extend([

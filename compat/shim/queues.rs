@@ -85,7 +85,9 @@ impl Queues {
     }
 
     pub fn pop(&mut self, lane: Lane, out: &Output) -> Option<Prompt> {
-        self.0[lane as usize].pop_front().inspect(|_| self.announce(out))
+        let prompt = self.0[lane as usize].pop_front()?;
+        self.announce(out);
+        Some(prompt)
     }
 
     /// Returns what was in them.

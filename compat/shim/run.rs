@@ -21,15 +21,11 @@ const COMPACTION_CANCELLED: &str = "Compaction cancelled";
 impl Shim {
     /// With `compact`, the agent is started for that alone.
     pub(super) async fn ready_engine(&mut self, compact: Option<String>) -> Result<()> {
-        if self.engine.stale || self.engine.driver.is_none() || compact.is_some() {
-            let flags = self.model_flags().into_iter().chain(compact).collect();
-            self.engine.restart(&self.setup, &self.session, flags, &self.out).await?;
+        self.engine.refresh_settings(&self.setup, self.thinking)?;
+        if self.engine.history_is_stale || self.engine.driver.is_none() || compact.is_some() {
+            self.engine.restart(&self.setup, &self.session, compact, &self.out).await?;
         }
         Ok(())
-    }
-
-    fn model_flags(&self) -> Vec<String> {
-        vec![format!("--thinking={}", self.thinking)]
     }
 
     pub(super) fn list_commands(&mut self) -> Vec<Value> {
@@ -87,7 +83,9 @@ impl Shim {
             Activity::Compacting(_, result @ Err(_)) => *result = Err(COMPACTION_CANCELLED.into()),
             _ => {}
         }
-        self.engine.driver.iter_mut().for_each(|driver| driver.cancel());
+        if let Some(driver) = &mut self.engine.driver {
+            driver.cancel();
+        }
     }
 
     /// Announces `first` and what the lane has ready. All but the last go into the session.
@@ -108,7 +106,7 @@ impl Shim {
             run.user(&prompt.message);
             if let Some(earlier) = last.replace(prompt) {
                 self.session.append_message(earlier.message)?;
-                self.engine.stale = true;
+                self.engine.history_is_stale = true;
             }
         }
         Ok(last)
@@ -118,11 +116,11 @@ impl Shim {
         let Some(prompt) = self.announce(first, lane)? else { return Ok(()) };
         let ready = self.ready_engine(None).await;
         self.session.append_message(prompt.message)?;
-        match ready {
-            Ok(()) => {
-                self.engine.driver.iter_mut().for_each(|driver| driver.prompt(prompt.frame.clone()))
-            }
-            Err(error) => return self.fail_run(&format!("{error:#}")),
+        if let Err(error) = ready {
+            return self.fail_run(&format!("{error:#}"));
+        }
+        if let Some(driver) = &mut self.engine.driver {
+            driver.prompt(prompt.frame);
         }
         self.yield_to_steers();
         Ok(())
@@ -141,7 +139,9 @@ impl Shim {
                 *result = Ok(convert::append_compaction(&mut self.session, &done, None)?)
             }
             (Activity::Compacting(_, result), Kind::InferEnd(end)) => {
-                end.error.into_iter().for_each(|failure| *result = Err(failure.message))
+                if let Some(failure) = end.error {
+                    *result = Err(failure.message);
+                }
             }
             _ => {}
         }
@@ -160,7 +160,7 @@ impl Shim {
                 // pi opens one more turn, which takes a waiting steer and ends in an empty reply.
                 if let Some(steer) = self.announce(None, Lane::Steering)? {
                     self.session.append_message(steer.message)?;
-                    self.engine.stale = true;
+                    self.engine.history_is_stale = true;
                 }
                 self.end_run(Some((StopReason::Cancelled, "")))
             }
@@ -178,7 +178,7 @@ impl Shim {
     }
 
     fn fail_run(&mut self, cause: &str) -> Result<()> {
-        self.engine.stale = true;
+        self.engine.history_is_stale = true;
         self.end_run(Some((StopReason::Error, cause)))
     }
 
@@ -198,10 +198,8 @@ impl Shim {
             Activity::Compacting(..) => self.end_compaction(),
             // The next agent closes that turn as crashed, and its events end the run.
             Activity::Running(run) if run.in_turn && self.engine.has_open_turn() => {
-                let respawned = self
-                    .engine
-                    .spawn(&self.setup, &self.session, self.model_flags(), &self.out)
-                    .await;
+                let respawned =
+                    self.engine.spawn(&self.setup, &self.session, None, &self.out).await;
                 respawned.or_else(|error| self.fail_run(&format!("{error:#}")))
             }
             Activity::Running(_) => self.fail_run(&format!("the agent ended ({status})")),

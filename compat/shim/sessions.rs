@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::Shim;
 use super::output::{Data, data};
 use super::queues::Queues;
-use crate::agentd::folder::names_in;
-use crate::agentd::views::html;
+use crate::agentd::front::views::html;
+use crate::agentd::store::folder::names_in;
 use crate::common::files;
 use crate::common::json::string;
 use crate::compat::pi::message;
@@ -33,7 +33,8 @@ fn locate(setup: &Setup, given: &str) -> Result<PathBuf> {
     if given.contains('/') || given.ends_with(".jsonl") {
         return Ok(setup.cwd.join(files::expand_home(given)));
     }
-    let (own, all) = (setup.session_dir(), setup.agent_dir.join("sessions"));
+    let own = setup.session_dir();
+    let all = setup.agent_dir.join("sessions");
     let folders: Vec<_> =
         [own].into_iter().chain(names_in(&all).into_iter().map(|name| all.join(name))).collect();
     let has_id = |path: &PathBuf| {
@@ -49,7 +50,8 @@ fn locate(setup: &Setup, given: &str) -> Result<PathBuf> {
 }
 
 pub fn at_start(setup: &Setup) -> Result<Session> {
-    let (flags, cwd) = (&setup.flags, &setup.cwd);
+    let flags = &setup.flags;
+    let cwd = &setup.cwd;
     let Some(folder) = folder(setup) else {
         return Ok(Session::new(cwd, None, flags.session_id.clone()));
     };
@@ -88,15 +90,15 @@ pub fn move_to(setup: &mut Setup, session: &Session) -> Result<()> {
 
 impl Shim {
     pub(super) async fn change_session(&mut self, name: &str, command: &Value) -> Result<Data> {
-        let (cwd, folder) = (&self.setup.cwd, folder(&self.setup));
+        let cwd = &self.setup.cwd;
+        let folder = folder(&self.setup);
         let mut answer = json!({"cancelled": false});
         let session = match name {
             "new_session" => {
                 let mut session = Session::new(cwd, folder.as_deref(), None);
-                command
-                    .get("parentSession")
-                    .into_iter()
-                    .for_each(|parent| session.header["parentSession"] = parent.clone());
+                if let Some(parent) = command.get("parentSession") {
+                    session.header["parentSession"] = parent.clone();
+                }
                 session
             }
             "switch_session" => Session::open(
@@ -120,8 +122,11 @@ impl Shim {
         let model = self.registry.choose(&self.setup, session.model())?;
         self.engine.use_model(&self.setup, &self.registry, &model)?;
         self.engine.forget_trace().await?;
-        (self.model, self.session, self.queues, self.commands, self.bash.shell) =
-            (model, session, Queues::default(), None, None);
+        self.model = model;
+        self.session = session;
+        self.queues = Queues::default();
+        self.commands = None;
+        self.bash.shell = Default::default();
         self.take_up_session()?;
         data(answer)
     }

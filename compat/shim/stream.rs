@@ -31,7 +31,8 @@ pub struct Pace {
 impl Pace {
     /// Whether to send an update now.
     fn grow(&mut self, bytes: usize) -> bool {
-        (self.size, self.held) = (self.size + bytes, self.held + bytes);
+        self.size += bytes;
+        self.held += bytes;
         let pause = Duration::from_secs_f64(self.size.min(4 * SHOWN_OUTPUT) as f64 / BANDWIDTH);
         self.due.get_or_insert_with(|| Instant::now() + pause);
         self.size <= UNMERGED || self.held * GROWTH >= self.size
@@ -143,10 +144,9 @@ impl Reply {
             }
             _ => json!({"type": "text", "text": ""}),
         };
-        self.partial["content"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|content| content.push(block.clone()));
+        if let Some(content) = self.partial["content"].as_array_mut() {
+            content.push(block.clone());
+        }
         self.indexes.push(delta.index);
         self.update("start", self.indexes.len() - 1, json!({}), out);
         self.indexes.len() - 1
@@ -156,8 +156,8 @@ impl Reply {
         if !self.pace.release() {
             return;
         }
-        let (piece, block) =
-            (std::mem::take(&mut self.held), &mut self.partial["content"][self.current]);
+        let piece = std::mem::take(&mut self.held);
+        let block = &mut self.partial["content"][self.current];
         let (_, field) = parts(block);
         if let Value::String(text) = &mut block[field] {
             text.push_str(&piece);
@@ -192,7 +192,8 @@ impl Reply {
             .filter_map(|(index, block)| Some((index, block.as_call()?)))
         {
             if !self.indexes.contains(&index) {
-                let (call_id, tool_name) = (Some(call.id.clone()), Some(call.name.clone()));
+                let call_id = Some(call.id.clone());
+                let tool_name = Some(call.name.clone());
                 self.push(
                     Delta {
                         kind: DeltaKind::Arguments,

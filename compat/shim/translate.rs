@@ -109,11 +109,12 @@ impl Translator {
     }
 
     pub fn flush(&mut self) {
-        self.streaming.iter_mut().for_each(|reply| reply.flush(&self.out));
-        self.tools
-            .iter_mut()
-            .flat_map(|(_, outputs, _)| outputs)
-            .for_each(|output| output.flush(&self.out));
+        for reply in self.streaming.iter_mut() {
+            reply.flush(&self.out);
+        }
+        for output in self.tools.iter_mut().flat_map(|(_, outputs, _)| outputs) {
+            output.flush(&self.out);
+        }
     }
 
     pub fn translate(&mut self, kind: Kind, session: &mut Session) -> Result<()> {
@@ -143,7 +144,9 @@ impl Translator {
             Kind::Delta(delta) if delta.kind == DeltaKind::Output => {
                 let output =
                     self.tools.as_mut().and_then(|(_, outputs, _)| outputs.get_mut(delta.index));
-                output.into_iter().for_each(|output| output.push(&delta.text, &self.out));
+                if let Some(output) = output {
+                    output.push(&delta.text, &self.out);
+                }
             }
             Kind::Delta(delta) => self
                 .streaming
@@ -152,7 +155,8 @@ impl Translator {
             Kind::InferEnd(end) => self.end_reply(&end, session)?,
             Kind::ToolResult(result) => self.end_tool(&result, session)?,
             Kind::Retry(Retry { attempt, max_attempts, delay_ms, error }) => {
-                (self.failed, self.retries) = (None, attempt);
+                self.failed = None;
+                self.retries = attempt;
                 self.close_agent(true);
                 self.out.event(json!({"type": "auto_retry_start", "attempt": attempt, "maxAttempts": max_attempts, "delayMs": delay_ms, "errorMessage": error}));
             }
@@ -164,10 +168,8 @@ impl Translator {
     fn end_compaction(&mut self, result: Option<Value>) {
         let Some(reason) = self.compacting.take() else { return };
         let will_retry = result.is_some() && reason == CompactionReason::Overflow;
-        let (aborted, error) = (
-            result.is_none() && self.aborted,
-            (result.is_none() && !self.aborted).then_some("Auto-compaction failed"),
-        );
+        let aborted = result.is_none() && self.aborted;
+        let error = (result.is_none() && !self.aborted).then_some("Auto-compaction failed");
         let ended = json!({"type": "compaction_end", "reason": reason, "result": result, "aborted": aborted, "willRetry": will_retry, "errorMessage": error});
         self.out.event(without_nulls(ended));
     }
@@ -199,7 +201,9 @@ impl Translator {
             .filter(|_| end.stop_reason.is_kept())
             .map(|call| ToolOutput::start(call, &self.out))
             .collect();
-        outputs.iter().for_each(|output| output.greet(&self.out));
+        for output in outputs.iter() {
+            output.greet(&self.out);
+        }
         if outputs.is_empty() {
             self.close_turn(&reply, &[])
         } else {
@@ -220,7 +224,9 @@ impl Translator {
         if results.len() < outputs.len() {
             self.tools = Some((reply, outputs, results));
         } else {
-            results.iter().for_each(|message| self.whole_message(message));
+            for message in results.iter() {
+                self.whole_message(message);
+            }
             self.close_turn(&reply, &results);
         }
         Ok(())
@@ -245,7 +251,9 @@ impl Translator {
             )?;
         }
         let error = self.failed.as_ref().map(|failed| failed["errorMessage"].clone());
-        self.failed.take().map(|failed| session.append_message(failed)).transpose()?;
+        if let Some(failed) = self.failed.take() {
+            session.append_message(failed)?;
+        }
         self.close_agent(false);
         if self.retries > 0 {
             let error = error.filter(|_| !was_waiting).unwrap_or("Retry cancelled".into());

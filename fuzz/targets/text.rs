@@ -10,7 +10,7 @@ const KEY: &str = "sk-0123456789abcdef";
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     if let Ok(mut document) = Document::parse("fuzz.md".as_ref(), input) {
-        let _ = document.other_keys(&[]);
+        let _ = omni_agent::settings::Given::from_document::<omni_agent::settings::Settings>(&document);
         document.set("model", Some(&"m".into()));
         assert_eq!(
             Document::parse("fuzz.md".as_ref(), &document.text()).unwrap().body,

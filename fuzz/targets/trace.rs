@@ -2,8 +2,8 @@
 #![no_main]
 
 use omni_agent::common::jsonl::{Backward, Forward};
-use omni_agent::runner::verify::verify;
 use omni_agent::trace::read;
+use omni_agent::trace::verify::verify;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -17,5 +17,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(lines.pop(), Some(line.start));
     }
     assert!(lines.is_empty());
-    let _ = (read::state(path, None), read::tail(path), read::offset_after(path, 5), verify(path));
+    let _ = (read::state(path, None), read::standing(path), read::offset_after(path, 5), verify(path));
 });

@@ -1,28 +1,17 @@
 //! `agentd`: keeps named agents alive, and shows what any run did.
 //!
-//! An agent is a folder and, while it is up, one supervisor. Commands and the HTTP front act on the
-//! folder and ring the supervisor's bell; neither keeps any state of its own.
+//! An agent is a folder ([`store`]) and, while it is up, one [`supervisor`]. A [`client`] changes
+//! the folder and tells the supervisor over its [`socket`]. The [`front`]s offer what clients do to
+//! people and programs. Only the folder holds state.
 
-mod bell;
-mod cli;
-mod commands;
-pub mod folder;
-mod hooks;
-mod http;
-mod inbox;
-pub mod lifecycle;
-pub mod mail;
-mod recovery;
-pub mod report;
-mod runs;
-pub mod spec;
-pub mod status;
+pub mod client;
+pub mod front;
+mod socket;
+pub mod store;
 mod supervisor;
-mod unit;
-pub mod views;
 
-pub use cli::Cli;
-pub use commands::main;
+pub use front::cli::Cli;
+pub use front::commands::main;
 
-/// The `runner` of the stretches that `agentd` itself adds to a trace.
+/// The program's name, and the `runner` of the stretches that it adds to a trace itself.
 const NAME: &str = "agentd";

@@ -1,6 +1,6 @@
-use clap::Parser;
-use omni_agent::{program, runner};
+use omni_agent::{program, runner, sys};
 
 fn main() {
-    program::run("agent", runner::main(runner::Flags::parse()))
+    sys::sweeper::serve_if_started_as_one();
+    program::run("agent", runner::main(runner::Flags::from_command_line()))
 }

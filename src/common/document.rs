@@ -1,12 +1,16 @@
 //! Files that people write: YAML, and Markdown with YAML front matter.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+use super::{json, text};
 
 const MAX_FRONT_MATTER: usize = 1 << 20;
+const FENCE: &str = "---";
 
 /// Parses YAML, where an empty document is the default value.
 pub fn parse_yaml<T: DeserializeOwned + Default>(yaml: &str, source: &str) -> Result<T> {
@@ -17,7 +21,7 @@ pub fn parse_yaml<T: DeserializeOwned + Default>(yaml: &str, source: &str) -> Re
 }
 
 pub fn read_yaml<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
-    parse_yaml(&crate::common::text::read_authored(path)?, &path.display().to_string())
+    parse_yaml(&text::read_authored(path)?, &path.display().to_string())
 }
 
 /// Letter case and the choice between `-` and `_` do not matter in a key.
@@ -35,24 +39,27 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(path, &crate::common::text::read_authored(path)?)
+        Self::parse(path, &text::read_authored(path)?)
     }
 
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         let mut lines = text.split_inclusive('\n').peekable();
-        let mut preamble =
-            lines.next_if(|line| line.starts_with("#!")).unwrap_or_default().to_owned();
-        preamble.extend(std::iter::from_fn(|| {
-            lines.next_if(|line| crate::common::text::is_blank(line))
-        }));
-        let is_fence = |line: &&str| line.trim_end() == "---";
+        let mut preamble = String::new();
+        preamble.extend(lines.next_if(|line| line.starts_with("#!")));
+        while let Some(blank) = lines.next_if(|line| text::is_blank(line)) {
+            preamble.push_str(blank);
+        }
+
+        let is_fence = |line: &&str| line.trim_end() == FENCE;
         let mut front = String::new();
         if lines.next_if(is_fence).is_some() {
-            front.extend(std::iter::from_fn(|| lines.next_if(|line| !is_fence(line))));
+            while let Some(line) = lines.next_if(|line| !is_fence(line)) {
+                front.push_str(line);
+            }
             let place = format!("{}: line {}", path.display(), preamble.lines().count() + 1);
-            lines
-                .next()
-                .with_context(|| format!("{place}: the front matter has no closing ---"))?;
+            if lines.next().is_none() {
+                bail!("{place}: the front matter has no closing {FENCE}");
+            }
             ensure!(
                 front.len() <= MAX_FRONT_MATTER,
                 "{place}: the front matter is over the limit of 1 MiB"
@@ -61,14 +68,19 @@ impl Document {
         Ok(Self { path: path.to_owned(), preamble, front, body: lines.collect() })
     }
 
-    pub fn front_matter<T: DeserializeOwned + Default>(&self) -> Result<T> {
+    fn lines_before_front_matter(&self) -> usize {
+        self.preamble.lines().count() + 1
+    }
+
+    /// The front matter with plain keys, less the `skipped` ones, each on the line where it is.
+    fn parse_front_matter<T: DeserializeOwned + Default>(&self, skipped: &[String]) -> Result<T> {
         if self.front.is_empty() {
             return Ok(T::default());
         }
-        // The padding makes the parser's line numbers the file's.
-        let mut yaml = "\n".repeat(self.preamble.lines().count() + 1);
+        let mut yaml = "\n".repeat(self.lines_before_front_matter());
         for line in self.front.split_inclusive('\n') {
             match top_level_key(line) {
+                Some(key) if skipped.contains(&plain_key(key)) => yaml.push('\n'),
                 Some(key) => yaml.extend([&plain_key(key), &line[key.len()..]]),
                 None => yaml.push_str(line),
             }
@@ -76,35 +88,74 @@ impl Document {
         parse_yaml(&yaml, &self.path.display().to_string())
     }
 
-    /// The keys that are not among the `known`.
-    pub fn other_keys(&self, known: &[&str]) -> Result<Vec<String>> {
-        let all: Map<String, Value> = self.front_matter()?;
-        Ok(all
-            .into_iter()
-            .map(|(key, _)| key)
-            .filter(|key| !known.contains(&key.as_str()))
-            .collect())
+    fn entries(&self) -> Result<BTreeMap<String, Option<IgnoredAny>>> {
+        self.parse_front_matter(&[])
+    }
+
+    /// A key with nothing after it counts as left out.
+    pub fn front_matter<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        let mut empty = self.entries()?;
+        empty.retain(|_, value| value.is_none());
+        self.parse_front_matter(&empty.into_keys().collect::<Vec<_>>())
+    }
+
+    pub fn keys_with_values(&self) -> Result<Vec<String>> {
+        let mut entries = self.entries()?;
+        entries.retain(|_, value| value.is_some());
+        Ok(entries.into_keys().collect())
+    }
+
+    /// Whether a line sets this key, even if the front matter as a whole cannot be read.
+    pub fn has_key(&self, key: &str) -> bool {
+        self.line_index_of(key).is_some()
+    }
+
+    fn line_index_of(&self, key: &str) -> Option<usize> {
+        let sets_key = |line| top_level_key(line).is_some_and(|found| plain_key(found) == key);
+        self.front.lines().position(sets_key)
+    }
+
+    /// Passes each key to `check`. An error names the file and the line.
+    pub fn check_keys(&self, check: impl Fn(&str) -> Result<()>) -> Result<()> {
+        for key in self.entries()?.keys() {
+            check(key).with_context(|| {
+                let index = self.line_index_of(key).unwrap_or(0);
+                let number = self.lines_before_front_matter() + index + 1;
+                format!("{}: line {number}", self.path.display())
+            })?;
+        }
+        Ok(())
     }
 
     /// Sets or removes one key. Every other line, comments too, stays as it is.
     pub fn set(&mut self, key: &str, value: Option<&Value>) {
-        let mut entry = value.map(|value| format!("{key}: {value}\n"));
-        let (mut front, mut replacing) = (String::new(), false);
+        // JSON is YAML, and has one way to quote.
+        let mut entry = value.map(|value| format!("{key}: {}", text::decode(json::line(value))));
+        let mut front = String::new();
+        let mut is_old_entry = false;
         for line in self.front.split_inclusive('\n') {
             match top_level_key(line) {
-                Some(found) => replacing = plain_key(found) == key,
-                None => replacing &= !line.starts_with('#'),
+                Some(found) => is_old_entry = plain_key(found) == key,
+                None if line.starts_with('#') => {
+                    front.push_str(line);
+                    continue;
+                }
+                None => {}
             }
-            if replacing { front.extend(entry.take()) } else { front.push_str(line) }
+            if is_old_entry {
+                front.extend(entry.take());
+            } else {
+                front.push_str(line);
+            }
         }
         front.extend(entry);
         self.front = front;
     }
 
     pub fn text(&self) -> String {
-        let line_end =
-            if self.preamble.is_empty() || self.preamble.ends_with('\n') { "" } else { "\n" };
-        format!("{}{line_end}---\n{}---\n{}", self.preamble, self.front, self.body)
+        let ends_its_line = self.preamble.is_empty() || self.preamble.ends_with('\n');
+        let line_end = if ends_its_line { "" } else { "\n" };
+        format!("{}{line_end}{FENCE}\n{}{FENCE}\n{}", self.preamble, self.front, self.body)
     }
 }
 

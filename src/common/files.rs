@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
 pub const TRACE: &str = "events.jsonl";
 
@@ -107,27 +108,32 @@ pub fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         Err(error) => return Err(error),
     };
-    let prepare = || {
-        let mode = if old.is_some() { 0o600 } else { mode };
-        let draft = tempfile::Builder::new()
-            .permissions(PermissionsExt::from_mode(mode))
-            .tempfile_in(parent(&path))?;
-        if let Some((old, _)) = &old {
-            std::os::unix::fs::fchown(&draft, Some(old.uid()), Some(old.gid()))?;
-            draft.as_file().set_permissions(old.permissions())?;
-        }
-        io::Result::Ok(draft)
-    };
-    let mut draft = match (prepare(), &old) {
-        (_, Some((old, file))) if old.nlink() > 1 => return overwrite(file, content),
-        (Err(error), Some((_, file))) if error.kind() == io::ErrorKind::PermissionDenied => {
-            return overwrite(file, content);
-        }
-        (draft, _) => draft?,
+    let mut draft = match &old {
+        None => draft_beside(&path, mode)?,
+        Some((metadata, file)) if metadata.nlink() > 1 => return overwrite(file, content),
+        Some((metadata, file)) => match draft_like(&path, metadata) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return overwrite(file, content);
+            }
+            draft => draft?,
+        },
     };
     draft.as_file_mut().write_all(content)?;
     draft.as_file().sync_data()?;
-    draft.persist(&path).map(drop).map_err(|failure| failure.error)
+    draft.persist(&path).map_err(|failure| failure.error)?;
+    Ok(())
+}
+
+fn draft_beside(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().permissions(PermissionsExt::from_mode(mode)).tempfile_in(parent(path))
+}
+
+/// With the owner and the mode of the file that it will replace.
+fn draft_like(path: &Path, old: &fs::Metadata) -> io::Result<NamedTempFile> {
+    let draft = draft_beside(path, 0o600)?;
+    std::os::unix::fs::fchown(&draft, Some(old.uid()), Some(old.gid()))?;
+    draft.as_file().set_permissions(old.permissions())?;
+    Ok(draft)
 }
 
 /// [`replace`] for our own files.

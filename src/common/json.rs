@@ -17,7 +17,8 @@ impl serde_json::ser::Formatter for OneLine {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        let (bytes, mut written) = (text.as_bytes(), 0);
+        let bytes = text.as_bytes();
+        let mut written = 0;
         for at in memchr::memchr2_iter(0xc2, 0xe2, bytes) {
             if let Some(special @ ('\u{80}'..='\u{9f}' | '\u{2028}' | '\u{2029}')) =
                 text[at..].chars().next()
@@ -50,13 +51,17 @@ pub fn line(value: &impl Serialize) -> Vec<u8> {
 
 /// Parses JSON as JavaScript would: bad UTF-8 and lone surrogates become U+FFFD.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
-    serde_json::from_slice(bytes)
-        .or_else(|_| serde_json::from_str(&mend_surrogates(&String::from_utf8_lossy(bytes))))
+    parse_str(&String::from_utf8_lossy(bytes))
+}
+
+pub fn parse_str<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
+    serde_json::from_str(json).or_else(|_| serde_json::from_str(&mend_surrogates(json)))
 }
 
 pub fn mend_surrogates(json: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut at) = (Cow::from(json), 0);
+    let mut mended = Cow::from(json);
+    let mut at = 0;
     while let Some(skipped) = json.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest))
     {
         at += skipped;
@@ -106,9 +111,8 @@ pub fn first_difference(left: &Value, right: &Value) -> Option<(String, String, 
         (Value::Array(a), Value::Array(b)) => (0..a.len().max(b.len()))
             .find_map(|index| under(format!("[{index}]"), &left[index], &right[index])),
         _ => {
-            let [left, right] = [left, right]
-                .map(|value| crate::common::text::elide(&value.to_string(), 200).into_owned());
-            Some((String::new(), left, right))
+            let shown = |value: &Value| super::text::elide(&value.to_string(), 200).into_owned();
+            Some((String::new(), shown(left), shown(right)))
         }
     }
 }

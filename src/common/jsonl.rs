@@ -177,7 +177,8 @@ impl Appender {
                 path.display()
             );
             if serde_json::from_slice::<serde::de::IgnoredAny>(content(&tail)).is_ok() {
-                (appender.length, appender.torn_bytes) = (size, 0);
+                appender.length = size;
+                appender.torn_bytes = 0;
                 appender.append(b"\n")?;
             } else {
                 appender.file.set_len(length)?;

@@ -1,5 +1,6 @@
 //! Small parts that every layer uses, and that know nothing of agents.
 
+pub mod colour;
 pub mod document;
 pub mod files;
 pub mod frames;

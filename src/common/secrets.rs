@@ -1,6 +1,7 @@
 //! Keeps provider keys out of traces, requests and tools. It stops accidents; it is no sandbox.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 
 use memchr::memmem;
 
@@ -24,17 +25,27 @@ impl Secrets {
                 .filter_map(|name| Some(crate::common::files::env(name)?.trim().to_owned())),
         );
         keys.retain(|key| key.len() >= SHORTEST_KEY);
-        // Longest first, as one key may contain another.
-        keys.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        keys.dedup();
         let keys = keys.iter().map(|key| memmem::Finder::new(key).into_owned()).collect();
         let mut secrets = Self { keys, variables: Vec::new() };
+        secrets.order_keys();
         let holders =
             std::env::vars_os().filter(|(_, value)| secrets.appear_in(value.as_encoded_bytes()));
         variables.extend(holders.filter_map(|(name, _)| name.into_string().ok()));
         variables.retain(|name| !kept.contains(name));
         secrets.variables = variables;
         secrets
+    }
+
+    /// Masks the other's keys too.
+    pub fn add_keys_of(&mut self, other: &Self) {
+        self.keys.extend(other.keys.iter().cloned());
+        self.order_keys();
+    }
+
+    /// Longest first, as one key may contain another.
+    fn order_keys(&mut self) {
+        self.keys.sort_by_key(|key| (Reverse(key.needle().len()), key.needle().to_vec()));
+        self.keys.dedup_by(|a, b| a.needle() == b.needle());
     }
 
     pub fn hide_from(&self, command: &mut std::process::Command) {

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use anyhow::Context;
 
+const ELISION: &str = " […] ";
+
 /// Text from bytes; what is not UTF-8 becomes U+FFFD.
 pub fn decode(bytes: Vec<u8>) -> String {
     String::from_utf8(bytes)
@@ -42,7 +44,14 @@ pub fn elide(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes {
         return text.into();
     }
-    format!("{} […] {}", head(text, bytes / 2), tail(text, bytes / 2)).into()
+    format!("{}{ELISION}{}", head(text, bytes / 2), tail(text, bytes / 2)).into()
+}
+
+/// Whether `short` is `whole`, or what [`elide`] makes of it.
+pub fn is_elision_of(short: &str, whole: &str) -> bool {
+    let joins_both_ends =
+        |(at, _)| whole.starts_with(&short[..at]) && whole.ends_with(&short[at + ELISION.len()..]);
+    short == whole || short.match_indices(ELISION).any(joins_both_ends)
 }
 
 /// The start of the text on one line, in about `bytes` bytes.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::heard::Heard;
+use super::received::Received;
 use crate::common::jsonl::{Backward, Forward};
 use crate::sys::process::Tether;
 
@@ -51,15 +51,15 @@ impl MockModel {
         .collect()
     }
 
-    pub fn last_heard(&self) -> Result<Option<Heard>> {
+    pub fn last_received(&self) -> Result<Option<Received>> {
         let mut lines = Backward::open(&self.folder.path().join(LOG), None)?;
         let last: Option<Value> =
             lines.next_line()?.map(|line| line.parse(crate::common::json::parse)).transpose()?;
-        Ok(last.map(|request| Heard::read(&request["body"])))
+        Ok(last.map(|request| Received::read(&request["body"])))
     }
 
-    pub fn heard(&self) -> Result<Vec<Heard>> {
-        Ok(self.requests()?.iter().map(|request| Heard::read(&request["body"])).collect())
+    pub fn received(&self) -> Result<Vec<Received>> {
+        Ok(self.requests()?.iter().map(|request| Received::read(&request["body"])).collect())
     }
 }
 

@@ -2,11 +2,11 @@
 //!
 //! Like a real provider, it refuses a history that is not well formed.
 
+mod events;
 mod handle;
-pub mod heard;
+pub mod received;
 pub mod script;
 mod server;
-mod speech;
 
 pub use handle::MockModel;
 pub use server::{Options, serve};

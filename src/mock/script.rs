@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::heard::Heard;
+use super::received::Received;
 use crate::trace::Usage;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -86,18 +86,18 @@ impl Reply {
 }
 
 impl Script {
-    pub fn answer(&mut self, heard: &Heard) -> Reply {
-        if let Some(flaw) = heard.flaw() {
+    pub fn answer(&mut self, received: &Received) -> Reply {
+        if let Some(flaw) = received.flaw() {
             return Reply::refusal(format!("invalid request: {flaw}"));
         }
-        let tokens = heard.tokens();
+        let tokens = received.tokens();
         if let Some(window) = self.window.filter(|window| tokens > *window) {
             return Reply::refusal(format!(
                 "This model's maximum context length is {window} tokens, but the request has {tokens}."
             ));
         }
-        let last = heard.messages.last().map_or("", |message| &message.text);
-        let reply = (self.summary.clone().filter(|_| heard.tools.is_empty()))
+        let last = received.messages.last().map_or("", |message| &message.text);
+        let reply = (self.summary.clone().filter(|_| received.tools.is_empty()))
             .or_else(|| self.rules.iter().find(|rule| last.contains(&rule.when)).cloned())
             .or_else(|| self.replies.pop_front())
             .or_else(|| self.default.clone())

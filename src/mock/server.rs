@@ -18,9 +18,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::heard::Heard;
+use super::events::{Events, events_of};
+use super::received::Received;
 use super::script::{End, Reply, Script};
-use super::speech::{Speech, speak};
 use crate::program::misuse;
 use crate::trace::Api;
 
@@ -110,11 +110,11 @@ async fn answer(
         ));
     }
     model.requests += 1;
-    let (reply, number) = (model.script.answer(&Heard::read(&body)), model.requests);
-    model
-        .times
-        .iter_mut()
-        .for_each(|times| drop(times.write_all(format!("{arrived} {}\n", now()).as_bytes())));
+    let reply = model.script.answer(&Received::read(&body));
+    let number = model.requests;
+    for times in model.times.iter_mut() {
+        drop(times.write_all(format!("{arrived} {}\n", now()).as_bytes()));
+    }
     respond(api, &reply, number).unwrap_or_else(|error| {
         (StatusCode::BAD_REQUEST, format!("bad script: {error:#}")).into_response()
     })
@@ -134,9 +134,9 @@ fn respond(api: Api, reply: &Reply, number: u64) -> Result<Response> {
             .header("content-type", "application/json")
             .body(raw.unwrap_or(error.to_string()).into())?);
     }
-    let Speech { mut content, closing } = match raw {
-        Some(raw) => Speech { content: vec![raw], closing: Vec::new() },
-        None => speak(api, reply, number),
+    let Events { mut content, closing } = match raw {
+        Some(raw) => Events { content: vec![raw], closing: Vec::new() },
+        None => events_of(api, reply, number),
     };
     let last = Bytes::from(content.last().cloned().unwrap_or_default());
     if matches!(reply.end, End::Stop | End::Length) {

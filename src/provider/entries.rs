@@ -1,7 +1,7 @@
 //! `models.yaml`: the user's own models, which override the catalogue.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -53,16 +53,18 @@ pub struct Entry {
     pub headers: BTreeMap<String, String>,
 }
 
-pub fn path() -> Option<PathBuf> {
-    Some(files::config_dir()?.join("models.yaml"))
-}
-
 impl Entries {
-    pub fn load() -> Result<Self> {
-        match (files::env(INLINE_VARIABLE), path().filter(|path| path.exists())) {
-            (Some(text), _) => document::parse_yaml(&text, INLINE_VARIABLE),
-            (None, Some(path)) => document::read_yaml(&path),
-            (None, None) => Ok(Self::default()),
+    /// From the named file, else from [`INLINE_VARIABLE`], else from the usual file if it exists.
+    pub fn load(named: Option<&Path>) -> Result<Self> {
+        if let Some(path) = named {
+            return document::read_yaml(path);
+        }
+        if let Some(text) = files::env(INLINE_VARIABLE) {
+            return document::parse_yaml(&text, INLINE_VARIABLE);
+        }
+        match files::config_dir().map(|folder| folder.join("models.yaml")) {
+            Some(usual) if usual.exists() => document::read_yaml(&usual),
+            _ => Ok(Self::default()),
         }
     }
 

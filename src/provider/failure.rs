@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use reqwest::header::HeaderMap;
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::decode::lenient;
 use crate::common::text;
 use crate::trace::{Failure, FailureKind};
+
+const MAX_WORDING: usize = 2000;
+const SMALLEST_WINDOW: u64 = 256;
 
 const THROTTLED: &[&str] =
     &["rate limit", "rate_limit", "too many requests", "throttl", "overloaded"];
@@ -67,10 +71,12 @@ pub fn rejected(message: impl Into<String>) -> Failure {
 
 /// A failure to connect or to read, with its root cause.
 pub fn transport(error: impl Into<anyhow::Error>) -> Failure {
-    let mut causes: Vec<String> = error.into().chain().map(ToString::to_string).collect();
-    // The layers between the first and the last only repeat each other.
-    causes.drain(1.min(causes.len() - 1)..causes.len() - 1);
-    let message = causes.join(": ");
+    let error = error.into();
+    // The causes between the first and the last only repeat each other.
+    let message = match error.chain().skip(1).last() {
+        Some(root_cause) => format!("{error}: {root_cause}"),
+        None => error.to_string(),
+    };
     let kind = if message.contains("invalid peer certificate") {
         FailureKind::Access
     } else {
@@ -79,10 +85,8 @@ pub fn transport(error: impl Into<anyhow::Error>) -> Failure {
     Failure { kind, message, ..Failure::default() }
 }
 
-pub fn parse_event<T: DeserializeOwned>(data: &str) -> Result<T, Failure> {
-    let parsed =
-        serde_json::from_str(data).or_else(|_| crate::common::json::parse(data.as_bytes()));
-    parsed.map_err(|error| transient(format!("the stream held an unreadable event ({error})")))
+pub fn stalled(patience: Duration) -> Failure {
+    transient(format!("the stream stalled: no content for {patience:?}"))
 }
 
 /// An error that arrived after the status 200.
@@ -90,66 +94,113 @@ pub fn in_stream(data: &str) -> Failure {
     from_response(None, &HeaderMap::new(), data)
 }
 
-pub fn from_response(status: Option<u16>, headers: &HeaderMap, body: &str) -> Failure {
-    let parsed: Value = serde_json::from_str(body).unwrap_or_default();
-    let root = parsed.get(0).unwrap_or(&parsed);
-    let error = [&root["error"], &root["response"]["error"]]
-        .into_iter()
-        .find(|error| !error.is_null())
-        .unwrap_or(root);
-    let wording = text::preview(error["message"].as_str().or(error.as_str()).unwrap_or(body), 2000);
-    let message =
-        status.map_or(wording.clone(), |status| format!("{status} {wording}").trim_end().into());
+/// An error, as most servers describe one.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireError {
+    #[serde(deserialize_with = "lenient")]
+    message: Option<String>,
+    /// In a stream, some gateways put the status here.
+    #[serde(deserialize_with = "lenient")]
+    code: Option<u16>,
+    /// Google's.
+    #[serde(deserialize_with = "lenient")]
+    details: Vec<Detail>,
+}
 
-    // A failed response echoes the whole request, whose words must not be read as the error's.
-    let clues =
-        if error.is_null() { body.to_lowercase() } else { error.to_string().to_lowercase() };
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| clues.contains(phrase));
-    let header = |name: &str| headers.get(name)?.to_str().ok();
-    let delay = retry_delay(header("retry-after-ms"), header("retry-after"), error);
-    let kind = match status.map(u64::from).or(error["code"].as_u64()) {
-        _ if says(SPENT) => FailureKind::Quota,
-        _ if says(THROTTLED) => FailureKind::Transient,
-        Some(429) => FailureKind::Transient,
-        _ if says(OVERFLOWED) => FailureKind::Overflow,
-        _ if says(BAD_KEY) => FailureKind::Access,
-        Some(413) => FailureKind::Overflow,
-        Some(402) if delay.is_none() => FailureKind::Quota,
-        Some(300..400 | 401 | 403 | 404) => FailureKind::Access,
-        _ if header("x-should-retry") == Some("false") => FailureKind::Rejected,
-        Some(400..500) if header("x-should-retry") == Some("true") => FailureKind::Transient,
-        Some(400 | 405..=407 | 410..500) => FailureKind::Rejected,
-        _ => FailureKind::Transient,
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Detail {
+    retry_delay: Option<String>,
+}
+
+/// The part of a body that describes the error. A failed response also echoes the whole request,
+/// whose words must not be read as the error's.
+fn error_in(body: &str) -> Value {
+    let Ok(parsed) = serde_json::from_str::<Value>(body) else { return body.into() };
+    // Gemini wraps its error in a list.
+    let root = parsed.get(0).unwrap_or(&parsed);
+    let places = [&root["error"], &root["response"]["error"]];
+    places.into_iter().find(|error| !error.is_null()).unwrap_or(root).clone()
+}
+
+pub fn from_response(status: Option<u16>, headers: &HeaderMap, body: &str) -> Failure {
+    let described = error_in(body);
+    let error = WireError::deserialize(&described).unwrap_or_default();
+    let wording = error.message.as_deref().or(described.as_str()).unwrap_or(body);
+    let wording = text::preview(wording, MAX_WORDING);
+    let message = match status {
+        Some(status) => format!("{status} {wording}").trim_end().into(),
+        None => wording,
     };
-    let retry_at = delay.and_then(|delay| Timestamp::now().checked_add(delay).ok());
+    let delay = retry_delay(headers, &error);
+    let clues = Clues {
+        status: status.or(error.code),
+        words: described.to_string().to_lowercase(),
+        should_retry: header(headers, "x-should-retry").and_then(|value| value.parse().ok()),
+        names_a_delay: delay.is_some(),
+    };
     Failure {
-        kind,
+        kind: clues.kind(),
         message,
         retry_after_ms: delay.map(|delay| delay.as_millis() as u64),
-        retry_at,
-        drops_images: false,
+        retry_at: delay.and_then(|delay| Timestamp::now().checked_add(delay).ok()),
+        ..Failure::default()
     }
 }
 
+struct Clues {
+    status: Option<u16>,
+    words: String,
+    should_retry: Option<bool>,
+    names_a_delay: bool,
+}
+
+impl Clues {
+    fn kind(&self) -> FailureKind {
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| self.words.contains(phrase));
+        match self.status {
+            _ if says(SPENT) => FailureKind::Quota,
+            _ if says(THROTTLED) => FailureKind::Transient,
+            Some(429) => FailureKind::Transient,
+            _ if says(OVERFLOWED) => FailureKind::Overflow,
+            _ if says(BAD_KEY) => FailureKind::Access,
+            Some(413) => FailureKind::Overflow,
+            Some(402) if !self.names_a_delay => FailureKind::Quota,
+            Some(300..400 | 401 | 403 | 404) => FailureKind::Access,
+            _ if self.should_retry == Some(false) => FailureKind::Rejected,
+            Some(400..500) if self.should_retry == Some(true) => FailureKind::Transient,
+            Some(400 | 405..=407 | 410..500) => FailureKind::Rejected,
+            _ => FailureKind::Transient,
+        }
+    }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
 /// `None` for a hint that cannot be read: that means back off, not retry at once.
-fn retry_delay(millis: Option<&str>, after: Option<&str>, error: &Value) -> Option<Duration> {
-    let seconds = |text: &str| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
-    let date = |text: &str| {
-        let at = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
-        Some(at.duration_since(Timestamp::now()).try_into().unwrap_or_default())
-    };
-    let in_body = || {
-        error["details"]
-            .as_array()?
-            .iter()
-            .find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?))
-    };
-    millis
-        .and_then(seconds)
-        .map(|delay| delay / 1000)
-        .or(after.and_then(seconds))
-        .or(after.and_then(date))
-        .or_else(in_body)
+fn retry_delay(headers: &HeaderMap, error: &WireError) -> Option<Duration> {
+    if let Some(thousandfold) = header(headers, "retry-after-ms").and_then(parse_seconds) {
+        return Some(thousandfold / 1000);
+    }
+    if let Some(value) = header(headers, "retry-after")
+        && let Some(delay) = parse_seconds(value).or_else(|| time_until(value))
+    {
+        return Some(delay);
+    }
+    let mut hints = error.details.iter().filter_map(|detail| detail.retry_delay.as_deref());
+    hints.find_map(|hint| parse_seconds(hint.strip_suffix('s')?))
+}
+
+fn parse_seconds(text: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(text.trim().parse().ok()?).ok()
+}
+
+fn time_until(http_date: &str) -> Option<Duration> {
+    let at = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(http_date).ok()?;
+    Some(at.duration_since(Timestamp::now()).try_into().unwrap_or_default())
 }
 
 /// The window that an overflow's message names.
@@ -157,10 +208,7 @@ pub fn stated_window(message: &str) -> Option<u64> {
     let message = message.to_lowercase().replace(',', "");
     BEFORE_WINDOW.iter().find_map(|phrase| {
         let (_, rest) = message.split_once(phrase)?;
-        rest.split(|c: char| !c.is_ascii_digit())
-            .next()?
-            .parse()
-            .ok()
-            .filter(|tokens| *tokens >= 256)
+        let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;
+        digits.parse().ok().filter(|tokens| *tokens >= SMALLEST_WINDOW)
     })
 }

@@ -1,21 +1,20 @@
-//! Talking to models: one file for each API, and what they share.
+//! Talking to models. `encode` and `decode` each have one file for each API.
 //!
 //! A call here is a single attempt. Retries belong to the turn, which records them.
 
 pub mod catalogue;
-mod chat;
 mod client;
-mod draft;
+pub mod decode;
+mod encode;
 pub mod entries;
 pub mod failure;
 mod http;
-mod messages;
 mod model;
+mod ollama;
 pub mod presets;
-mod request;
-mod responses;
+mod stream;
 
-pub use client::{Client, wire};
-pub use draft::Draft;
-pub use model::{Model, Thinking};
-pub use request::Request;
+pub use client::Client;
+pub use decode::Draft;
+pub use encode::Request;
+pub use model::{Model, Thinking, Timeouts};

@@ -12,6 +12,9 @@ pub struct Model {
     pub provider: &'static str,
     pub api: Api,
     pub dialect: Dialect,
+    /// What the user calls it: an entry of `models.yaml`, or else its id.
+    pub name: String,
+    /// What the provider calls it.
     pub id: String,
     pub base_url: String,
     /// These include the key.
@@ -22,9 +25,14 @@ pub struct Model {
     pub max_output_field: Option<String>,
     pub takes_images: bool,
     pub tiers: Vec<Tier>,
-    pub connect_timeout: Duration,
-    pub first_content_timeout: Duration,
-    pub stall_timeout: Duration,
+    pub timeouts: Timeouts,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    pub connect: Duration,
+    pub first_content: Duration,
+    pub stall: Duration,
 }
 
 #[derive(
@@ -45,7 +53,9 @@ impl TryFrom<String> for Thinking {
     type Error = String;
 
     fn try_from(level: String) -> Result<Self, String> {
-        clap::ValueEnum::from_str(&level, true)
+        clap::ValueEnum::from_str(level.trim(), true).map_err(|_| {
+            format!("invalid level {level:?}: use off, minimal, low, medium, high, xhigh or max")
+        })
     }
 }
 

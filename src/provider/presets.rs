@@ -29,29 +29,110 @@ pub struct Preset {
     pub default_model: &'static str,
 }
 
-const fn row(name: &'static str, api: Api, dialect: Dialect, texts: [&'static str; 4]) -> Preset {
-    let [base_url, key_variable, catalogue, default_model] = texts;
-    Preset { name, api, dialect, base_url, key_variable, catalogue, default_model }
-}
+const ANY_SERVER: Preset = Preset {
+    name: COMPATIBLE,
+    api: Api::Chat,
+    dialect: Dialect::Plain,
+    base_url: "",
+    key_variable: "",
+    catalogue: "",
+    default_model: "",
+};
 
 /// With nothing configured, the first whose key is in the environment is used.
-#[rustfmt::skip]
-pub static PRESETS: [Preset; 11] = {
-    use {Api::*, Dialect::*};
-    [
-        row("anthropic",  Messages,  Plain,      ["https://api.anthropic.com/v1",   "ANTHROPIC_API_KEY",  "anthropic",  "claude-sonnet-5-5"]),
-        row("openai",     Responses, OpenAi,     ["https://api.openai.com/v1",      "OPENAI_API_KEY",     "openai",     "gpt-5.5"]),
-        row("openrouter", Chat,      OpenRouter, ["https://openrouter.ai/api/v1",   "OPENROUTER_API_KEY", "openrouter", "anthropic/claude-sonnet-4.6"]),
-        row("gemini",     Chat,      Gemini,     ["https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", "google", "gemini-3.8-flash"]),
-        row("groq",       Chat,      Plain,      ["https://api.groq.com/openai/v1", "GROQ_API_KEY",       "groq",       "openai/gpt-oss-120b"]),
-        row("deepseek",   Chat,      DeepSeek,   ["https://api.deepseek.com/v1",    "DEEPSEEK_API_KEY",   "deepseek",   "deepseek-v4-pro"]),
-        row("mistral",    Chat,      Mistral,    ["https://api.mistral.ai/v1",      "MISTRAL_API_KEY",    "mistral",    "mistral-large-latest"]),
-        row("xai",        Chat,      Xai,        ["https://api.x.ai/v1",            "XAI_API_KEY",        "x-ai",       "grok-4.7"]),
-        row("ollama",     Chat,      Ollama,     ["http://127.0.0.1:11434/v1",      "", "", ""]),
-        row("llama.cpp",  Chat,      Plain,      ["http://127.0.0.1:8080/v1",       "", "", "local"]),
-        row(COMPATIBLE,   Chat,      Plain,      ["", "", "", ""]),
-    ]
-};
+pub static PRESETS: [Preset; 11] = [
+    Preset {
+        name: "anthropic",
+        api: Api::Messages,
+        dialect: Dialect::Plain,
+        base_url: "https://api.anthropic.com/v1",
+        key_variable: "ANTHROPIC_API_KEY",
+        catalogue: "anthropic",
+        default_model: "claude-sonnet-5-5",
+    },
+    Preset {
+        name: "openai",
+        api: Api::Responses,
+        dialect: Dialect::OpenAi,
+        base_url: "https://api.openai.com/v1",
+        key_variable: "OPENAI_API_KEY",
+        catalogue: "openai",
+        default_model: "gpt-5.5",
+    },
+    Preset {
+        name: "openrouter",
+        api: Api::Chat,
+        dialect: Dialect::OpenRouter,
+        base_url: "https://openrouter.ai/api/v1",
+        key_variable: "OPENROUTER_API_KEY",
+        catalogue: "openrouter",
+        default_model: "anthropic/claude-sonnet-4.6",
+    },
+    Preset {
+        name: "gemini",
+        api: Api::Chat,
+        dialect: Dialect::Gemini,
+        base_url: "https://generativelanguage.googleapis.com/v1beta/openai",
+        key_variable: "GEMINI_API_KEY",
+        catalogue: "google",
+        default_model: "gemini-3.8-flash",
+    },
+    Preset {
+        name: "groq",
+        api: Api::Chat,
+        dialect: Dialect::Plain,
+        base_url: "https://api.groq.com/openai/v1",
+        key_variable: "GROQ_API_KEY",
+        catalogue: "groq",
+        default_model: "openai/gpt-oss-120b",
+    },
+    Preset {
+        name: "deepseek",
+        api: Api::Chat,
+        dialect: Dialect::DeepSeek,
+        base_url: "https://api.deepseek.com/v1",
+        key_variable: "DEEPSEEK_API_KEY",
+        catalogue: "deepseek",
+        default_model: "deepseek-v4-pro",
+    },
+    Preset {
+        name: "mistral",
+        api: Api::Chat,
+        dialect: Dialect::Mistral,
+        base_url: "https://api.mistral.ai/v1",
+        key_variable: "MISTRAL_API_KEY",
+        catalogue: "mistral",
+        default_model: "mistral-large-latest",
+    },
+    Preset {
+        name: "xai",
+        api: Api::Chat,
+        dialect: Dialect::Xai,
+        base_url: "https://api.x.ai/v1",
+        key_variable: "XAI_API_KEY",
+        catalogue: "x-ai",
+        default_model: "grok-4.7",
+    },
+    Preset {
+        name: "ollama",
+        api: Api::Chat,
+        dialect: Dialect::Ollama,
+        base_url: "http://127.0.0.1:11434/v1",
+        key_variable: "",
+        catalogue: "",
+        default_model: "",
+    },
+    Preset {
+        name: "llama.cpp",
+        api: Api::Chat,
+        dialect: Dialect::Plain,
+        base_url: "http://127.0.0.1:8080/v1",
+        key_variable: "",
+        catalogue: "",
+        default_model: "local",
+    },
+    ANY_SERVER,
+];
 
 pub const COMPATIBLE: &str = "openai-compatible";
 

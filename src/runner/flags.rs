@@ -1,11 +1,18 @@
-//! The command line of `agent`.
+//! The command line of `agent`. The flags that are settings are declared in [`crate::settings`].
 
+use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use crate::program::parse_duration;
-use crate::provider::Thinking;
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, ValueHint};
 
+use super::printer::Style;
+use crate::common::document::plain_key;
+use crate::common::files;
+use crate::settings::{FromFlags, Given, Settings};
+
+const OUTPUT: &str = "Trace and output";
 const EXAMPLES: &str = "\
 Examples:
   agent \"why does cargo test fail?\"           answer once, using tools
@@ -27,116 +34,47 @@ Tools run with your own rights, and do not ask first.";
 #[command(name = "agent", version, after_help = EXAMPLES, args_override_self = true)]
 pub struct Flags {
     /// A Markdown script or a prompt. With neither, prompts are read from stdin
-    #[arg(value_name = "SCRIPT|PROMPT", value_hint = clap::ValueHint::FilePath)]
+    #[arg(value_name = "SCRIPT|PROMPT", value_hint = ValueHint::FilePath)]
     pub task: Option<String>,
-    /// Appended to the prompt, as is piped input
+    /// Appended to the prompt, as is piped input. After --, one may look like a flag
     #[arg(value_name = "ARG", allow_hyphen_values = true)]
     pub args: Vec<String>,
+    /// The ARGs after `--`.
+    #[arg(skip)]
+    pub literal_args: Vec<String>,
 
-    /// anthropic, openai, openai-compatible, openrouter, ollama, gemini, groq, deepseek, mistral, xai or llama.cpp
-    #[arg(long, value_name = "NAME", help_heading = "Model")]
-    pub provider: Option<String>,
-    /// The provider's name for a model, or an entry in models.yaml
-    #[arg(long, value_name = "NAME", help_heading = "Model")]
-    pub model: Option<String>,
-    /// With the version, as in http://127.0.0.1:8080/v1
-    #[arg(long, value_name = "URL", help_heading = "Model")]
-    pub base_url: Option<String>,
-    /// How hard the model reasons
-    #[arg(long, value_name = "LEVEL", ignore_case = true, help_heading = "Model")]
-    pub thinking: Option<Thinking>,
-    /// The model's window, if the catalogue lacks it or is wrong
-    #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(256..1 << 40), help_heading = "Model")]
-    pub context_window: Option<u64>,
-    /// The longest reply to ask for
-    #[arg(long, value_name = "TOKENS", help_heading = "Model")]
-    pub max_output: Option<u64>,
-
-    /// Model calls; 0 for no limit [default: 200]
-    #[arg(long, value_name = "N", help_heading = "Budgets for one turn")]
-    pub max_iter: Option<u64>,
-    /// Refuses a model whose price is unknown
-    #[arg(long, value_name = "CENTS", help_heading = "Budgets for one turn")]
-    pub max_cost: Option<f64>,
-    /// Seconds, or a time such as 10m
-    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Budgets for one turn")]
-    pub timeout: Option<Duration>,
-
-    /// Of read, bash, edit, write, grep, find, ls; or all, or none [default: read,bash,edit,write]
-    #[arg(long, value_name = "A,B", help_heading = "Tools and context")]
-    pub tools: Option<String>,
-    /// For a command that names none; 0 for no limit
-    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_duration, help_heading = "Tools and context")]
-    pub bash_timeout: Duration,
-    /// Let tools see this variable although it holds a key
-    #[arg(long, value_name = "NAME", help_heading = "Tools and context")]
-    pub keep_env: Vec<String>,
-    /// Replaces the built-in instructions
-    #[arg(
-        long,
-        value_name = "TEXT|FILE",
-        allow_hyphen_values = true,
-        help_heading = "Tools and context"
-    )]
-    pub system_prompt: Option<String>,
-    /// Adds to the instructions
-    #[arg(
-        long,
-        value_name = "TEXT|FILE",
-        allow_hyphen_values = true,
-        help_heading = "Tools and context"
-    )]
-    pub append_system_prompt: Vec<String>,
-    /// Do not look for AGENTS.md and CLAUDE.md
-    #[arg(long, help_heading = "Tools and context")]
-    pub no_context_files: bool,
-    /// Add a SKILL.md, or a folder of skills
-    #[arg(long, value_name = "PATH", help_heading = "Tools and context")]
-    pub skill: Vec<PathBuf>,
-    /// Do not look for skills
-    #[arg(long, help_heading = "Tools and context")]
-    pub no_skills: bool,
-    /// Compact the continued history before reading a prompt
-    #[arg(long, value_name = "FOCUS", require_equals = true, help_heading = "Tools and context")]
-    pub compact: Option<Option<String>>,
-    /// Let a full window fail the turn
-    #[arg(long, help_heading = "Tools and context")]
-    pub no_auto_compact: bool,
+    #[command(flatten)]
+    settings: FromFlags<Settings>,
+    /// Those of `settings` that precede `--settings`, which outranks them.
+    #[arg(skip)]
+    pub earlier_settings: Given,
+    #[arg(skip)]
+    pub later_settings: Given,
+    /// Settings as front matter, and instructions below it. A change holds from the next turn
+    #[arg(long = "settings", value_name = "FILE")]
+    pub settings_file: Option<PathBuf>,
 
     /// Record here, and continue the history that the file holds
-    #[arg(long, value_name = "FILE", group = "record", help_heading = "Trace and output")]
-    pub trace: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", group = "record", help_heading = OUTPUT)]
+    trace: Option<PathBuf>,
     /// The same, in runs/ID under the state folder
-    #[arg(long, value_name = "ID", group = "record", help_heading = "Trace and output")]
-    pub run_id: Option<String>,
+    #[arg(long, value_name = "ID", group = "record", help_heading = OUTPUT)]
+    run_id: Option<String>,
     /// Record nothing
-    #[arg(long, group = "record", help_heading = "Trace and output")]
-    pub no_trace: bool,
+    #[arg(long, group = "record", help_heading = OUTPUT)]
+    no_trace: bool,
+    /// Compact the continued history before reading a prompt
+    #[arg(long, value_name = "FOCUS", require_equals = true, help_heading = OUTPUT)]
+    pub compact: Option<Option<String>>,
     /// Print events as JSON lines
-    #[arg(long, conflicts_with = "text", help_heading = "Trace and output")]
-    pub json: bool,
+    #[arg(long, conflicts_with = "text", help_heading = OUTPUT)]
+    json: bool,
     /// Print answers
-    #[arg(long, help_heading = "Trace and output")]
-    pub text: bool,
+    #[arg(long, help_heading = OUTPUT)]
+    text: bool,
     /// Also print text, thinking, arguments and tool output as they stream
-    #[arg(long, help_heading = "Trace and output")]
-    pub deltas: bool,
-
-    /// After a passing failure
-    #[arg(long, value_name = "N", default_value_t = 4, help_heading = "Network")]
-    pub retries: u32,
-    /// Before the first retry; it then doubles
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration, help_heading = "Network")]
-    pub retry_delay: Duration,
-    /// To reach the server
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_duration, help_heading = "Network")]
-    pub connect_timeout: Duration,
-    /// Until a reply begins
-    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = parse_duration, help_heading = "Network")]
-    pub first_content_timeout: Duration,
-    /// Between pieces of a reply; keep-alives do not count
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = parse_duration, help_heading = "Network")]
-    pub stall_timeout: Duration,
+    #[arg(long, help_heading = OUTPUT)]
+    deltas: bool,
 
     /// For supervisors: never run a frame that lacks its NUL, and stop if the parent dies
     #[arg(long)]
@@ -147,4 +85,58 @@ pub struct Flags {
     /// Print a completion script
     #[arg(long, value_name = "SHELL")]
     pub completions: Option<clap_complete::Shell>,
+}
+
+impl Flags {
+    /// Exits on bad usage.
+    pub fn from_command_line() -> Self {
+        // The parser would not tell which ARGs came after the `--`.
+        let mut words = std::env::args_os();
+        let before_dashes: Vec<OsString> = words.by_ref().take_while(|word| word != "--").collect();
+        let mut literal = words.map(|word| word.to_string_lossy().into_owned());
+
+        let matches = Self::command().get_matches_from(before_dashes);
+        let mut flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        flags.task = flags.task.or_else(|| literal.next());
+        flags.literal_args = literal.collect();
+
+        let file_position = matches.index_of("settings_file");
+        let given = std::mem::take(&mut flags.settings.given);
+        (flags.earlier_settings, flags.later_settings) =
+            given.partition(|key| matches.index_of(key) < file_position);
+        flags
+    }
+
+    /// Whether the word is one of these flags, or a setting's key spelt as one.
+    pub fn is_ours(word: &str) -> bool {
+        let Some(name) = word.strip_prefix("--") else { return false };
+        let name = plain_key(name.split('=').next().unwrap_or(name));
+        let command = Self::command();
+        let mut options = command.get_arguments().filter(|flag| !flag.is_positional());
+        options.any(|flag| {
+            *flag.get_id() == name || flag.get_long().map(plain_key).as_ref() == Some(&name)
+        })
+    }
+
+    pub fn run_id_and_trace(&self) -> Result<(String, Option<PathBuf>)> {
+        let run_id = self.run_id.clone().unwrap_or_else(files::new_run_id);
+        let trace = match &self.trace {
+            _ if self.no_trace => None,
+            Some(path) => Some(path.clone()),
+            None => Some(files::run_dir(&run_id)?.join(files::TRACE)),
+        };
+        Ok((run_id, trace))
+    }
+
+    pub fn style(&self) -> Style {
+        let is_terminal = std::io::stdout().is_terminal();
+        let wants_answers = self.text || is_terminal || self.task.is_some();
+        if self.json || !wants_answers {
+            Style::Events { deltas: self.deltas }
+        } else if is_terminal || self.deltas {
+            Style::Streamed
+        } else {
+            Style::Answers
+        }
+    }
 }

@@ -1,92 +1,92 @@
 //! `agent`: prompts in, events out. Scripts, literal prompts and stdin mode share one loop.
 
 pub mod compaction;
+pub mod control;
+pub mod credentials;
 mod flags;
-pub mod host;
 mod live;
-pub mod model_choice;
+mod model_choice;
 pub mod printer;
 pub mod prompts;
-mod script;
 pub mod session;
-mod settings;
+mod setup;
 pub mod skills;
-mod sources;
 pub mod system_prompt;
+mod task;
 mod turn;
-pub mod verify;
 
 use std::io::Write;
 
 use anyhow::Result;
 
+use crate::common::frames;
 use crate::program::{self, misuse};
-use crate::provider::Client;
-use crate::tools::Toolbox;
-use crate::trace::{FORMAT, Log, SessionStart};
+use crate::trace::{Log, OWN_RUNNER};
+use control::Control;
 pub use flags::Flags;
-use host::Host;
 use live::Live;
 use printer::Printer;
-use prompts::Prompts;
+use prompts::{Prompt, Prompts};
 use session::Session;
-use settings::Settings;
-use turn::Loop;
+use setup::SettingSources;
+use task::Task;
 
-/// The `runner` in the traces that this loop makes.
-pub const NAME: &str = "agent";
+pub const NAME: &str = OWN_RUNNER;
 
 pub async fn main(flags: Flags) -> Result<u8> {
     if let Some(shell) = flags.completions {
         return program::print_completions::<Flags>(shell);
     }
-    let host = Host::new(flags.driven)?;
-    let settings = Settings::resolve(&flags).map_err(misuse)?;
+    let control = Control::new(flags.driven)?;
+    let task = Task::from_flags(&flags).map_err(misuse)?;
+    let mut sources = SettingSources::new(&flags, task.as_ref()).map_err(misuse)?;
+    let mut setup = sources.resolve().map_err(misuse)?;
+    let (run_id, trace) = flags.run_id_and_trace().map_err(misuse)?;
     if flags.dry_run {
-        writeln!(std::io::stdout(), "{}", settings.secrets.mask(settings.sources.table()))?;
+        setup.layers.note("trace", trace.as_ref().map(|path| path.to_string_lossy()), "");
+        writeln!(std::io::stdout(), "{}", setup.table())?;
         return Ok(0);
     }
-    let log = settings.trace.as_deref().map_or(Ok(Log::default()), Log::open).map_err(misuse)?;
-    let client = Client::new(settings.model)?;
-    let mut start = SessionStart {
-        format: FORMAT,
-        run_id: settings.run_id,
-        runner: NAME.into(),
-        version: env!("CARGO_PKG_VERSION").into(),
-        provider: client.model.provider.into(),
-        api: client.model.api,
-        base_url: client.model.base_url.clone(),
-        model: client.model.id.clone(),
-        thinking: client.model.thinking.as_ref().map(crate::common::json::name),
-        cwd: settings.cwd.display().to_string(),
-        system_prompt: settings.system_prompt,
-        tools: settings.tools.iter().map(|tool| tool.spec()).collect(),
-        limits: settings.limits,
-        repaired_bytes: 0,
+
+    let log = trace.as_deref().map_or(Ok(Log::default()), Log::open).map_err(misuse)?;
+    let printer = Printer::new(flags.style(), control.stdout.clone());
+    let mut live = Live::start(Session::new(control, printer, log), run_id, setup)?;
+    if let Some(focus) = flags.compact {
+        turn::compact_between_turns(&mut live, focus).await?;
+    }
+    match task {
+        Some(task) => run_once(live, task).await,
+        None => serve_stdin(live, sources, flags.driven).await,
+    }
+}
+
+async fn run_once(mut live: Live, task: Task) -> Result<u8> {
+    let outcome = match prompts::with_piped_input(&live.session.control, task.prompt).await? {
+        Some(prompt) => Some(turn::run(&mut live, prompt).await?),
+        None => None,
     };
-    start.limits.max_output = client.model.max_output;
+    live.session.finish_once(outcome).await
+}
 
-    let printer = Printer::new(settings.style, host.stdout.clone(), settings.secrets.clone());
-    let session =
-        Session::start(host, printer, log.masking(settings.secrets.clone()), start.clone())?;
-    let toolbox =
-        Toolbox::new(settings.tools, settings.cwd, settings.secrets, settings.bash_timeout);
-    let mut turns = Loop::new(&start);
-    let mut live = Live::new(session, client, toolbox, start, settings.timeout);
-
-    if let Some(instructions) = flags.compact {
-        turns.compact_now(&mut live, instructions).await?;
-    }
-    if let Some(task) = settings.task {
-        let outcome = match prompts::with_piped_input(&live.session.host, task).await? {
-            Some(prompt) => Some(turns.run(&mut live, prompt).await?),
-            None => None,
+async fn serve_stdin(mut live: Live, mut sources: SettingSources, driven: bool) -> Result<u8> {
+    let mut prompts = Prompts::new(driven);
+    while let Some(prompt) = prompts.next(&live.session.control).await? {
+        // Every prompt gets a turn, even if only to fail, since its sender awaits a result.
+        let Prompt::Text(prompt) = prompt else {
+            turn::refuse(&mut live, String::new(), frames::too_long("the prompt"))?;
+            continue;
         };
-        return live.session.finish_once(outcome).await;
-    }
-    let mut prompts = Prompts::new(flags.driven);
-    while let Some(prompt) = prompts.next(&live.session.host).await? {
-        turns.run(&mut live, prompt).await?;
+        match sources.resolve_if_changed() {
+            Ok(None) => {}
+            Ok(Some(setup)) => live.reconfigure(setup)?,
+            // A driver sees that the prompt never ran, and keeps it for when the settings are right.
+            Err(error) if driven => return Err(misuse(error)),
+            Err(error) => {
+                turn::refuse(&mut live, prompt, format!("{error:#}"))?;
+                continue;
+            }
+        }
+        turn::run(&mut live, prompt).await?;
     }
     live.session.shut_down().await
 }

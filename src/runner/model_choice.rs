@@ -1,224 +1,178 @@
-//! Decides which model to call, where, and with which key.
+//! Decides which model to call and where, and fills in what the settings leave out.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::Serialize;
 
-use super::flags::Flags;
-use super::script::FrontMatter;
-use super::sources::{DEFAULT, ENTRY, FLAG, SCRIPT, Sources};
+use super::credentials;
 use crate::common::files::env;
-use crate::common::secrets::Secrets;
-use crate::provider::Model;
-use crate::provider::catalogue;
-use crate::provider::entries::{self, Entries, Entry};
+use crate::provider::entries::{Entries, Entry};
 use crate::provider::presets::{self, COMPATIBLE, PRESETS, Preset};
+use crate::provider::{Model, Timeouts, catalogue};
+use crate::settings::{Layers, Settings};
 use crate::trace::Api;
 
-const KEY_VARIABLE: &str = "AGENT_API_KEY";
+pub const ENTRY: &str = "models.yaml";
+const CATALOGUE: &str = "catalogue";
+const DEFAULT: &str = "default";
+/// Messages insists on a limit. Every current Claude model allows this one.
+const MESSAGES_MAX_OUTPUT: u64 = 32_000;
 const NO_MODEL: &str = "\
 no model is configured. Do one of these:
   export ANTHROPIC_API_KEY=...   (or OPENAI_API_KEY, OPENROUTER_API_KEY, GEMINI_API_KEY, GROQ_API_KEY, DEEPSEEK_API_KEY, MISTRAL_API_KEY, XAI_API_KEY)
   export AGENT_BASE_URL=http://127.0.0.1:8080/v1 AGENT_MODEL=NAME   (any OpenAI-compatible server; AGENT_API_KEY if it needs a key)
   pass --provider NAME --model NAME, or set default_model in ~/.config/agent/models.yaml";
 
-pub(super) fn resolve(
-    flags: &Flags,
-    front: &FrontMatter,
+pub fn choose(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Result<Model> {
+    let (name, entry) = name_and_entry(settings, entries, layers);
+    let url = settings.base_url.clone();
+    let url = url.or_else(|| fill_in(layers, "base_url", ENTRY, entry.base_url.clone()));
+    let preset = preset(settings, &entry, name.as_deref(), url.as_deref(), layers)?;
+
+    let name = name
+        .or_else(|| fill_in(layers, "model", DEFAULT, non_empty(preset.default_model)))
+        .with_context(|| {
+            format!("{} has no default model; pass --model or set AGENT_MODEL", preset.name)
+        })?;
+    let url = url
+        .or_else(|| fill_in(layers, "base_url", DEFAULT, non_empty(preset.base_url)))
+        .with_context(|| {
+            format!("{} needs a URL; pass --base-url or set AGENT_BASE_URL", preset.name)
+        })?;
+    let url = parse_base_url(&url)?;
+    let id = entry.api_id.clone().unwrap_or(name.clone());
+
+    // A vendor's own server has that vendor's quirks and prices, whatever it is called here.
+    let vendor = match presets::serving(url.as_str()) {
+        Some(vendor) if preset.name == COMPATIBLE => vendor,
+        _ => preset,
+    };
+    let listing = catalogue::find(vendor.catalogue, &id).unwrap_or_default();
+    let window = (settings.context_window.map(|window| window.0))
+        .or_else(|| fill_in(layers, "context_window", ENTRY, entry.context))
+        .or_else(|| fill_in(layers, "context_window", CATALOGUE, listing.window));
+    let required_output = (preset.api == Api::Messages).then_some(MESSAGES_MAX_OUTPUT);
+    let max_output = (settings.max_output.map(u64::from))
+        .or_else(|| fill_in(layers, "max_output", ENTRY, entry.max_output))
+        .or_else(|| fill_in(layers, "max_output", DEFAULT, required_output));
+
+    let tiers = entry.tiers(listing.tiers);
+    let prices = tiers.first().map(|tier| format!("${} in, ${} out", tier.input, tier.output));
+    let has_own_prices = entry.input.or(entry.output).is_some();
+    layers.note("price per million", prices, if has_own_prices { ENTRY } else { CATALOGUE });
+
+    Ok(Model {
+        provider: preset.name,
+        api: preset.api,
+        dialect: vendor.dialect,
+        name,
+        id,
+        base_url: url.as_str().trim_end_matches('/').into(),
+        headers: credentials::headers(preset.api, &entry, vendor, &url, layers)?,
+        thinking: settings.thinking,
+        window,
+        max_output,
+        takes_images: entry.images.unwrap_or(true),
+        max_output_field: entry.max_output_field,
+        tiers,
+        timeouts: Timeouts {
+            connect: settings.connect_timeout.duration,
+            first_content: settings.first_content_timeout.duration,
+            stall: settings.stall_timeout.duration,
+        },
+    })
+}
+
+/// Passes on a value for a setting that was left out, and notes its source for `--dry-run`.
+fn fill_in<T: Serialize>(
+    layers: &mut Layers,
+    key: &str,
+    source: &str,
+    value: Option<T>,
+) -> Option<T> {
+    let value = value?;
+    layers.note(key, &value, source);
+    Some(value)
+}
+
+fn non_empty(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
+}
+
+/// The model's name, if anything gives one, and its entry or else an empty one.
+fn name_and_entry(
+    settings: &Settings,
     entries: &Entries,
-    sources: &mut Sources,
-) -> Result<Model> {
-    let asked_provider = [
-        (FLAG, flags.provider.clone()),
-        (SCRIPT, front.provider.clone()),
-        ("AGENT_PROVIDER", env("AGENT_PROVIDER")),
-    ];
-    let asked_url = [(FLAG, flags.base_url.clone()), ("AGENT_BASE_URL", env("AGENT_BASE_URL"))];
-    let provider_name = asked_provider.iter().find_map(|(_, name)| name.clone());
+    layers: &mut Layers,
+) -> (Option<String>, Entry) {
     // An entry, with its URL and key, is for its own provider only.
-    let suits = |entry: &Entry| {
-        provider_name
-            .as_ref()
-            .zip(entry.provider.as_ref())
-            .is_none_or(|(a, b)| a.eq_ignore_ascii_case(b))
+    let suits_provider = |entry: &Entry| match (&settings.provider, &entry.provider) {
+        (Some(asked), Some(own)) => asked.eq_ignore_ascii_case(own),
+        _ => true,
     };
-    let default_name =
-        entries.default_model.clone().filter(|name| entries.named(name).is_none_or(suits));
-    let names = [
-        (FLAG, flags.model.clone()),
-        (SCRIPT, front.model.clone()),
-        ("AGENT_MODEL", env("AGENT_MODEL")),
-        (ENTRY, default_name),
-    ];
-    let name = names.iter().find_map(|(_, name)| name.clone());
-    let entry = name
-        .as_ref()
-        .and_then(|name| entries.named(name))
-        .filter(|entry| suits(entry))
-        .cloned()
-        .unwrap_or_default();
+    let default_name = entries.default_model.clone();
+    let default_name = default_name.filter(|name| entries.named(name).is_none_or(suits_provider));
+    let name = settings.model.clone().or_else(|| fill_in(layers, "model", ENTRY, default_name));
+    let entry = name.as_ref().and_then(|name| entries.named(name));
+    let entry = entry.filter(|entry| suits_provider(entry)).cloned().unwrap_or_default();
+    (name, entry)
+}
 
-    let url = asked_url.iter().find_map(|(_, url)| url.as_deref()).or(entry.base_url.as_deref());
-    let (reason, inferred) =
-        infer_provider(url, entry.api_id.as_deref().or(name.as_deref())).unzip();
-    let [a, b, c] = asked_provider;
-    let provider = sources.pick(
-        "provider",
-        [
-            a,
-            b,
-            c,
-            (ENTRY, entry.provider.clone()),
-            (reason.unwrap_or(DEFAULT), inferred.map(String::from)),
-        ],
-    );
-    let unknown = |name| {
-        format!(
-            "the model {name:?} is in neither models.yaml nor the catalogue; pass --provider or --base-url with it"
-        )
+fn preset(
+    settings: &Settings,
+    entry: &Entry,
+    model_name: Option<&str>,
+    url: Option<&str>,
+    layers: &mut Layers,
+) -> Result<&'static Preset> {
+    let named = settings.provider.clone();
+    if let Some(name) = named.or_else(|| fill_in(layers, "provider", ENTRY, entry.provider.clone()))
+    {
+        return presets::named(&name);
+    }
+    let model_id = entry.api_id.as_deref().or(model_name);
+    let (preset, clue) = infer_provider(url, model_id).ok_or_else(|| match model_name {
+        None => anyhow!(NO_MODEL),
+        Some(name) => anyhow!(
+            "the model {name:?} is in neither models.yaml nor the catalogue; \
+             pass --provider or --base-url with it"
+        ),
+    })?;
+    layers.note("provider", preset.name, clue);
+    Ok(preset)
+}
+
+/// A provider for a user who named none, and what suggests it.
+fn infer_provider(
+    url: Option<&str>,
+    model: Option<&str>,
+) -> Option<(&'static Preset, &'static str)> {
+    if let Some(url) = url {
+        let preset = presets::serving(url).or_else(|| presets::named(COMPATIBLE).ok())?;
+        return Some((preset, "base URL"));
+    }
+    let has_key = |preset: &&Preset| env(preset.key_variable).is_some();
+    let lists_model = |preset: &&Preset| {
+        model.is_some_and(|model| catalogue::find(preset.catalogue, model).is_some())
     };
-    let preset =
-        presets::named(&provider.with_context(|| name.as_ref().map_or(NO_MODEL.into(), unknown))?)?;
-    let preset_text = |text: &str| (DEFAULT, Some(text.to_owned()).filter(|text| !text.is_empty()));
+    let mut listing = PRESETS.iter().filter(lists_model);
+    if let Some(preset) = listing.clone().find(has_key).or_else(|| listing.next()) {
+        return Some((preset, CATALOGUE));
+    }
+    PRESETS.iter().find(has_key).map(|preset| (preset, preset.key_variable))
+}
 
-    let [a, b, c, d] = names;
-    let name = sources.pick("model", [a, b, c, d, preset_text(preset.default_model)]);
-    let id = entry.api_id.clone().or(name).with_context(|| {
-        format!("{} has no default model; pass --model or set AGENT_MODEL", preset.name)
-    })?;
-    let [a, b] = asked_url;
-    let base_url = sources
-        .pick("base_url", [a, b, (ENTRY, entry.base_url.clone()), preset_text(preset.base_url)]);
-    let base_url = base_url.with_context(|| {
-        format!("{} needs a URL; pass --base-url or set AGENT_BASE_URL", preset.name)
-    })?;
-    let url =
-        Url::parse(base_url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.with_context(|| {
-        format!("the base URL {base_url:?} is not like http://127.0.0.1:8080/v1")
+fn parse_base_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .with_context(|| {
+        format!("the base URL {text:?} is not like http://127.0.0.1:8080/v1")
     })?;
     // The URL is shown in traces and in errors.
     ensure!(
         url.password().is_none() && url.query().is_none(),
         "the base URL may hold no password and no query; put credentials under headers in models.yaml"
     );
-
-    let vendor =
-        presets::serving(url.as_str()).filter(|_| preset.name == COMPATIBLE).unwrap_or(preset);
-    let listing = catalogue::find(vendor.catalogue, &id).unwrap_or_default();
-    let tiers = entry.tiers(listing.tiers);
-    let prices = tiers.first().map(|tier| format!("${} in, ${} out", tier.input, tier.output));
-    sources.pick(
-        "price per million",
-        [(if entry.input.or(entry.output).is_some() { ENTRY } else { "catalogue" }, prices)],
-    );
-    Ok(Model {
-        provider: preset.name,
-        api: preset.api,
-        dialect: vendor.dialect,
-        headers: headers(preset.api, key(&entry, vendor, &url, sources)?, &entry)?,
-        base_url: url.as_str().trim_end_matches('/').into(),
-        thinking: sources.pick("thinking", [(FLAG, flags.thinking), (SCRIPT, front.thinking)]),
-        window: sources.pick(
-            "context_window",
-            [(FLAG, flags.context_window), (ENTRY, entry.context), ("catalogue", listing.window)],
-        ),
-        max_output: sources
-            .pick("max_output", [(FLAG, flags.max_output), (ENTRY, entry.max_output)]),
-        takes_images: entry.images.unwrap_or(true),
-        max_output_field: entry.max_output_field,
-        id,
-        tiers,
-        connect_timeout: flags.connect_timeout,
-        first_content_timeout: flags.first_content_timeout,
-        stall_timeout: flags.stall_timeout,
-    })
-}
-
-/// A provider for a user who named none, and what suggests it.
-fn infer_provider(url: Option<&str>, model: Option<&str>) -> Option<(&'static str, &'static str)> {
-    if let Some(url) = url {
-        return Some(("base URL", presets::serving(url).map_or(COMPATIBLE, |preset| preset.name)));
-    }
-    let lists = |preset: &&Preset| {
-        model.is_some_and(|model| catalogue::find(preset.catalogue, model).is_some())
-    };
-    let has_key = |preset: &&Preset| env(preset.key_variable).is_some();
-    let listing = PRESETS.iter().filter(lists).find(has_key).or_else(|| PRESETS.iter().find(lists));
-    let by_key = || PRESETS.iter().find(has_key).map(|preset| (preset.key_variable, preset.name));
-    listing.map(|preset| ("catalogue", preset.name)).or_else(by_key)
-}
-
-fn key(entry: &Entry, vendor: &Preset, url: &Url, sources: &mut Sources) -> Result<Option<String>> {
-    let at_vendor =
-        presets::serving(url.as_str()).is_some_and(|serving| serving.name == vendor.name);
-    // A gateway on this machine is nobody else's server.
-    let is_local = matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
-    let may_see_usual_key = at_vendor || is_local;
-    let entry_url = Url::parse(entry.base_url.as_deref().unwrap_or(vendor.base_url));
-    if entry.credentials().next().is_some()
-        && !is_local
-        && entry_url.is_ok_and(|own| own.origin() != url.origin())
-    {
-        bail!(
-            "the key of {} in models.yaml is not for {url}; drop --base-url and AGENT_BASE_URL, or give the entry that base_url",
-            entry.name
-        );
-    }
-    let candidates = [
-        (ENTRY, entry.api_key.as_deref().map(entries::expand).transpose()?),
-        (KEY_VARIABLE, env(KEY_VARIABLE)),
-        (vendor.key_variable, env(vendor.key_variable).filter(|_| may_see_usual_key)),
-    ];
-    let found = candidates.into_iter().find_map(|(source, key)| Some((source, key?)));
-    if found.is_none() && at_vendor && entry.headers.is_empty() {
-        bail!("{} needs a key; set {} or {KEY_VARIABLE}", vendor.name, vendor.key_variable);
-    }
-    sources.pick(
-        "api_key",
-        [(found.as_ref().map_or(DEFAULT, |(source, _)| source), found.as_ref().map(|_| "set"))],
-    );
-    Ok(found.map(|(_, key)| key.trim().to_owned()))
-}
-
-fn headers(api: Api, key: Option<String>, entry: &Entry) -> Result<HeaderMap> {
-    let mut pairs = vec![("content-type", "application/json".to_owned())];
-    if api == Api::Messages {
-        pairs.push(("anthropic-version", "2023-06-01".into()));
-        pairs.extend(key.map(|key| ("x-api-key", key)));
-    } else {
-        pairs.extend(key.map(|key| ("authorization", format!("Bearer {key}"))));
-    }
-    for (name, value) in &entry.headers {
-        pairs.push((name, entries::expand(value)?));
-    }
-    let header = |(name, value): (&str, String)| {
-        ensure!(value.is_ascii(), "the value for the header {name} is not plain ASCII");
-        let value = HeaderValue::try_from(value)
-            .with_context(|| format!("the value for the header {name} has control characters"))?;
-        Ok((
-            HeaderName::try_from(name).with_context(|| format!("{name:?} cannot name a header"))?,
-            value,
-        ))
-    };
-    pairs.into_iter().try_fold(HeaderMap::new(), |mut all, pair| {
-        let (name, value) = header(pair)?;
-        all.insert(name, value);
-        Ok(all)
-    })
-}
-
-/// Every key that we know of, whether or not this run uses it.
-pub fn secrets(entries: &Entries, kept: &[String]) -> Secrets {
-    let mut keys = Vec::new();
-    let usual = PRESETS.iter().map(|preset| preset.key_variable).filter(|name| !name.is_empty());
-    let mut variables: Vec<String> =
-        usual.chain([KEY_VARIABLE, entries::INLINE_VARIABLE]).map(String::from).collect();
-    for credential in entries.iter().flat_map(Entry::credentials) {
-        match entries::variable_in(credential) {
-            Some(name) => variables.push(name.into()),
-            None => keys.push(credential.trim().trim_start_matches("Bearer ").into()),
-        }
-    }
-    Secrets::new(keys, variables, kept)
+    Ok(url)
 }

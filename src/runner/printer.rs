@@ -1,16 +1,17 @@
 //! Shows a run on stdout: as events, as bare answers, or streamed for a person.
 
 use std::cell::{Cell, RefCell};
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::rc::Rc;
 
 use jiff::Timestamp;
 
+use crate::common::colour::Colour;
 use crate::common::secrets::{Secrets, StreamMask};
 use crate::common::{json, text};
 use crate::sys::stdio::Stdout;
 use crate::tools;
-use crate::trace::{Delta, DeltaKind, Event, Kind, Outcome};
+use crate::trace::{Delta, DeltaKind, Event, Kind, Outcome, Retry, TurnResult};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
@@ -22,7 +23,7 @@ pub enum Style {
 pub struct Printer {
     style: Style,
     stdout: Rc<Stdout>,
-    secrets: Secrets,
+    secrets: RefCell<Secrets>,
     turn: Cell<Option<u64>>,
     /// The block being streamed, with what its mask holds back.
     streaming: RefCell<Option<(Delta, StreamMask)>>,
@@ -31,15 +32,19 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn new(style: Style, stdout: Rc<Stdout>, secrets: Secrets) -> Self {
+    pub fn new(style: Style, stdout: Rc<Stdout>) -> Self {
         Self {
             style,
             stdout,
-            secrets,
+            secrets: RefCell::default(),
             turn: Cell::default(),
             streaming: RefCell::default(),
             open_line: Cell::default(),
         }
+    }
+
+    pub fn mask(&self, secrets: Secrets) {
+        self.secrets.replace(secrets);
     }
 
     pub fn shows_deltas(&self) -> bool {
@@ -53,52 +58,40 @@ impl Printer {
             return self.stdout.push(line);
         }
         self.end_line();
-        let streamed = self.style == Style::Streamed;
+        if self.style == Style::Streamed
+            && let Some(progress) = progress_line(&event.kind)
+        {
+            self.aside(&format!("{progress}\n"));
+        }
         match &event.kind {
-            Kind::SessionStart(start) if streamed => {
-                self.aside(&format!("{} · run {}\n", start.model, start.run_id))
-            }
-            Kind::ToolCall(call) if streamed => {
-                self.aside(&format!("→ {} {}\n", call.tool_name, tools::gist(&call.tool_args)))
-            }
-            Kind::ToolResult(result) if streamed && !result.success => {
+            Kind::Retry(Retry { attempt, max_attempts, delay_ms, error }) => {
+                let seconds = *delay_ms as f64 / 1000.0;
                 self.aside(&format!(
-                    "✗ {}: {}\n",
-                    result.tool_name,
-                    text::preview(result.output.lines().last().unwrap_or_default(), 160)
+                    "agent: {error}; retry {attempt} of {max_attempts} in {seconds} s\n"
                 ));
             }
-            Kind::Compaction(cut) if streamed => {
-                self.aside(&format!("compacted a history of about {} tokens\n", cut.tokens_before))
-            }
-            Kind::Retry(retry) => {
-                let wait = retry.delay_ms as f64 / 1000.0;
-                self.aside(&format!(
-                    "agent: {}; retry {} of {} in {wait} s\n",
-                    retry.error, retry.attempt, retry.max_attempts
-                ));
-            }
-            Kind::Result(result) => {
-                match result.outcome {
-                    Outcome::Completed if streamed => {}
-                    Outcome::Completed => self
-                        .stdout
-                        .push(format!("{}\n", result.text().trim_end_matches('\n')).as_bytes()),
-                    Outcome::Crashed => {
-                        self.aside("agent: the last turn of this trace was cut short by a crash\n")
-                    }
-                    _ => self.aside(&format!("agent: {}\n", result.text())),
-                }
-                if streamed {
-                    let totals = result.totals;
-                    self.aside(&format!(
-                        "[{} so far, cost {}]\n",
-                        text::count(totals.tokens, "token"),
-                        text::dollars(totals.cost_cents)
-                    ));
-                }
-            }
+            Kind::Result(result) => self.result(result),
             _ => {}
+        }
+    }
+
+    fn result(&self, result: &TurnResult) {
+        let is_streamed = self.style == Style::Streamed;
+        match result.outcome {
+            Outcome::Completed if is_streamed => {}
+            Outcome::Completed => {
+                let answer = result.text().trim_end_matches('\n');
+                self.stdout.push(format!("{answer}\n").as_bytes());
+            }
+            Outcome::Crashed => {
+                self.aside("agent: the last turn of this trace was cut short by a crash\n");
+            }
+            _ => self.aside(&format!("agent: {}\n", result.text())),
+        }
+        if is_streamed {
+            let tokens = text::count(result.totals.tokens, "token");
+            let cost = text::dollars(result.totals.cost_cents);
+            self.aside(&format!("[{tokens} so far, cost {cost}]\n"));
         }
     }
 
@@ -114,7 +107,7 @@ impl Printer {
             }
             let mut streaming = self.streaming.borrow_mut();
             let (_, mask) = streaming.get_or_insert_with(|| (delta.clone(), StreamMask::default()));
-            delta.text = mask.push(&self.secrets, &delta.text);
+            delta.text = mask.push(&self.secrets.borrow(), &delta.text);
         }
         self.show(delta);
     }
@@ -143,12 +136,14 @@ impl Printer {
                 self.open_line.set(Some(delta.kind).filter(|_| !delta.text.ends_with('\n')));
                 self.write(delta.kind, &delta.text);
             }
-            DeltaKind::Arguments | DeltaKind::Output => {}
+            DeltaKind::Arguments | DeltaKind::Output | DeltaKind::Unknown => {}
         }
     }
 
     fn end_line(&self) {
-        self.open_line.take().into_iter().for_each(|kind| self.write(kind, "\n"));
+        if let Some(kind) = self.open_line.take() {
+            self.write(kind, "\n");
+        }
     }
 
     fn write(&self, kind: DeltaKind, piece: &str) {
@@ -162,11 +157,26 @@ impl Printer {
     /// Writes to stderr, after all that stdout was given before.
     fn aside(&self, words: &str) {
         self.stdout.flush_now();
-        let words = text::printable(words);
-        let dim =
-            std::io::stderr().is_terminal() && crate::common::files::env("NO_COLOR").is_none();
-        let _ = std::io::stderr().write_all(
-            if dim { format!("\x1b[2m{words}\x1b[0m") } else { words.into() }.as_bytes(),
-        );
+        let shown = Colour::Dim.paint(words, &std::io::stderr());
+        let _ = std::io::stderr().write_all(shown.as_bytes());
     }
+}
+
+/// What a person who watches is told of an event.
+fn progress_line(kind: &Kind) -> Option<String> {
+    Some(match kind {
+        Kind::SessionStart(start) => {
+            format!("{} · run {}", start.configuration.model, start.run_id)
+        }
+        Kind::Configuration(configuration) => format!("{} · new settings", configuration.model),
+        Kind::ToolCall(call) => format!("→ {} {}", call.tool_name, tools::gist(&call.tool_args)),
+        Kind::ToolResult(result) if !result.success => {
+            let last_line = result.output.lines().last().unwrap_or_default();
+            format!("✗ {}: {}", result.tool_name, text::preview(last_line, 160))
+        }
+        Kind::Compaction(compaction) => {
+            format!("compacted a history of about {} tokens", compaction.tokens_before)
+        }
+        _ => return None,
+    })
 }

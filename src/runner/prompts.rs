@@ -6,14 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::host::Host;
+use super::control::{Control, Requests};
 use crate::common::frames::{self, Frame, Frames, MAX_PROMPT};
 use crate::common::text;
 use crate::program::misuse;
 use crate::sys::stdio::{Stdin, note};
 
-/// Stands for a prompt that was over the limit. It gets a failed turn, since its sender awaits one.
-pub const REFUSED: &str = "";
+pub enum Prompt {
+    Text(String),
+    OverLimit,
+}
 
 pub struct Prompts {
     frames: Frames<Stdin>,
@@ -32,39 +34,37 @@ impl Prompts {
     }
 
     /// `None` when the session is over. No signal sent before this returns reaches the prompt's turn.
-    pub async fn next(&mut self, host: &Host) -> Result<Option<String>> {
-        while host.forget_steering().is_none() {
-            self.show(host, "> ");
-            let terminal = self.terminal;
-            let frame = host
-                .unless(
-                    |asked| asked.exit.is_some() || (terminal && asked.cancel),
-                    host.paced(self.frames.next()),
-                )
-                .await;
-            let prompt = match frame.transpose().context("cannot read stdin")? {
-                None => {
-                    self.show(host, " (Ctrl-D exits)\n");
-                    continue;
-                }
-                Some(None) => break,
-                Some(Some(Frame::Unterminated(_))) if self.driven => break,
-                Some(Some(Frame::TooLong)) => REFUSED.into(),
-                Some(Some(Frame::Whole(bytes) | Frame::Unterminated(bytes))) => match decode(bytes)
-                {
-                    prompt if text::is_blank(&prompt) => continue,
-                    prompt => prompt,
-                },
+    pub async fn next(&mut self, control: &Control) -> Result<Option<Prompt>> {
+        let terminal = self.terminal;
+        let ends_the_wait = |asked: Requests| asked.exit.is_some() || (terminal && asked.cancel);
+        while control.forget_steering().is_none() {
+            self.show(control, "> ");
+            let Some(read) = control.unless(ends_the_wait, control.paced(self.frames.next())).await
+            else {
+                self.show(control, " (Ctrl-D exits)\n");
+                continue;
             };
-            return Ok(host.forget_steering().is_none().then_some(prompt));
+            let prompt = match read.context("cannot read stdin")? {
+                None => break,
+                Some(Frame::Unterminated(_)) if self.driven => break,
+                Some(Frame::TooLong) => Prompt::OverLimit,
+                Some(Frame::Whole(bytes) | Frame::Unterminated(bytes)) => {
+                    Prompt::Text(decode(bytes))
+                }
+            };
+            if matches!(&prompt, Prompt::Text(text) if text::is_blank(text)) {
+                continue;
+            }
+            let is_exiting = control.forget_steering().is_some();
+            return Ok((!is_exiting).then_some(prompt));
         }
-        self.show(host, "\n");
+        self.show(control, "\n");
         Ok(None)
     }
 
-    fn show(&self, host: &Host, text: &str) {
+    fn show(&self, control: &Control, text: &str) {
         if self.terminal {
-            host.stdout.flush_now();
+            control.stdout.flush_now();
             let _ = std::io::stderr().write_all(text.as_bytes());
         }
     }
@@ -78,9 +78,10 @@ fn decode(mut bytes: Vec<u8>) -> String {
 }
 
 /// The whole prompt of a one-shot run, or `None` if a signal ended the wait for it.
-pub async fn with_piped_input(host: &Host, mut prompt: String) -> Result<Option<String>> {
+pub async fn with_piped_input(control: &Control, mut prompt: String) -> Result<Option<String>> {
     let read = async {
-        let (mut stdin, mut input) = (BufReader::new(Stdin::default()), Vec::new());
+        let mut stdin = BufReader::new(Stdin::default());
+        let mut input = Vec::new();
         if !std::io::stdin().is_terminal() {
             if tokio::time::timeout(Duration::from_secs(1), stdin.fill_buf()).await.is_err() {
                 note(
@@ -91,7 +92,8 @@ pub async fn with_piped_input(host: &Host, mut prompt: String) -> Result<Option<
         }
         std::io::Result::Ok(input)
     };
-    let Some(input) = host.unless(|asked| asked.cancel || asked.exit.is_some(), read).await else {
+    let Some(input) = control.unless(|asked| asked.cancel || asked.exit.is_some(), read).await
+    else {
         return Ok(None);
     };
     let input = input.context("cannot read stdin")?;

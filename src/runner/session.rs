@@ -4,23 +4,32 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::host::{Exit, Host};
+use super::control::{Control, ExitCause};
 use super::printer::Printer;
+use crate::common::secrets::Secrets;
 use crate::trace::{Ending, Kind, Log, Outcome, SessionStart, Shutdown, State};
 
 pub struct Session {
-    pub host: Host,
+    pub control: Control,
     pub printer: Rc<Printer>,
     log: Log,
 }
 
 impl Session {
-    pub fn start(host: Host, printer: Printer, log: Log, start: SessionStart) -> Result<Self> {
-        let start = SessionStart { repaired_bytes: log.repaired_bytes(), ..start };
-        let mut session = Self { host, printer: Rc::new(printer), log };
-        session.record(start)?;
-        session.end_turn(Ending::Crashed)?;
-        Ok(session)
+    pub fn new(control: Control, printer: Printer, log: Log) -> Self {
+        Self { control, printer: Rc::new(printer), log }
+    }
+
+    /// Keeps these keys out of all that is recorded or printed from now on.
+    pub fn mask(&mut self, secrets: &Secrets) {
+        self.log.mask(secrets.clone());
+        self.printer.mask(secrets.clone());
+    }
+
+    /// Records the first event, and ends a turn that an earlier process left open.
+    pub fn begin(&mut self, start: SessionStart) -> Result<()> {
+        self.record(SessionStart { repaired_bytes: self.log.repaired_bytes(), ..start })?;
+        self.end_turn(Ending::Crashed)
     }
 
     pub fn state(&self) -> &State {
@@ -33,34 +42,41 @@ impl Session {
 
     /// Ends the open turn, if there is one.
     pub fn end_turn(&mut self, ending: Ending) -> Result<()> {
-        self.state().closing(ending).into_iter().try_for_each(|kind| self.record(kind))
+        for kind in self.state().closing(ending) {
+            self.record(kind)?;
+        }
+        Ok(())
     }
 
     /// Ends stdin mode, and returns the exit status.
     pub async fn shut_down(mut self) -> Result<u8> {
-        let (reason, status) = match self.host.forget_steering() {
+        let (reason, status) = match self.control.forget_steering() {
             None => ("eof", 0),
-            Some(Exit::Terminated) => ("SIGTERM", 0),
-            Some(Exit::HungUp) => ("SIGHUP", 129),
-            Some(Exit::Abandoned) => ("abandoned", 1),
+            Some(ExitCause::Terminated) => ("SIGTERM", 0),
+            Some(ExitCause::HungUp) => ("SIGHUP", 129),
+            Some(ExitCause::Abandoned) => ("abandoned", 1),
         };
         self.record(Shutdown { reason: reason.into() })?;
-        self.flush().await.map(|()| status)
+        self.flush().await?;
+        Ok(status)
     }
 
     /// Ends a one-shot run, which has no outcome if a signal came before its turn.
     pub async fn finish_once(self, outcome: Option<Outcome>) -> Result<u8> {
-        let interrupted =
-            if self.host.asked().cancel { Outcome::Cancelled } else { Outcome::Completed };
-        self.host.forget_steering();
-        self.flush().await.map(|()| outcome.unwrap_or(interrupted).exit_status())
+        let outcome = match outcome {
+            Some(outcome) => outcome,
+            None if self.control.requests().cancel => Outcome::Cancelled,
+            None => Outcome::Completed,
+        };
+        self.control.forget_steering();
+        self.flush().await?;
+        Ok(outcome.exit_status())
     }
 
     /// A slow reader, such as a pager, may take its time until a signal says otherwise.
     async fn flush(&self) -> Result<()> {
-        self.host
-            .unless(|asked| asked.cancel || asked.exit.is_some(), self.host.stdout.flush())
-            .await;
-        self.host.stdout.finish().await
+        let stdout = &self.control.stdout;
+        self.control.unless(|asked| asked.cancel || asked.exit.is_some(), stdout.flush()).await;
+        stdout.finish().await
     }
 }

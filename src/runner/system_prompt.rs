@@ -4,94 +4,114 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
-use super::flags::Flags;
-use super::script::{Script, looks_like_path};
 use super::skills;
+use crate::common::document::Document;
 use crate::common::{files, text};
-use crate::tools::Tool;
-use crate::trace::Section;
+use crate::settings::{Layers, Settings, looks_like_path};
+use crate::trace::{Section, ToolSpec};
 
+/// The source of a section that is in our own words.
 pub const BUILT_IN: &str = "built in";
-const INSTRUCTIONS: &str = "\
+/// The names of the sections that hold the settings' own text.
+pub const INSTRUCTIONS: &str = "instructions";
+pub const APPENDED: &str = "appended";
+
+const DEFAULT_INSTRUCTIONS: &str = "\
 You are an agent that works on the user's machine, often with nobody watching. Carry the task \
 through to its end with the tools that you have. Look before you change anything, keep each change \
 to what the task needs, and check your work. Finish with a short answer that says what you did and \
 what is left.";
+const SKILLS_HEADING: &str = "\
+# Skills\n\nWhen a task fits one of these, read its file first. \
+Paths in a skill start from its folder.\n";
+const CONTEXT_FILE_NAMES: [&str; 8] = [
+    "AGENTS.override.md",
+    "AGENTS.md",
+    "AGENTS.MD",
+    "agents.md",
+    "Agents.md",
+    "CLAUDE.md",
+    "CLAUDE.MD",
+    "claude.md",
+];
 
 pub(super) fn assemble(
-    flags: &Flags,
-    script: &Script,
+    settings: &Settings,
+    layers: &Layers,
+    settings_file: Option<&Document>,
     cwd: &Path,
-    tools: &[&Tool],
+    tools: &[ToolSpec],
 ) -> Result<Vec<Section>> {
-    let mut sections = vec![match (&flags.system_prompt, &script.front.system_prompt) {
-        (Some(given), _) => text_or_file("instructions", given, cwd, "--system-prompt")?,
-        (None, Some(given)) => text_or_file("instructions", given, &script.folder, "front matter")?,
-        (None, None) => section("instructions", BUILT_IN, INSTRUCTIONS),
+    let mut sections = vec![match &settings.system_prompt {
+        Some(given) => text_or_file(INSTRUCTIONS, given, cwd, layers.source_of("system_prompt"))?,
+        None => section(INSTRUCTIONS, BUILT_IN, DEFAULT_INSTRUCTIONS),
     }];
-    for given in &flags.append_system_prompt {
-        sections.push(text_or_file("appended", given, cwd, "--append-system-prompt")?);
+    for given in &settings.append_system_prompt {
+        sections.push(text_or_file(APPENDED, given, cwd, "append_system_prompt")?);
     }
-
-    let mut outermost_first: Vec<&Path> = cwd.ancestors().collect();
-    outermost_first.reverse();
-    let config = files::config_dir();
-    if !flags.no_context_files {
-        for path in config.as_deref().into_iter().chain(outermost_first).filter_map(context_file) {
-            let (source, content) = (path.display().to_string(), text::read_authored(&path)?);
-            sections.push(section(
-                "context",
-                &source,
-                &format!("# Instructions from {source}\n\n{}", content.trim()),
-            ));
-        }
+    if let Some(file) = settings_file {
+        sections.push(section(APPENDED, &file.path.display().to_string(), &file.body));
     }
-
-    let mut places = flags.skill.iter().map(|path| cwd.join(path)).collect::<Vec<_>>();
-    if let Some(missing) = places.iter().find(|path| !path.exists()) {
-        bail!("{}: no such skill", missing.display());
+    if settings.context_files {
+        sections.extend(context_sections(cwd)?);
     }
-    if !flags.no_skills {
-        places.extend(skills::usual_places(cwd).chain(config.map(|config| config.join("skills"))));
-    }
-    let skills = skills::discover(&places);
-    let offered: Vec<_> = skills.iter().filter(|skill| !skill.hidden).collect();
-    if !offered.is_empty() && tools.iter().any(|tool| ["read", "bash"].contains(&tool.name)) {
-        let mut index = "# Skills\n\nWhen a task fits one of these, read its file first. Paths in a skill start from its folder.\n".to_owned();
-        index.extend(offered.iter().map(|skill| {
-            format!("\n- {} ({}): {}", skill.name, skill.path.display(), skill.description)
-        }));
-        let sources: Vec<_> = offered.iter().map(|skill| skill.path.to_string_lossy()).collect();
-        sections.push(section("skills", &sources.join(", "), &index));
+    let skills = skill_index(settings, cwd)?;
+    if tools.iter().any(|tool| tool.name == "read" || tool.name == "bash") {
+        sections.extend(skills);
     }
     sections.push(section("environment", BUILT_IN, &format!("Working folder: {}", cwd.display())));
     sections.retain(|section| !section.text.is_empty());
     Ok(sections)
 }
 
+/// The user's own context file, and then those from the root down to the working folder.
+fn context_sections(cwd: &Path) -> Result<Vec<Section>> {
+    let mut folders: Vec<PathBuf> = cwd.ancestors().map(Path::to_owned).collect();
+    folders.extend(files::config_dir());
+    let mut sections = Vec::new();
+    for path in folders.iter().rev().filter_map(|folder| context_file(folder)) {
+        let source = path.display().to_string();
+        let content = text::read_authored(&path)?;
+        let text = format!("# Instructions from {source}\n\n{}", content.trim());
+        sections.push(section("context", &source, &text));
+    }
+    Ok(sections)
+}
+
 /// The one context file of a folder.
 pub fn context_file(folder: &Path) -> Option<PathBuf> {
-    let names = [
-        "AGENTS.override.md",
-        "AGENTS.md",
-        "AGENTS.MD",
-        "agents.md",
-        "Agents.md",
-        "CLAUDE.md",
-        "CLAUDE.MD",
-        "claude.md",
-    ];
-    names.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+    CONTEXT_FILE_NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+fn skill_index(settings: &Settings, cwd: &Path) -> Result<Option<Section>> {
+    let mut places = Vec::new();
+    for given in &settings.skills {
+        let path = cwd.join(files::expand_home(given));
+        ensure!(path.exists(), "{}: no such skill", path.display());
+        places.push(path);
+    }
+    if settings.find_skills {
+        places.extend(skills::usual_places(cwd));
+        places.extend(files::config_dir().map(|config| config.join("skills")));
+    }
+    let mut index = SKILLS_HEADING.to_owned();
+    let mut sources = Vec::new();
+    for skill in skills::discover(&places).iter().filter(|skill| !skill.hidden) {
+        let path = skill.path.display().to_string();
+        index += &format!("\n- {} ({path}): {}", skill.name, skill.description);
+        sources.push(path);
+    }
+    Ok((!sources.is_empty()).then(|| section("skills", &sources.join(", "), &index)))
 }
 
 fn section(name: &str, source: &str, text: &str) -> Section {
     Section { name: name.into(), source: source.into(), text: text.trim().into() }
 }
 
-fn text_or_file(name: &str, given: &str, folder: &Path, source: &str) -> Result<Section> {
-    let path = folder.join(files::expand_home(given));
+fn text_or_file(name: &str, given: &str, cwd: &Path, source: &str) -> Result<Section> {
+    let path = cwd.join(files::expand_home(given));
     if path.is_file() || looks_like_path(given) {
         Ok(section(name, &path.display().to_string(), &text::read_authored(&path)?))
     } else {

@@ -3,6 +3,7 @@
 
 pub mod lock;
 pub mod process;
+pub mod sessions;
 pub mod signals;
 pub mod stdio;
 pub mod sweeper;

@@ -58,15 +58,36 @@ pub fn pid_of(child: &tokio::process::Child) -> Option<Pid> {
     child.id().map(|id| Pid::from_raw(id as i32))
 }
 
-/// The sessions that have a process in them.
-pub fn live_sessions() -> HashSet<Pid> {
-    all_pids().filter_map(|pid| nix::unistd::getsid(Some(pid)).ok()).collect()
+/// The sessions that have a process in them other than their leader.
+pub fn sessions_with_followers() -> HashSet<Pid> {
+    all_pids().filter_map(|pid| session_of(pid).filter(|session| *session != pid)).collect()
+}
+
+fn session_of(pid: Pid) -> Option<Pid> {
+    nix::unistd::getsid(Some(pid)).ok()
+}
+
+/// Kills every process of these sessions, and those that they start meanwhile.
+pub fn kill_sessions(sessions: &HashSet<Pid>) {
+    let mut killed = HashSet::new();
+    let mut found_more = !sessions.is_empty();
+    while found_more {
+        found_more = false;
+        for pid in all_pids() {
+            let is_member = session_of(pid).is_some_and(|session| sessions.contains(&session));
+            if is_member && killed.insert(pid) {
+                // A group dies at one stroke, however fast its members fork.
+                let _ = nix::unistd::getpgid(Some(pid)).map(|group| killpg(group, Signal::SIGKILL));
+                found_more = true;
+            }
+        }
+    }
 }
 
 /// Signals a whole session, since commands such as `timeout` leave their process group.
 pub fn signal_session(leader: Pid, signal: Signal) {
     let _ = killpg(leader, signal);
-    for pid in all_pids().filter(|pid| nix::unistd::getsid(Some(*pid)) == Ok(leader)) {
+    for pid in all_pids().filter(|pid| session_of(*pid) == Some(leader)) {
         if nix::unistd::getpgid(Some(pid)) != Ok(leader) {
             let _ = kill(pid, signal);
         }
@@ -107,17 +128,35 @@ pub fn kill_children(spared: &[Pid]) {
     }
 }
 
+async fn exit_of(pid: Pid) -> io::Result<()> {
+    // SAFETY: `pidfd_open` takes no pointers, and the descriptor it returns has no other owner.
+    let fd = unsafe {
+        let fd = Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
+        OwnedFd::from_raw_fd(fd as i32)
+    };
+    super::register(fd, Interest::READABLE)?.readable().await.map(drop)
+}
+
+/// Waits for a child to exit, and leaves it unreaped. A signal reads as 128 plus its number.
+pub async fn exit_code(child: Pid) -> io::Result<i32> {
+    exit_of(child).await?;
+    // SAFETY: all zeroes is a valid `siginfo_t`, and `waitid` fills in the fields that are read.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let flags = libc::WEXITED | libc::WNOWAIT;
+        Errno::result(libc::waitid(libc::P_PID, child.as_raw() as libc::id_t, &mut info, flags))?;
+        let offset = if info.si_code == libc::CLD_EXITED { 0 } else { 128 };
+        Ok(offset + info.si_status())
+    }
+}
+
+pub fn reap_exited(child: Pid) {
+    let _ = waitpid(child, Some(WaitPidFlag::WNOHANG));
+}
+
 /// Resolves when the parent process exits. `PR_SET_PDEATHSIG` would fire when a mere thread does.
 pub async fn parent_exit() {
-    let watch = async {
-        // SAFETY: `pidfd_open` takes no pointers, and the descriptor it returns has no other owner.
-        let fd = unsafe {
-            let fd = Errno::result(libc::syscall(libc::SYS_pidfd_open, libc::getppid(), 0))?;
-            OwnedFd::from_raw_fd(fd as i32)
-        };
-        super::register(fd, Interest::READABLE)?.readable().await.map(drop)
-    };
-    if watch.await.is_err() {
+    if exit_of(Pid::parent()).await.is_err() {
         std::future::pending().await
     }
 }

@@ -1,129 +1,104 @@
-//! A tool's parameters: one table gives both the schema that the model sees and the check on it.
+//! From a tool's argument type to the schema that the model sees, and from the model's JSON back.
 
-use serde_json::{Map, Value, json};
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
-#[derive(Clone, Copy)]
-pub enum Type {
-    Text,
-    Number,
-    Flag,
-    List(&'static [Parameter]),
+use crate::common::json::{items, string};
+use crate::common::text;
+use crate::trace::ToolSpec;
+
+const MOST_ECHOED_BYTES: usize = 2000;
+
+pub fn schema_of<T: JsonSchema>() -> Value {
+    let mut settings = SchemaSettings::default().with_transform(RecursiveTransform(simplify));
+    settings.meta_schema = None;
+    settings.inline_subschemas = true;
+    settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-pub struct Parameter {
-    name: &'static str,
-    kind: Type,
-    required: bool,
-    description: &'static str,
-}
-
-pub const fn required(name: &'static str, kind: Type, description: &'static str) -> Parameter {
-    Parameter { name, kind, required: true, description }
-}
-
-pub const fn optional(name: &'static str, kind: Type, description: &'static str) -> Parameter {
-    Parameter { name, kind, required: false, description }
-}
-
-impl Type {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Text => "string",
-            Self::Number => "number",
-            Self::Flag => "boolean",
-            Self::List(_) => "array",
-        }
+/// Leaves only what every provider takes: no titles, formats or defaults, and one type for a value.
+fn simplify(schema: &mut Schema) {
+    for keyword in ["title", "format", "default"] {
+        schema.remove(keyword);
+    }
+    if let Some(Value::Array(types)) = schema.get("type")
+        && let Some(only) = types.iter().find(|name| *name != "null").cloned()
+    {
+        schema.insert("type".into(), only);
     }
 }
 
-pub fn schema(parameters: &[Parameter]) -> Value {
-    let property = |parameter: &Parameter| {
-        let mut schema =
-            json!({"type": parameter.kind.name(), "description": parameter.description});
-        if let Type::List(fields) = parameter.kind {
-            schema["items"] = self::schema(fields);
-        }
-        (parameter.name, schema)
+/// An error is in words for the model.
+pub fn decode<T: DeserializeOwned>(
+    spec: &ToolSpec,
+    given: &Value,
+    repair: fn(&mut Value),
+) -> Result<T, String> {
+    let mut arguments = match given {
+        Value::Null => Map::new().into(),
+        _ => given.clone(),
     };
-    let required: Value = parameters
-        .iter()
-        .filter(|parameter| parameter.required)
-        .map(|parameter| parameter.name)
-        .collect();
-    json!({"type": "object", "properties": parameters.iter().map(property).collect::<Value>(), "required": required})
+    let decoded = if arguments.is_object() {
+        repair(&mut arguments);
+        conform(&mut arguments, &spec.parameters, "")
+            .and_then(|()| serde_json::from_value(arguments).map_err(|error| error.to_string()))
+    } else {
+        Err("the arguments are not a complete JSON object".into())
+    };
+    decoded.map_err(|problem| {
+        let received = given.as_str().map_or_else(|| format!("{given:#}"), str::to_owned);
+        let received = text::elide(&received, MOST_ECHOED_BYTES);
+        let heading = format!("Validation failed for tool \"{}\":", spec.name);
+        format!("{heading}\n  - {problem}\n\nReceived arguments:\n{received}")
+    })
 }
 
-/// Arguments that have passed the check: what is required is there, and has its type.
-#[derive(Default)]
-pub struct Arguments {
-    values: Map<String, Value>,
-    list: Vec<Arguments>,
-}
-
-impl Arguments {
-    pub fn check(tool: &str, parameters: &[Parameter], given: &Value) -> Result<Self, String> {
-        Self::read(parameters, given).map_err(|problem| {
-            let received = given.as_str().map_or_else(|| format!("{given:#}"), str::to_owned);
-            let received = crate::common::text::elide(&received, 2000);
-            format!("Validation failed for tool \"{tool}\":\n  - {problem}\n\nReceived arguments:\n{received}")
-        })
+/// Reads what is plainly meant, and names the first field that is missing or of the wrong type.
+fn conform(value: &mut Value, schema: &Value, path: &str) -> Result<(), String> {
+    let wanted = string(&schema["type"]);
+    // Models often quote a number, a flag or a whole list.
+    if wanted != "string"
+        && let Some(unquoted) = value.as_str().and_then(|text| text.parse().ok())
+    {
+        *value = unquoted;
     }
-
-    fn read(parameters: &[Parameter], given: &Value) -> Result<Self, String> {
-        if !given.is_object() && !given.is_null() {
-            return Err("the arguments are not a complete JSON object".into());
+    match (wanted, value) {
+        ("object", Value::Object(fields)) => conform_fields(fields, schema, path),
+        ("array", Value::Array(list)) => {
+            list.iter_mut().try_for_each(|item| conform(item, &schema["items"], path))
         }
-        let mut arguments = Self::default();
-        for Parameter { name, kind, required, .. } in parameters {
-            let value = given.get(name).filter(|value| !value.is_null());
-            // Models often quote a number, a flag or a whole list.
-            let unquoted = value
-                .filter(|_| !matches!(kind, Type::Text))
-                .and_then(Value::as_str)
-                .and_then(|text| text.parse().ok());
-            match (kind, unquoted.as_ref().or(value)) {
-                (Type::List(fields), Some(Value::Array(items))) => {
-                    let items = items.iter().map(|item| Self::read(fields, item));
-                    arguments.list = items
-                        .collect::<Result<_, _>>()
-                        .map_err(|problem| format!("{name}.{problem}"))?;
-                }
-                // And they give a list's only item at the top level.
-                (Type::List(fields), None) => arguments
-                    .list
-                    .push(Self::read(fields, given).map_err(|_| format!("{name}: missing"))?),
-                (Type::Text, Some(value @ Value::String(_)))
-                | (Type::Number, Some(value @ Value::Number(_)))
-                | (Type::Flag, Some(value @ Value::Bool(_))) => {
-                    drop(arguments.values.insert((*name).into(), value.clone()))
-                }
-                (_, Some(_)) => return Err(format!("{name}: must be {}", kind.name())),
-                (_, None) if *required => return Err(format!("{name}: missing")),
-                (_, None) => {}
+        ("string", Value::String(_))
+        | ("number", Value::Number(_))
+        | ("boolean", Value::Bool(_)) => Ok(()),
+        _ => Err(format!("{path}: must be {wanted}")),
+    }
+}
+
+fn conform_fields(
+    fields: &mut Map<String, Value>,
+    schema: &Value,
+    path: &str,
+) -> Result<(), String> {
+    // They also write null for what they mean to leave out.
+    fields.retain(|_, value| !value.is_null());
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+        match fields.get_mut(name) {
+            Some(value) => conform(value, property, &path)?,
+            None if items(&schema["required"]).any(|required| required == name) => {
+                return Err(format!("{path}: missing"));
             }
+            None => {}
         }
-        Ok(arguments)
     }
+    Ok(())
+}
 
-    /// Empty if left out.
-    pub fn text(&self, name: &str) -> &str {
-        self.values.get(name).and_then(Value::as_str).unwrap_or_default()
-    }
-
-    pub fn number(&self, name: &str) -> Option<f64> {
-        self.values.get(name)?.as_f64().filter(|number| *number > 0.0)
-    }
-
-    /// A whole number from 1 up.
-    pub fn count(&self, name: &str) -> Option<usize> {
-        self.number(name).map(|number| (number as u32).max(1) as usize)
-    }
-
-    pub fn flag(&self, name: &str) -> bool {
-        self.values.get(name) == Some(&Value::Bool(true))
-    }
-
-    pub fn list(&self) -> &[Self] {
-        &self.list
-    }
+/// A whole number from 1 up. Zero and less count as left out.
+pub fn count(given: Option<f64>) -> Option<usize> {
+    let positive = given.filter(|number| *number > 0.0)?;
+    Some((positive as u32).max(1) as usize)
 }

@@ -6,7 +6,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 
+use crate::common::text;
+
 const CONTEXT: usize = 4;
+const MAX_DIFF: usize = 200 << 10;
+/// After this long, a coarser diff will do.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Splice {
     pub range: Range<usize>,
@@ -29,60 +34,93 @@ pub fn apply(old: &[u8], window: Range<usize>, splices: &[Splice]) -> Vec<u8> {
 }
 
 pub fn details(old: &[u8], splices: &[Splice]) -> Value {
-    let lines_in = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count();
-    let window = |splice: &Splice| {
-        let start = memchr::memrchr_iter(b'\n', &old[..splice.range.start])
-            .nth(CONTEXT)
-            .map_or(0, |at| at + 1);
-        let end = memchr::memchr_iter(b'\n', &old[splice.range.end..]).nth(CONTEXT);
-        start..end.map_or(old.len(), |at| splice.range.end + at + 1)
-    };
-    let mut rows = Vec::new();
-    let (mut counted, mut old_line, mut new_line) = (0, 1, 1);
-    let (mut shown_until, mut first_changed) = (1, None);
-    for group in splices.chunk_by(|a, b| window(a).end >= window(b).start) {
-        let range = window(&group[0]).start..window(&group[group.len() - 1]).end;
-        let skipped = lines_in(&old[counted..range.start]);
-        (old_line, new_line, counted) = (old_line + skipped, new_line + skipped, range.end);
-        let new = apply(old, range.clone(), group);
-        let (before, after) =
-            (String::from_utf8_lossy(&old[range.clone()]), String::from_utf8_lossy(&new));
-        let diff =
-            TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*before, &*after);
-        for change in
-            diff.grouped_ops(CONTEXT).iter().flatten().flat_map(|op| diff.iter_changes(op))
-        {
-            let (in_old, in_new) = (
-                change.old_index().map(|at| old_line + at),
-                change.new_index().map(|at| new_line + at),
-            );
-            if in_old.is_some_and(|number| std::mem::replace(&mut shown_until, number + 1) < number)
-            {
-                rows.push((' ', None, "...".to_owned()));
+    let mut diff = Diff { old_line: 1, new_line: 1, next_unshown: 1, ..Diff::default() };
+    let mut done = 0;
+    let touch = |a: &Splice, b: &Splice| surroundings(old, a).end >= surroundings(old, b).start;
+    for group in splices.chunk_by(touch) {
+        let start = surroundings(old, &group[0]).start;
+        let end = surroundings(old, &group[group.len() - 1]).end;
+        diff.skip(&old[done..start]);
+        diff.compare(&old[start..end], &apply(old, start..end, group));
+        done = end;
+    }
+    diff.skip(&old[done..]);
+    let line_after_the_last = diff.old_line + usize::from(!old.ends_with(b"\n"));
+    diff.mark_gap_before(line_after_the_last);
+    json!({"diff": text::elide(&diff.text(), MAX_DIFF), "firstChangedLine": diff.first_changed})
+}
+
+/// A splice's own lines, and those of its context.
+fn surroundings(old: &[u8], splice: &Splice) -> Range<usize> {
+    let before = memchr::memrchr_iter(b'\n', &old[..splice.range.start]).nth(CONTEXT);
+    let after = memchr::memchr_iter(b'\n', &old[splice.range.end..]).nth(CONTEXT);
+    let start = before.map_or(0, |line_feed| line_feed + 1);
+    let end = after.map_or(old.len(), |line_feed| splice.range.end + line_feed + 1);
+    start..end
+}
+
+fn line_feeds(bytes: &[u8]) -> usize {
+    memchr::memchr_iter(b'\n', bytes).count()
+}
+
+#[derive(Default)]
+struct Diff {
+    rows: Vec<Row>,
+    /// The numbers of the next lines to be passed, before the edit and after it.
+    old_line: usize,
+    new_line: usize,
+    /// The old line after the last one that has a row.
+    next_unshown: usize,
+    first_changed: Option<usize>,
+}
+
+struct Row {
+    tag: ChangeTag,
+    number: Option<usize>,
+    text: String,
+}
+
+impl Diff {
+    fn skip(&mut self, unchanged: &[u8]) {
+        self.old_line += line_feeds(unchanged);
+        self.new_line += line_feeds(unchanged);
+    }
+
+    fn compare(&mut self, old: &[u8], new: &[u8]) {
+        let old_text = String::from_utf8_lossy(old);
+        let new_text = String::from_utf8_lossy(new);
+        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(&*old_text, &*new_text);
+        let groups = diff.grouped_ops(CONTEXT);
+        for change in groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation)) {
+            let old_number = change.old_index().map(|index| self.old_line + index);
+            let new_number = change.new_index().map(|index| self.new_line + index);
+            let number = old_number.or(new_number);
+            if let Some(old_number) = old_number {
+                self.mark_gap_before(old_number);
             }
             if change.tag() != ChangeTag::Equal {
-                first_changed = first_changed.or(in_old).or(in_new);
+                self.first_changed = self.first_changed.or(number);
             }
-            let sign = change.tag().to_string().chars().next().unwrap_or(' ');
-            rows.push((
-                sign,
-                in_old.or(in_new),
-                change.value().trim_matches(['\u{feff}', '\r', '\n']).to_owned(),
-            ));
+            let text = change.value().trim_matches(['\u{feff}', '\r', '\n']).to_owned();
+            self.rows.push(Row { tag: change.tag(), number, text });
         }
-        (old_line, new_line) = (old_line + lines_in(&old[range]), new_line + lines_in(&new));
+        self.old_line += line_feeds(old);
+        self.new_line += line_feeds(new);
     }
-    let rest = lines_in(&old[counted..]);
-    if shown_until < old_line + rest + usize::from(!old.ends_with(b"\n")) {
-        rows.push((' ', None, "...".to_owned()));
+
+    fn mark_gap_before(&mut self, old_number: usize) {
+        if self.next_unshown < old_number {
+            self.rows.push(Row { tag: ChangeTag::Equal, number: None, text: "...".into() });
+        }
+        self.next_unshown = old_number + 1;
     }
-    let width = (old_line.max(new_line) + rest).to_string().len();
-    let row = |(sign, number, text): (char, Option<usize>, String)| {
-        format!(
-            "{sign}{:>width$} {text}",
-            number.map(|number| number.to_string()).unwrap_or_default()
-        )
-    };
-    let diff = rows.into_iter().map(row).collect::<Vec<_>>().join("\n");
-    json!({"diff": crate::common::text::elide(&diff, 4 * super::output::MAX_BYTES), "firstChangedLine": first_changed})
+
+    fn text(&self) -> String {
+        let width = self.old_line.max(self.new_line).to_string().len();
+        let line = |row: &Row| {
+            let number = row.number.map(|number| number.to_string()).unwrap_or_default();
+            format!("{}{number:>width$} {}", row.tag, row.text)
+        };
+        self.rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
 }

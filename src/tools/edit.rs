@@ -3,40 +3,65 @@
 use std::ops::Range;
 
 use memchr::memmem;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::arguments::{Arguments, Type, required};
+use super::context::{Context, Workspace};
 use super::diff::{self, Splice};
-use super::output::{Output, Ran, ensure_ordinary, error_code};
-use super::{Action, Context, Tool};
+use super::output::{Output, ToolOutcome, ensure_ordinary, error_code};
+use super::{Effect, Tool};
+use crate::common::files;
 
 const MAX_FILE: u64 = 1 << 30;
 
-pub static TOOL: Tool = Tool {
-    name: "edit",
-    alias: "edit_file",
-    description: "Replace pieces of one file. Each oldText must occur exactly once in the file as it is before the call, and no two may overlap.",
-    parameters: &[
-        required("path", Type::Text, "The file, absolute or from the working folder"),
-        required(
-            "edits",
-            Type::List(&[
-                required("oldText", Type::Text, "The text to find, just long enough to be unique"),
-                required("newText", Type::Text, "What takes its place"),
-            ]),
-            "The replacements",
-        ),
-    ],
-    action: Action::Change(run),
-};
+pub struct Edit;
 
-fn run(context: &Context, arguments: &Arguments) -> Ran {
-    let (name, edits) = (arguments.text("path"), arguments.list());
+#[derive(Deserialize, JsonSchema)]
+pub struct Arguments {
+    /// The file, absolute or from the working folder
+    path: String,
+    /// The replacements
+    edits: Vec<Replacement>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Replacement {
+    /// The text to find, just long enough to be unique
+    old_text: String,
+    /// What takes its place
+    new_text: String,
+}
+
+impl Tool for Edit {
+    type Arguments = Arguments;
+    const NAME: &str = "edit";
+    const DESCRIPTION: &str = "Replace pieces of one file. Each oldText must occur exactly once in \
+        the file as it is before the call, and no two may overlap.";
+    const EFFECT: Effect = Effect::MayChange;
+
+    /// Models give a single replacement at the top level.
+    fn repair(arguments: &mut Value) {
+        let only = json!({"oldText": arguments["oldText"], "newText": arguments["newText"]});
+        if arguments["edits"].is_null() && only["oldText"].is_string() {
+            arguments["edits"] = json!([only]);
+        }
+    }
+
+    async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
+        context.on_thread(move |workspace| edit(workspace, &arguments)).await
+    }
+}
+
+fn edit(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
+    let Arguments { path: name, edits } = arguments;
     if edits.is_empty() {
         return Err(
             "Edit tool input is invalid. edits must contain at least one replacement.".into()
         );
     }
-    let path = context.resolve(name);
+    let path = workspace.resolve(name);
     ensure_ordinary(&path)?;
     if path.metadata().is_ok_and(|found| found.len() > MAX_FILE) {
         return Err(format!("Could not edit file: {name}. It is over the limit of 1 GiB."));
@@ -45,36 +70,45 @@ fn run(context: &Context, arguments: &Arguments) -> Ran {
         |error| format!("Could not edit file: {name}. Error code: {}.", error_code(&error));
     let old = std::fs::read(&path).map_err(failed)?;
 
-    let mut splices = Vec::new();
-    for (index, edit) in edits.iter().enumerate() {
-        let place = (edits.len() > 1).then(|| format!("edits[{index}]"));
-        let range =
-            locate(&old, edit.text("oldText")).map_err(|miss| miss.describe(place, name))?;
-        splices.push((
-            index,
-            Splice { text: with_line_ends_of(&old, &range, edit.text("newText")), range },
-        ));
-    }
-    splices.sort_by_key(|(_, splice)| splice.range.start);
-    if let Some([(a, _), (b, _)]) =
-        splices.array_windows().find(|[(_, a), (_, b)]| a.range.end > b.range.start)
-    {
-        return Err(format!(
-            "edits[{a}] and edits[{b}] overlap in {name}. Merge them into one edit or target disjoint regions."
-        ));
-    }
-    let splices: Vec<Splice> = splices.into_iter().map(|(_, splice)| splice).collect();
+    let splices = splices_for(&old, arguments)?;
     if splices.iter().all(|splice| old[splice.range.clone()] == *splice.text.as_bytes()) {
-        let single = "replacement produced identical content. This might indicate an issue with special characters or the text not existing as expected.";
-        let cause =
-            if edits.len() > 1 { "replacements produced identical content." } else { single };
-        return Err(format!("No changes made to {name}. The {cause}"));
+        let cause = match edits.len() {
+            1 => {
+                "The replacement produced identical content. This might indicate an issue with \
+                 special characters or the text not existing as expected."
+            }
+            _ => "The replacements produced identical content.",
+        };
+        return Err(format!("No changes made to {name}. {cause}"));
     }
+    files::replace(&path, &diff::apply(&old, 0..old.len(), &splices), 0o666).map_err(failed)?;
+    Ok(Output {
+        text: format!("Successfully replaced {} block(s) in {name}.", edits.len()),
+        images: Vec::new(),
+        details: Some(diff::details(&old, &splices)),
+    })
+}
 
-    crate::common::files::replace(&path, &diff::apply(&old, 0..old.len(), &splices), 0o666)
-        .map_err(failed)?;
-    let text = format!("Successfully replaced {} block(s) in {name}.", edits.len());
-    Ok(Output { text, images: Vec::new(), details: Some(diff::details(&old, &splices)) })
+/// The replacements as changes to the file's bytes, in the file's order.
+fn splices_for(file: &[u8], arguments: &Arguments) -> Result<Vec<Splice>, String> {
+    let Arguments { path: name, edits } = arguments;
+    let mut numbered = Vec::new();
+    for (number, edit) in edits.iter().enumerate() {
+        let place = (edits.len() > 1).then(|| format!("edits[{number}]"));
+        let range = locate(file, &edit.old_text).map_err(|miss| miss.describe(place, name))?;
+        let text = with_line_ends_of(file, &range, &edit.new_text);
+        numbered.push((number, Splice { range, text }));
+    }
+    numbered.sort_by_key(|(_, splice)| splice.range.start);
+    for [(first_number, first), (second_number, second)] in numbered.array_windows() {
+        if first.range.end > second.range.start {
+            return Err(format!(
+                "edits[{first_number}] and edits[{second_number}] overlap in {name}. \
+                 Merge them into one edit or target disjoint regions."
+            ));
+        }
+    }
+    Ok(numbered.into_iter().map(|(_, splice)| splice).collect())
 }
 
 enum Miss {
@@ -139,7 +173,8 @@ fn locate(file: &[u8], wanted: &str) -> Result<Range<usize>, Miss> {
 /// The bytes with plain quotes, dashes and spaces, and no white space before a line feed.
 /// Each comes with the range that it stands for.
 fn simplified(bytes: &[u8]) -> impl Iterator<Item = (u8, Range<usize>)> {
-    let (mut at, mut inner_space_end) = (0, 0);
+    let mut at = 0;
+    let mut inner_space_end = 0;
     std::iter::from_fn(move || {
         if at >= inner_space_end {
             inner_space_end =

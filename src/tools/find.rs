@@ -3,44 +3,59 @@
 use std::path::Path;
 
 use ignore::DirEntry;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::arguments::{Arguments, Type, optional, required};
-use super::output::{Ran, listing};
+use super::arguments::count;
+use super::context::{Context, Workspace};
+use super::output::{ToolOutcome, listing};
 use super::walk::{self, Glob};
-use super::{Action, Context, Tool};
+use super::{Effect, Tool};
 
-pub static TOOL: Tool = Tool {
-    name: "find",
-    alias: "find",
-    description: "List the files and folders that match a glob, leaving out what .gitignore does.",
-    parameters: &[
-        required("pattern", Type::Text, "A glob, such as *.rs or src/**/*.json"),
-        optional("path", Type::Text, "The folder to search; by default the working folder"),
-        optional("limit", Type::Number, "The most results to return; by default 1000"),
-    ],
-    action: Action::Search(run),
-};
+const DEFAULT_LIMIT: usize = 1000;
 
-fn run(context: &Context, arguments: &Arguments) -> Ran {
-    let root = walk::root(context, arguments.text("path"))?;
-    let (pattern, limit) = (arguments.text("pattern"), arguments.count("limit").unwrap_or(1000));
-    let glob = Glob::new(pattern, !pattern.contains(char::is_uppercase))?;
+pub struct Find;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Arguments {
+    /// A glob, such as *.rs or src/**/*.json
+    pattern: String,
+    /// The folder to search; by default the working folder
+    #[serde(default)]
+    path: String,
+    /// The most results to return; by default 1000
+    limit: Option<f64>,
+}
+
+impl Tool for Find {
+    type Arguments = Arguments;
+    const NAME: &str = "find";
+    const DESCRIPTION: &str =
+        "List the files and folders that match a glob, leaving out what .gitignore does.";
+    const EFFECT: Effect = Effect::ReadsOnly;
+
+    async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
+        context.on_thread(move |workspace| find(workspace, &arguments)).await
+    }
+}
+
+fn find(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
+    let root = walk::root(workspace, &arguments.path)?;
+    let limit = count(arguments.limit).unwrap_or(DEFAULT_LIMIT);
+    let ignore_case = !arguments.pattern.contains(char::is_uppercase);
+    let glob = Glob::new(&arguments.pattern, ignore_case)?;
     let visit = |entry: &DirEntry, path: &Path| {
+        if entry.depth() == 0 || !glob.matches(entry) {
+            return Vec::new();
+        }
         let slash = if entry.file_type().is_some_and(|kind| kind.is_dir()) { "/" } else { "" };
-        (entry.depth() > 0 && glob.matches(entry))
-            .then(|| format!("{}{slash}", path.display()))
-            .into_iter()
-            .collect()
+        vec![format!("{}{slash}", path.display())]
     };
-    let found: Vec<String> = walk::gather(context, &root, limit, || visit);
+    let mut found = walk::gather(workspace, &root, limit, || visit);
     if found.is_empty() {
         return Ok("No files found matching pattern".to_owned().into());
     }
-    let more = (found.len() > limit).then(|| {
-        format!(
-            "{limit} results limit reached. Use limit={} for more, or refine pattern",
-            limit * 2
-        )
-    });
-    Ok(listing(&found[..found.len().min(limit)], more, None))
+    let more = (found.len() > limit).then(|| walk::limit_notice(limit, "results"));
+    found.truncate(limit);
+    Ok(listing(&found, more, None))
 }

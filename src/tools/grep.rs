@@ -8,88 +8,122 @@ use grep_searcher::{
     BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkContextKind, SinkMatch,
 };
 use ignore::DirEntry;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::arguments::{Arguments, Type, optional, required};
-use super::output::{MAX_LINES, Ran, listing};
+use super::arguments::count;
+use super::context::{Context, Workspace};
+use super::output::{MAX_LINES, ToolOutcome, ensure_ordinary, listing};
 use super::walk::{self, Glob};
-use super::{Action, Context, Tool};
+use super::{Effect, Tool};
+use crate::common::secrets::Secrets;
 
+const DEFAULT_LIMIT: usize = 100;
+/// No more matches than this can fit in the output, whatever the limit.
+const MOST_MATCHES: usize = 4 * MAX_LINES;
 const MAX_LINE_CHARS: usize = 500;
 const CUT: &str = "... [truncated]";
 
-pub static TOOL: Tool = Tool {
-    name: "grep",
-    alias: "search_codebase",
-    description: "Search the content of files, leaving out what .gitignore does. Returns file:line: text for each match.",
-    parameters: &[
-        required("pattern", Type::Text, "A regular expression"),
-        optional("path", Type::Text, "The folder or file to search; by default the working folder"),
-        optional("glob", Type::Text, "Search only the files that match this glob"),
-        optional("ignoreCase", Type::Flag, "Disregard letter case"),
-        optional("literal", Type::Flag, "Take the pattern as plain text"),
-        optional("context", Type::Number, "Lines to show before and after each match"),
-        optional("limit", Type::Number, "The most matches to return; by default 100"),
-    ],
-    action: Action::Search(run),
-};
+pub struct Grep;
 
-fn run(context: &Context, arguments: &Arguments) -> Ran {
-    let root = walk::root(context, arguments.text("path"))?;
-    super::output::ensure_ordinary(&root)?;
-    let limit = arguments.count("limit").unwrap_or(100);
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Arguments {
+    /// A regular expression
+    pattern: String,
+    /// The folder or file to search; by default the working folder
+    #[serde(default)]
+    path: String,
+    /// Search only the files that match this glob
+    #[serde(default)]
+    glob: String,
+    /// Disregard letter case
+    #[serde(default)]
+    ignore_case: bool,
+    /// Take the pattern as plain text
+    #[serde(default)]
+    literal: bool,
+    /// Lines to show before and after each match
+    context: Option<f64>,
+    /// The most matches to return; by default 100
+    limit: Option<f64>,
+}
+
+impl Tool for Grep {
+    type Arguments = Arguments;
+    const NAME: &str = "grep";
+    const DESCRIPTION: &str = "Search the content of files, leaving out what .gitignore does. \
+        Returns file:line: text for each match.";
+    const EFFECT: Effect = Effect::ReadsOnly;
+
+    async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
+        context.on_thread(move |workspace| grep(workspace, &arguments)).await
+    }
+}
+
+fn grep(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
+    let limit = count(arguments.limit).unwrap_or(DEFAULT_LIMIT);
+    let found = search(workspace, arguments, limit.min(MOST_MATCHES))?;
+    if found.is_empty() {
+        return Ok("No matches found".to_owned().into());
+    }
+    let more = (found.len() > limit).then(|| walk::limit_notice(limit, "matches"));
+    let lines: Vec<String> = found.into_iter().take(limit).flatten().collect();
+    let cut = lines.iter().any(|line| line.ends_with(CUT)).then(|| {
+        format!("Some lines truncated to {MAX_LINE_CHARS} chars. Use read tool to see full lines")
+    });
+    Ok(listing(&lines, more, cut.as_deref()))
+}
+
+/// Each match with the lines around it. It stops once it has more than are `wanted`.
+fn search(
+    workspace: &Workspace,
+    arguments: &Arguments,
+    wanted: usize,
+) -> Result<Vec<Vec<String>>, String> {
+    let root = walk::root(workspace, &arguments.path)?;
+    ensure_ordinary(&root)?;
     let matcher = RegexMatcherBuilder::new()
-        .case_insensitive(arguments.flag("ignoreCase"))
-        .fixed_strings(arguments.flag("literal"))
+        .case_insensitive(arguments.ignore_case)
+        .fixed_strings(arguments.literal)
         .multi_line(true)
         .line_terminator(Some(b'\n'))
-        .build(arguments.text("pattern"))
+        .build(&arguments.pattern)
         .map_err(|error| error.to_string())?;
-    let (glob, negated) = arguments
-        .text("glob")
-        .strip_prefix('!')
-        .map_or((arguments.text("glob"), false), |rest| (rest, true));
-    let glob = &(!glob.is_empty()).then(|| Glob::new(glob, false)).transpose()?;
-    let around = arguments.count("context").unwrap_or(0).min(MAX_LINES);
+    let is_negated = arguments.glob.starts_with('!');
+    let glob = match arguments.glob.strip_prefix('!').unwrap_or(&arguments.glob) {
+        "" => None,
+        glob => Some(Glob::new(glob, false)?),
+    };
+    let is_searched = |entry: &DirEntry| {
+        let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
+        is_file && glob.as_ref().is_none_or(|glob| glob.matches(entry) != is_negated)
+    };
+    let lines_around = count(arguments.context).unwrap_or(0).min(MAX_LINES);
+    let secrets = &workspace.secrets;
 
-    // No more matches than this can fit in the output, whatever the limit.
-    let wanted = limit.min(4 * MAX_LINES);
-    let found = walk::gather(context, &root, wanted, || {
+    Ok(walk::gather(workspace, &root, wanted, || {
         let mut searcher = SearcherBuilder::new()
             .binary_detection(BinaryDetection::quit(0))
-            .before_context(around)
-            .after_context(around)
+            .before_context(lines_around)
+            .after_context(lines_around)
             .build();
         let matcher = matcher.clone();
         move |entry: &DirEntry, path: &Path| {
             let mut matches =
-                Matches { context, path, wanted, found: Vec::new(), before: Vec::new() };
-            if entry.file_type().is_some_and(|kind| kind.is_file())
-                && glob.as_ref().is_none_or(|glob| glob.matches(entry) != negated)
-            {
+                Matches { secrets, path, wanted, found: Vec::new(), before: Vec::new() };
+            if is_searched(entry) {
                 // A file that cannot be read has no matches.
                 let _ = searcher.search_path(&matcher, entry.path(), &mut matches);
             }
             matches.found
         }
-    });
-    if found.is_empty() {
-        return Ok("No matches found".to_owned().into());
-    }
-    let more = (found.len() > limit).then(|| {
-        format!(
-            "{limit} matches limit reached. Use limit={} for more, or refine pattern",
-            limit * 2
-        )
-    });
-    let lines: Vec<String> = found.into_iter().take(limit).flatten().collect();
-    let cut =
-        format!("Some lines truncated to {MAX_LINE_CHARS} chars. Use read tool to see full lines");
-    Ok(listing(&lines, more, lines.iter().any(|line| line.ends_with(CUT)).then_some(&cut)))
+    }))
 }
 
 /// One file's matches, each with the lines around it.
 struct Matches<'a> {
-    context: &'a Context,
+    secrets: &'a Secrets,
     path: &'a Path,
     wanted: usize,
     found: Vec<Vec<String>>,
@@ -99,13 +133,13 @@ struct Matches<'a> {
 impl Matches<'_> {
     fn row(&self, separator: char, number: Option<u64>, line: &[u8]) -> String {
         // Masking comes first, or the cut might leave half a key.
-        let line = self.context.secrets.mask(String::from_utf8_lossy(line));
+        let line = self.secrets.mask(String::from_utf8_lossy(line));
         let line = line.trim_end_matches(['\r', '\n']);
-        let (line, mark) = line
-            .char_indices()
-            .nth(MAX_LINE_CHARS)
-            .map_or((line, ""), |(end, _)| (&line[..end], CUT));
-        format!("{}{separator}{}{separator} {line}{mark}", self.path.display(), number.unwrap_or(0))
+        let shown = match line.char_indices().nth(MAX_LINE_CHARS) {
+            Some((end, _)) => &format!("{}{CUT}", &line[..end]),
+            None => line,
+        };
+        format!("{}{separator}{}{separator} {shown}", self.path.display(), number.unwrap_or(0))
     }
 }
 

@@ -1,22 +1,40 @@
 //! `ls`: one folder's entries.
 
-use super::arguments::{Arguments, Type, optional};
-use super::output::{Ran, file_error, listing};
-use super::{Action, Context, Tool, walk};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-pub static TOOL: Tool = Tool {
-    name: "ls",
-    alias: "ls",
-    description: "List a folder in alphabetical order, with hidden entries, and with / after each folder.",
-    parameters: &[
-        optional("path", Type::Text, "The folder; by default the working folder"),
-        optional("limit", Type::Number, "The most entries to return; by default 500"),
-    ],
-    action: Action::Search(run),
-};
+use super::arguments::count;
+use super::context::{Context, Workspace};
+use super::output::{ToolOutcome, file_error, listing};
+use super::{Effect, Tool, walk};
 
-fn run(context: &Context, arguments: &Arguments) -> Ran {
-    let folder = walk::root(context, arguments.text("path"))?;
+const DEFAULT_LIMIT: usize = 500;
+
+pub struct Ls;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Arguments {
+    /// The folder; by default the working folder
+    #[serde(default)]
+    path: String,
+    /// The most entries to return; by default 500
+    limit: Option<f64>,
+}
+
+impl Tool for Ls {
+    type Arguments = Arguments;
+    const NAME: &str = "ls";
+    const DESCRIPTION: &str =
+        "List a folder in alphabetical order, with hidden entries, and with / after each folder.";
+    const EFFECT: Effect = Effect::ReadsOnly;
+
+    async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
+        context.on_thread(move |workspace| list(workspace, &arguments)).await
+    }
+}
+
+fn list(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
+    let folder = walk::root(workspace, &arguments.path)?;
     if !folder.is_dir() {
         return Err(format!("Not a directory: {}", folder.display()));
     }
@@ -26,11 +44,13 @@ fn run(context: &Context, arguments: &Arguments) -> Ran {
         return Ok("(empty directory)".to_owned().into());
     }
     names.sort_by_cached_key(|name| (name.to_string_lossy().to_lowercase(), name.clone()));
-    let limit = arguments.count("limit").unwrap_or(500);
-    let row = |name: &std::ffi::OsString| {
-        format!("{}{}", name.display(), if folder.join(name).is_dir() { "/" } else { "" })
-    };
-    let rows: Vec<String> = names.iter().take(limit).map(row).collect();
+
+    let limit = count(arguments.limit).unwrap_or(DEFAULT_LIMIT);
+    let mut rows = Vec::new();
+    for name in names.iter().take(limit) {
+        let slash = if folder.join(name).is_dir() { "/" } else { "" };
+        rows.push(format!("{}{slash}", name.display()));
+    }
     let more = (names.len() > limit)
         .then(|| format!("{limit} entries limit reached. Use limit={} for more", limit * 2));
     Ok(listing(&rows, more, None))

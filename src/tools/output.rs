@@ -10,9 +10,10 @@ use crate::trace::content::Image;
 
 pub const MAX_LINES: usize = 2000;
 pub const MAX_BYTES: usize = 50 << 10;
+pub const ABORTED: &str = "Operation aborted";
 
 /// An error is the text that the model reads.
-pub type Ran = Result<Output, String>;
+pub type ToolOutcome = Result<Output, String>;
 
 #[derive(Default)]
 pub struct Output {
@@ -28,10 +29,12 @@ impl From<String> for Output {
 }
 
 pub fn size(bytes: usize) -> String {
+    const KB: usize = 1 << 10;
+    const MB: usize = 1 << 20;
     match bytes {
-        ..0x400 => format!("{bytes}B"),
-        0x400..0x10_0000 => format!("{:.1}KB", bytes as f64 / 1024.0),
-        _ => format!("{:.1}MB", bytes as f64 / 1024.0 / 1024.0),
+        ..KB => format!("{bytes}B"),
+        KB..MB => format!("{:.1}KB", bytes as f64 / KB as f64),
+        MB.. => format!("{:.1}MB", bytes as f64 / MB as f64),
     }
 }
 

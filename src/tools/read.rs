@@ -1,126 +1,179 @@
 //! `read`: a window of a text file, or an image. Memory does not grow with the file.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read as _};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::arguments::{Arguments, Type, optional, required};
-use super::output::{MAX_BYTES, MAX_LINES, Output, Ran, ensure_ordinary, file_error, size};
-use super::{Action, Context, Tool};
+use super::arguments::count;
+use super::context::{Context, Workspace};
+use super::output::{MAX_BYTES, MAX_LINES, Output, ToolOutcome, ensure_ordinary, file_error, size};
+use super::{Effect, Tool};
+use crate::common::text;
 use crate::trace::content::Image;
 
 /// In base64 this is 5 MB, the most that every provider takes.
-const MAX_IMAGE: u64 = 3_750_000;
+const MAX_IMAGE: usize = 3_750_000;
+/// A NUL this near the start marks a binary file.
+const SNIFFED_BYTES: usize = 4096;
 
-pub static TOOL: Tool = Tool {
-    name: "read",
-    alias: "read_file",
-    description: "Return a file's text, or show a PNG, JPEG, GIF or WebP image. One call gives at most 2000 lines or 50 KB; page through a longer file with offset.",
-    parameters: &[
-        required("path", Type::Text, "The file, absolute or from the working folder"),
-        optional("offset", Type::Number, "The first line to return, counting from 1"),
-        optional("limit", Type::Number, "How many lines to return"),
-    ],
-    action: Action::Read(run),
-};
+pub struct Read;
 
-fn run(context: &Context, arguments: &Arguments) -> Ran {
-    let path = context.resolve(arguments.text("path"));
+#[derive(Deserialize, JsonSchema)]
+pub struct Arguments {
+    /// The file, absolute or from the working folder
+    path: String,
+    /// The first line to return, counting from 1
+    offset: Option<f64>,
+    /// How many lines to return
+    limit: Option<f64>,
+}
+
+impl Tool for Read {
+    type Arguments = Arguments;
+    const NAME: &str = "read";
+    const DESCRIPTION: &str = "Return a file's text, or show a PNG, JPEG, GIF or WebP image. One \
+        call gives at most 2000 lines or 50 KB; page through a longer file with offset.";
+    const EFFECT: Effect = Effect::ReadsOnly;
+
+    async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
+        context.on_thread(move |workspace| read(workspace, &arguments)).await
+    }
+}
+
+fn read(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
+    let path = workspace.resolve(&arguments.path);
     ensure_ordinary(&path)?;
     let file = File::open(&path).map_err(|error| file_error(&error, "access", &path))?;
     if path.is_dir() {
         return Err("EISDIR: illegal operation on a directory, read".into());
     }
+    let failed = |error| file_error(&error, "read", &path);
     let mut reader = BufReader::with_capacity(64 << 10, file);
-    let read = || match reader.fill_buf()? {
-        start if let Some(media_type) = Image::sniff(start) => image(reader, media_type),
-        start if start[..start.len().min(4096)].contains(&0) => {
-            Ok(Err(format!("{} is a binary file. Use bash to inspect it.", arguments.text("path"))))
-        }
-        _ => window(reader, context, arguments),
-    };
-    read().map_err(|error| file_error(&error, "read", &path))?
-}
-
-fn image(reader: impl Read, media_type: &str) -> io::Result<Ran> {
-    let mut bytes = Vec::new();
-    if reader.take(MAX_IMAGE + 1).read_to_end(&mut bytes)? as u64 > MAX_IMAGE {
-        return Ok(Err(format!(
-            "The image is over {}. Use bash to make a smaller copy.",
-            size(MAX_IMAGE as usize)
-        )));
+    let start = reader.fill_buf().map_err(failed)?;
+    if let Some(media_type) = Image::sniff(start) {
+        let mut bytes = Vec::new();
+        reader.take(MAX_IMAGE as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
+        return show_image(&bytes, media_type);
     }
-    let image = Image { media_type: media_type.into(), data: BASE64_STANDARD.encode(bytes) };
-    Ok(Ok(Output {
-        text: format!("Read image file [{media_type}]"),
-        images: vec![image],
-        details: None,
-    }))
+    if start.iter().take(SNIFFED_BYTES).any(|byte| *byte == 0) {
+        return Err(format!("{} is a binary file. Use bash to inspect it.", arguments.path));
+    }
+    let first_line = count(arguments.offset).unwrap_or(1);
+    let window = Window::read(reader, first_line, workspace).map_err(failed)?;
+    if window.total_lines < first_line {
+        let total = window.total_lines;
+        return Err(format!("Offset {first_line} is beyond end of file ({total} lines total)"));
+    }
+    Ok(window.show(arguments).into())
 }
 
-/// Passes over up to `most` line feeds. Returns how many, and the bytes before the first.
+fn show_image(bytes: &[u8], media_type: &str) -> ToolOutcome {
+    if bytes.len() > MAX_IMAGE {
+        let limit = size(MAX_IMAGE);
+        return Err(format!("The image is over {limit}. Use bash to make a smaller copy."));
+    }
+    Ok(Output {
+        text: format!("Read image file [{media_type}]"),
+        images: vec![Image { media_type: media_type.into(), data: BASE64_STANDARD.encode(bytes) }],
+        details: None,
+    })
+}
+
+/// The start of a file from some line on. The empty piece after a final line feed counts as a line.
+struct Window {
+    first_line: usize,
+    first_line_bytes: usize,
+    total_lines: usize,
+    /// One byte more than can be shown, if there is that much.
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    fn read(
+        mut reader: impl BufRead,
+        first_line: usize,
+        workspace: &Workspace,
+    ) -> io::Result<Self> {
+        let before = skip_lines(&mut reader, first_line - 1, workspace)?;
+        let mut bytes = Vec::new();
+        (&mut reader).take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        let rest = skip_lines(&mut bytes.as_slice().chain(reader), usize::MAX, workspace)?;
+        Ok(Self {
+            first_line,
+            first_line_bytes: rest.first_line_bytes,
+            total_lines: before.line_feeds + rest.line_feeds + 1,
+            bytes,
+        })
+    }
+
+    fn show(mut self, arguments: &Arguments) -> String {
+        let Self { first_line, total_lines, .. } = self;
+        let wanted_lines = count(arguments.limit).unwrap_or(usize::MAX);
+        let end_of_file = (self.bytes.len() <= MAX_BYTES).then_some(self.bytes.len());
+        let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', &self.bytes)
+            .chain(end_of_file)
+            .take(wanted_lines.min(MAX_LINES))
+            .collect();
+        let Some(&end) = line_ends.last() else {
+            return format!(
+                "[Line {first_line} is {}, exceeds {} limit. \
+                 Use bash: sed -n '{first_line}p' {} | head -c {MAX_BYTES}]",
+                size(self.first_line_bytes),
+                size(MAX_BYTES),
+                arguments.path,
+            );
+        };
+        self.bytes.truncate(end);
+        let text = text::decode(self.bytes);
+
+        let last_line = first_line + line_ends.len() - 1;
+        let showing = format!("Showing lines {first_line}-{last_line} of {total_lines}");
+        let why_it_ends = match line_ends.len() {
+            _ if last_line == total_lines => return text,
+            shown if shown == wanted_lines => {
+                format!("{} more lines in file", total_lines - last_line)
+            }
+            MAX_LINES => showing,
+            _ => format!("{showing} ({} limit)", size(MAX_BYTES)),
+        };
+        format!("{text}\n\n[{why_it_ends}. Use offset={} to continue.]", last_line + 1)
+    }
+}
+
+#[derive(Default)]
+struct Skipped {
+    line_feeds: usize,
+    first_line_bytes: usize,
+}
+
+/// Passes over up to `most` line feeds.
 fn skip_lines(
     reader: &mut impl BufRead,
-    context: &Context,
     most: usize,
-) -> io::Result<(usize, usize)> {
-    let (mut skipped, mut first_length) = (0, 0);
-    while skipped < most && !context.cancel.is_cancelled() {
+    workspace: &Workspace,
+) -> io::Result<Skipped> {
+    let mut skipped = Skipped::default();
+    while skipped.line_feeds < most && !workspace.cancel.is_cancelled() {
         let block = reader.fill_buf()?;
         if block.is_empty() {
             break;
-        } else if skipped == 0 {
-            first_length += memchr::memchr(b'\n', block).unwrap_or(block.len());
         }
-        let found = memchr::memchr_iter(b'\n', block).count().min(most - skipped);
-        let stop = (skipped + found == most)
-            .then(|| memchr::memchr_iter(b'\n', block).nth(found - 1))
-            .flatten();
-        let used = stop.map_or(block.len(), |at| at + 1);
-        skipped += found;
-        reader.consume(used);
+        if skipped.line_feeds == 0 {
+            skipped.first_line_bytes += memchr::memchr(b'\n', block).unwrap_or(block.len());
+        }
+        let still_to_skip = most - skipped.line_feeds;
+        let in_block = memchr::memchr_iter(b'\n', block).count();
+        let mut used_bytes = block.len();
+        if in_block >= still_to_skip
+            && let Some(last) = memchr::memchr_iter(b'\n', block).nth(still_to_skip - 1)
+        {
+            used_bytes = last + 1;
+        }
+        skipped.line_feeds += in_block.min(still_to_skip);
+        reader.consume(used_bytes);
     }
-    Ok((skipped, first_length))
-}
-
-/// The empty piece after a final line feed counts as a line.
-fn window(mut reader: impl BufRead, context: &Context, arguments: &Arguments) -> io::Result<Ran> {
-    let first = arguments.count("offset").unwrap_or(1);
-    let (before, _) = skip_lines(&mut reader, context, first - 1)?;
-    if before + 1 < first {
-        return Ok(Err(format!(
-            "Offset {first} is beyond end of file ({} lines total)",
-            before + 1
-        )));
-    }
-    let mut head = Vec::new();
-    (&mut reader).take(MAX_BYTES as u64 + 1).read_to_end(&mut head)?;
-    let (after, first_length) =
-        skip_lines(&mut head.as_slice().chain(reader), context, usize::MAX)?;
-    let total = first + after;
-
-    let wanted = arguments.count("limit").unwrap_or(usize::MAX).min(after + 1);
-    let ends =
-        memchr::memchr_iter(b'\n', &head).chain((head.len() <= MAX_BYTES).then_some(head.len()));
-    let Some((last_index, end)) = ends.take(wanted.min(MAX_LINES)).enumerate().last() else {
-        let (length, limit, path) = (size(first_length), size(MAX_BYTES), arguments.text("path"));
-        let hint = format!(
-            "[Line {first} is {length}, exceeds {limit} limit. Use bash: sed -n '{first}p' {path} | head -c {MAX_BYTES}]"
-        );
-        return Ok(Ok(hint.into()));
-    };
-    let (shown, last) = (last_index + 1, first + last_index);
-    let onward = format!("Use offset={} to continue.", last + 1);
-    let notice = match shown {
-        _ if last == total => String::new(),
-        _ if shown == wanted => format!("\n\n[{} more lines in file. {onward}]", total - last),
-        MAX_LINES => format!("\n\n[Showing lines {first}-{last} of {total}. {onward}]"),
-        _ => format!(
-            "\n\n[Showing lines {first}-{last} of {total} ({} limit). {onward}]",
-            size(MAX_BYTES)
-        ),
-    };
-    head.truncate(end);
-    Ok(Ok((crate::common::text::decode(head) + &notice).into()))
+    Ok(skipped)
 }

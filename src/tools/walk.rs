@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
-use super::Context;
+use super::context::Workspace;
 
-pub fn root(context: &Context, path: &str) -> Result<PathBuf, String> {
-    let root = context.resolve(path);
+pub fn root(workspace: &Workspace, path: &str) -> Result<PathBuf, String> {
+    let root = workspace.resolve(path);
     if root.exists() { Ok(root) } else { Err(format!("Path not found: {}", root.display())) }
 }
 
@@ -45,7 +45,7 @@ impl Glob {
 /// Gathers what the visitors find, in the order of the paths, until there are more than `limit`.
 /// A visitor gets an entry and its path from `root`.
 pub fn gather<T: Send, V>(
-    context: &Context,
+    workspace: &Workspace,
     root: &Path,
     limit: usize,
     visitor: impl Fn() -> V,
@@ -53,13 +53,16 @@ pub fn gather<T: Send, V>(
 where
     V: FnMut(&DirEntry, &Path) -> Vec<T> + Send,
 {
-    let (found, count) = (Mutex::new(Vec::new()), AtomicUsize::new(0));
+    let found = Mutex::new(Vec::new());
+    let count = AtomicUsize::new(0);
     let mut walk = WalkBuilder::new(root);
     // Inside a repository, a `.gitignore` above its root has no say.
     let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
     walk.hidden(false).require_git(in_repository).filter_entry(|entry| entry.file_name() != ".git");
     walk.build_parallel().run(|| {
-        let (mut visit, found, count) = (visitor(), &found, &count);
+        let mut visit = visitor();
+        let found = &found;
+        let count = &count;
         Box::new(move |entry| {
             let Ok(entry) = entry else { return WalkState::Continue };
             let relative = entry.path().strip_prefix(root).ok().filter(|_| entry.depth() > 0);
@@ -68,11 +71,15 @@ where
                 count.fetch_add(items.len(), Ordering::Relaxed);
                 found.lock().expect("no visitor panics").push((entry.into_path(), items));
             }
-            let enough = count.load(Ordering::Relaxed) > limit || context.cancel.is_cancelled();
+            let enough = count.load(Ordering::Relaxed) > limit || workspace.cancel.is_cancelled();
             if enough { WalkState::Quit } else { WalkState::Continue }
         })
     });
     let mut found = found.into_inner().expect("no visitor panics");
     found.sort_by(|(a, _), (b, _)| a.cmp(b));
     found.into_iter().flat_map(|(_, items)| items).collect()
+}
+
+pub fn limit_notice(limit: usize, what: &str) -> String {
+    format!("{limit} {what} limit reached. Use limit={} for more, or refine pattern", limit * 2)
 }

@@ -1,29 +1,43 @@
 //! `write`: create or replace a file.
 
-use super::arguments::{Arguments, Type, required};
-use super::output::{Ran, ensure_ordinary, file_error};
-use super::{Action, Context, Tool};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::context::{Context, Workspace};
+use super::output::{ToolOutcome, ensure_ordinary, file_error};
+use super::{Effect, Tool};
 use crate::common::files;
 use crate::common::secrets::MASK;
 
-pub static TOOL: Tool = Tool {
-    name: "write",
-    alias: "write_file",
-    description: "Create a file, with any missing folders, or replace all of its content.",
-    parameters: &[
-        required("path", Type::Text, "The file, absolute or from the working folder"),
-        required("content", Type::Text, "The whole new content"),
-    ],
-    action: Action::Change(run),
-};
+pub struct Write;
 
-fn run(context: &Context, arguments: &Arguments) -> Ran {
-    let (name, content) = (arguments.text("path"), arguments.text("content"));
-    let path = context.resolve(name);
+#[derive(Deserialize, JsonSchema)]
+pub struct Arguments {
+    /// The file, absolute or from the working folder
+    path: String,
+    /// The whole new content
+    content: String,
+}
+
+impl Tool for Write {
+    type Arguments = Arguments;
+    const NAME: &str = "write";
+    const DESCRIPTION: &str =
+        "Create a file, with any missing folders, or replace all of its content.";
+    const EFFECT: Effect = Effect::MayChange;
+
+    async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
+        context.on_thread(move |workspace| write(workspace, &arguments)).await
+    }
+}
+
+fn write(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
+    let Arguments { path: name, content } = arguments;
+    let path = workspace.resolve(name);
     ensure_ordinary(&path)?;
     // The model has only ever seen the mask, and would write it over the real key.
     if content.contains(MASK)
-        && std::fs::read(&path).is_ok_and(|old| context.secrets.appear_in(&old))
+        && std::fs::read(&path).is_ok_and(|old| workspace.secrets.appear_in(&old))
     {
         return Err(format!(
             "{name} holds a key that is shown to you as {MASK}. Use edit, and leave that key alone."

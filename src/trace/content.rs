@@ -151,13 +151,14 @@ impl Image {
 
 /// Splits a prompt into its text and its inline images.
 pub fn parse_prompt(prompt: &str) -> Vec<Block> {
-    let (mut blocks, mut done) = (Vec::new(), 0);
+    let mut blocks = Vec::new();
+    let mut done = 0;
     for at in memchr::memmem::find_iter(prompt.as_bytes(), b"![") {
-        if let Some((image, rest)) = Image::take(&prompt[at..]).filter(|_| at >= done) {
-            blocks.extend([
-                Block::text(prompt[done..at].trim_end_matches('\n')),
-                Block::Image(image),
-            ]);
+        if at >= done
+            && let Some((image, rest)) = Image::take(&prompt[at..])
+        {
+            blocks.push(Block::text(prompt[done..at].trim_end_matches('\n')));
+            blocks.push(Block::Image(image));
             done = prompt.len() - rest.len();
         }
     }

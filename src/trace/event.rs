@@ -5,8 +5,10 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::configuration::{Configuration, Learned, SessionStart};
 use super::inference::{InferEnd, InferStart};
 use super::payload::*;
+use super::revision::{Compaction, Reset, Withdrawal};
 use crate::common::json::is_default;
 
 pub const FORMAT: u32 = 1;
@@ -27,7 +29,8 @@ pub struct Event {
 pub struct Header<'a> {
     #[serde(rename = "type", borrow)]
     kind: Cow<'a, str>,
-    custom_type: Option<&'a str>,
+    #[serde(borrow)]
+    custom_type: Option<Cow<'a, str>>,
     pub timestamp: Timestamp,
     pub seq: Option<u64>,
     pub turn: Option<u64>,
@@ -35,7 +38,7 @@ pub struct Header<'a> {
 
 impl Header<'_> {
     pub fn name(&self) -> &str {
-        self.custom_type.unwrap_or(&self.kind)
+        self.custom_type.as_deref().unwrap_or(&self.kind)
     }
 }
 
@@ -112,12 +115,15 @@ kinds! {
     }
     custom {
         SessionStart(SessionStart) = "session_start",
+        Configuration(Configuration) = "configuration",
+        Learned(Learned) = "learned",
         AgentStart(AgentStart) = "agent_start",
         AgentComplete(AgentComplete) = "agent_complete",
         AgentError(AgentError) = "agent_error",
         Message(Message) = "message",
         Retry(Retry) = "retry",
         Compaction(Compaction) = "compaction",
+        Withdrawal(Withdrawal) = "withdrawal",
         Reset(Reset) = "reset",
         Delta(Delta) = "delta",
     }

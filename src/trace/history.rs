@@ -4,22 +4,23 @@
 //! with no call has nowhere to go. Between two `epoch`s, entries are only ever appended.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use super::content::{Block, Call, Origin, calls_of};
+use super::measure::Measure;
+use super::payload::{Message, ToolResult};
+use super::revision::{Compaction, ImageNotes, Withdrawal};
 
-use super::content::{Block, Call, Image, Origin, calls_of};
-use super::payload::{Compaction, Message, ToolResult};
-
-/// What the model reads for a call whose result was never recorded.
+/// What the format takes as the output of a call that has no result, as an import may hold.
 pub const NO_RESULT: &str = "No result provided";
-/// An image costs about as many tokens as this much text.
-const IMAGE_BYTES: u64 = 6400;
-const OVERHEAD_BYTES: u64 = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Item {
-    Summary(String),
+    Summary {
+        preface: String,
+        summary: String,
+    },
     User(Vec<Block>),
     /// `results` runs parallel to the calls in `content`.
     Reply {
@@ -27,45 +28,6 @@ pub enum Item {
         origin: Origin,
         results: Vec<Option<ToolResult>>,
     },
-}
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    /// The event that added it.
-    pub seq: u64,
-    pub item: Item,
-    pub weight: Weight,
-}
-
-/// The size and the digest of some content, kept up as it grows.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Weight {
-    pub bytes: u64,
-    pub digest: u64,
-}
-
-impl Weight {
-    pub fn add_text(&mut self, text: &str) {
-        self.bytes += text.len() as u64;
-        self.digest = xxh3_64_with_seed(text.as_bytes(), self.digest);
-    }
-
-    fn add_image(&mut self, image: &Image) {
-        self.add(Self { bytes: IMAGE_BYTES, digest: xxh3_64(image.data.as_bytes()) });
-    }
-
-    pub fn add(&mut self, other: Self) {
-        self.bytes += other.bytes + OVERHEAD_BYTES;
-        self.digest = xxh3_64_with_seed(&other.digest.to_le_bytes(), self.digest);
-    }
-
-    pub fn hex(self) -> String {
-        format!("{:016x}", self.digest)
-    }
-
-    pub fn tokens(self) -> u64 {
-        self.bytes.div_ceil(4)
-    }
 }
 
 impl Item {
@@ -78,85 +40,99 @@ impl Item {
         calls_of(content).zip(results.iter().map(Option::as_ref))
     }
 
+    pub fn is_summary(&self) -> bool {
+        matches!(self, Self::Summary { .. })
+    }
+
     pub fn content(&self) -> Cow<'_, [Block]> {
         match self {
-            Self::Summary(summary) => {
-                let frame = "Earlier parts of this conversation were replaced by this summary:";
-                vec![Block::text(format!("{frame}\n\n<summary>\n{summary}\n</summary>"))].into()
+            Self::Summary { preface, summary } => {
+                let text = format!("{preface}\n\n<summary>\n{summary}\n</summary>");
+                vec![Block::text(text)].into()
             }
             Self::User(content) | Self::Reply { content, .. } => content.into(),
         }
     }
 
     pub fn has_images(&self) -> bool {
-        self.content().iter().any(|block| matches!(block, Block::Image(_)))
-            || self
-                .exchanges()
-                .any(|(_, result)| result.is_some_and(|result| !result.images.is_empty()))
+        let in_content = self.content().iter().any(|block| matches!(block, Block::Image(_)));
+        let mut results = self.exchanges().filter_map(|(_, result)| result);
+        in_content || results.any(|result| !result.images.is_empty())
     }
 
-    /// With a note in the place of each image.
-    pub fn without_images(mut self) -> Self {
-        const LEFT_OUT: &str = "image omitted: model does not support images";
-        match &mut self {
+    pub fn replace_images(&mut self, notes: &ImageNotes) {
+        match self {
             Self::User(content) => {
-                let images = content.iter_mut().filter(|block| matches!(block, Block::Image(_)));
-                images.for_each(|image| *image = Block::text(format!("({LEFT_OUT})")));
-            }
-            Self::Reply { results, .. } => {
-                for result in
-                    results.iter_mut().flatten().filter(|result| !result.images.is_empty())
-                {
-                    result.images.clear();
-                    result.output += &format!("\n(tool {LEFT_OUT})");
+                for block in content {
+                    if let Block::Image(_) = block {
+                        *block = Block::text(&notes.in_prompt);
+                    }
                 }
             }
-            Self::Summary(_) => {}
+            Self::Reply { results, .. } => {
+                for result in results.iter_mut().flatten() {
+                    if !result.images.is_empty() {
+                        result.images.clear();
+                        result.output.push('\n');
+                        result.output.push_str(&notes.in_result);
+                    }
+                }
+            }
+            Self::Summary { .. } => {}
         }
-        self
     }
 
     /// For when what precedes a reply has changed, which voids signatures over it.
-    fn unbound(mut self) -> Self {
-        if let Self::Reply { origin, .. } = &mut self {
+    fn unbind(&mut self) {
+        if let Self::Reply { origin, .. } = self {
             origin.binding = None;
         }
-        self
     }
 
-    fn weigh(&self) -> Weight {
-        let mut weight = Weight::default();
-        weight.add_text(if matches!(self, Self::Reply { .. }) { "assistant" } else { "user" });
+    fn measure(&self) -> Measure {
+        let mut measure = Measure::default();
+        measure.add_text(if matches!(self, Self::Reply { .. }) { "assistant" } else { "user" });
         for block in self.content().iter() {
             match block {
-                Block::Text { text, .. } | Block::Thinking { text, .. } => weight.add_text(text),
-                Block::Image(image) => weight.add_image(image),
+                Block::Text { text, .. } | Block::Thinking { text, .. } => measure.add_text(text),
+                Block::Image(image) => measure.add_image(image),
                 _ => {}
             }
         }
         for (call, result) in self.exchanges() {
-            weight.add_text(&call.name);
-            weight.add_text(&call.arguments.to_string());
-            weight.add_text(if result.is_some_and(|result| result.success) {
-                "ok"
-            } else {
-                "error"
-            });
-            weight.add_text(result.map_or(NO_RESULT, |result| &result.output));
-            result
-                .iter()
-                .flat_map(|result| &result.images)
-                .for_each(|image| weight.add_image(image));
+            let succeeded = result.is_some_and(|result| result.success);
+            measure.add_text(&call.name);
+            measure.add_text(&call.arguments.to_string());
+            measure.add_text(if succeeded { "ok" } else { "error" });
+            measure.add_text(result.map_or(NO_RESULT, |result| &result.output));
+            for image in result.iter().flat_map(|result| &result.images) {
+                measure.add_image(image);
+            }
         }
-        weight
+        measure
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// The event that added it.
+    pub seq: u64,
+    pub item: Item,
+    /// Taken on demand, or a reply would be measured again for each of its results.
+    measure: OnceCell<Measure>,
+}
+
+impl Entry {
+    pub fn measure(&self) -> Measure {
+        *self.measure.get_or_init(|| self.item.measure())
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
     entries: Vec<Entry>,
-    /// The weight of all entries but the last, whose results may still be arriving.
-    settled: Weight,
+    /// The measure of all entries but the last, whose results may still be arriving.
+    settled: Measure,
     call_ids: HashSet<String>,
     epoch: u64,
 }
@@ -171,27 +147,30 @@ impl History {
         self.epoch
     }
 
-    pub fn weight(&self) -> Weight {
-        let mut weight = self.settled;
-        self.entries.last().into_iter().for_each(|last| weight.add(last.weight));
-        weight
+    pub fn measure(&self) -> Measure {
+        let mut measure = self.settled;
+        if let Some(last) = self.entries.last() {
+            measure.add(last.measure());
+        }
+        measure
     }
 
     pub fn has_call(&self, id: &str) -> bool {
         self.call_ids.contains(id)
     }
 
-    pub fn push(&mut self, seq: u64, item: Item) {
-        // Providers refuse an empty message, and would go on refusing it in every later request.
-        if item.content().iter().any(Block::is_substantial) {
-            self.push_entry(Entry { seq, weight: item.weigh(), item });
-        }
+    pub fn has_images(&self) -> bool {
+        self.entries.iter().any(|entry| entry.item.has_images())
     }
 
-    fn push_entry(&mut self, entry: Entry) {
-        self.settled = self.weight();
-        self.call_ids.extend(entry.item.exchanges().map(|(call, _)| call.id.clone()));
-        self.entries.push(entry);
+    pub fn push(&mut self, seq: u64, item: Item) {
+        // Providers refuse an empty message, and would go on refusing it in every later request.
+        if !item.content().iter().any(Block::is_substantial) {
+            return;
+        }
+        self.settled = self.measure();
+        self.call_ids.extend(item.exchanges().map(|(call, _)| call.id.clone()));
+        self.entries.push(Entry { seq, item, measure: OnceCell::new() });
     }
 
     pub fn add(&mut self, seq: u64, message: Message) {
@@ -201,43 +180,53 @@ impl History {
                 let results = calls_of(&content).map(|_| None).collect();
                 self.push(seq, Item::Reply { content, origin, results });
             }
-            Message::Tool(result) => {
-                let Some(last) = self.entries.last_mut() else { return };
-                let open = last
-                    .item
-                    .exchanges()
-                    .position(|(call, had)| had.is_none() && call.id == result.call_id);
-                if let (Some(index), Item::Reply { results, .. }) = (open, &mut last.item) {
-                    results[index] = Some(ToolResult { details: None, ..result });
-                    last.weight = last.item.weigh();
-                }
-            }
+            Message::Tool(result) => self.add_result(result),
+            Message::Unknown => {}
         }
     }
 
+    fn add_result(&mut self, result: ToolResult) {
+        let Some(last) = self.entries.last_mut() else { return };
+        let place = last
+            .item
+            .exchanges()
+            .position(|(call, earlier)| earlier.is_none() && call.id == result.call_id);
+        if let (Some(place), Item::Reply { results, .. }) = (place, &mut last.item) {
+            results[place] = Some(ToolResult { details: None, ..result });
+            last.measure.take();
+        }
+    }
+
+    /// Returns the entries that it had.
     pub fn clear(&mut self) -> Vec<Entry> {
-        std::mem::replace(self, Self { epoch: self.epoch + 1, ..Self::default() }).entries
+        let empty = Self { epoch: self.epoch + 1, ..Self::default() };
+        std::mem::replace(self, empty).entries
     }
 
     pub fn compact(&mut self, seq: u64, compaction: Compaction) {
         let entries = self.clear();
-        self.push(seq, Item::Summary(compaction.summary));
-        for entry in entries {
-            let kept = compaction.pinned == Some(entry.seq)
-                || compaction.kept_from.is_some_and(|from| entry.seq >= from);
-            if kept && !matches!(entry.item, Item::Summary(_)) {
-                self.push_entry(Entry { item: entry.item.unbound(), ..entry });
+        let preface = compaction.preface.unwrap_or(Compaction::IMPLIED_PREFACE.into());
+        self.push(seq, Item::Summary { preface, summary: compaction.summary });
+        for mut entry in entries {
+            let is_pinned = compaction.pinned == Some(entry.seq);
+            let is_recent = compaction.kept_from.is_some_and(|from| entry.seq >= from);
+            if (is_pinned || is_recent) && !entry.item.is_summary() {
+                entry.item.unbind();
+                self.push(entry.seq, entry.item);
             }
         }
     }
 
-    pub fn has_images(&self) -> bool {
-        self.entries.iter().any(|entry| entry.item.has_images())
-    }
-
-    pub fn drop_images(&mut self) {
-        for entry in self.clear() {
-            self.push(entry.seq, entry.item.without_images().unbound());
+    pub fn withdraw(&mut self, withdrawal: &Withdrawal) {
+        match withdrawal {
+            Withdrawal::Images(notes) => {
+                for mut entry in self.clear() {
+                    entry.item.replace_images(notes);
+                    entry.item.unbind();
+                    self.push(entry.seq, entry.item);
+                }
+            }
+            Withdrawal::Unknown => {}
         }
     }
 }

@@ -111,7 +111,7 @@ pub struct Failure {
     pub retry_after_ms: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub retry_at: Option<Timestamp>,
-    /// The provider refused an image, so the history loses those that it has.
+    /// Stands for a `withdrawal` of images, in traces from before that event.
     #[serde(skip_serializing_if = "is_default")]
     pub drops_images: bool,
 }

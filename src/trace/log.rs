@@ -5,9 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::content::text_of;
-use super::event::{Event, FORMAT, Kind};
-use super::payload::SessionStart;
-use super::state::{Ending, State};
+use super::{Configuration, Ending, Event, Kind, SessionStart, State};
 use crate::common::jsonl::Appender;
 use crate::common::secrets::Secrets;
 use crate::common::{files, json};
@@ -45,8 +43,8 @@ impl Log {
         })
     }
 
-    pub fn masking(self, secrets: Secrets) -> Self {
-        Self { secrets, ..self }
+    pub fn mask(&mut self, secrets: Secrets) {
+        self.secrets = secrets;
     }
 
     pub fn state(&self) -> &State {
@@ -87,15 +85,11 @@ impl Log {
     /// For adding to a trace between runners. Like a runner, it first ends a turn left open.
     pub fn open_between_runs(path: &Path, writer: &str) -> Result<Self> {
         let mut log = Self::open(path)?;
-        let (runner, version) = (writer.into(), env!("CARGO_PKG_VERSION").into());
-        log.record(SessionStart {
-            format: FORMAT,
-            runner,
-            version,
-            repaired_bytes: log.repaired_bytes(),
-            ..SessionStart::default()
-        })?;
-        log.state.closing(Ending::Crashed).into_iter().try_for_each(|kind| log.record(kind))?;
+        let start = SessionStart::new(writer, String::new(), Configuration::default());
+        log.record(SessionStart { repaired_bytes: log.repaired_bytes(), ..start })?;
+        for kind in log.state.closing(Ending::Crashed) {
+            log.record(kind)?;
+        }
         Ok(log)
     }
 }

@@ -1,18 +1,30 @@
 //! The trace: the only record of a run. Everything else about a run is a fold over its events.
 
+mod closing;
+mod configuration;
 pub mod content;
 mod event;
 pub mod history;
 mod inference;
 pub mod log;
+mod measure;
 mod payload;
 pub mod read;
+mod revision;
 pub mod state;
+pub mod verify;
 
+pub use closing::Ending;
+pub use configuration::*;
 pub use content::{Api, Block, Call, Origin};
 pub use event::*;
 pub use history::{Entry, History, Item};
 pub use inference::*;
 pub use log::Log;
+pub use measure::Measure;
 pub use payload::*;
-pub use state::{Ending, State};
+pub use revision::*;
+pub use state::{OpenTurn, State};
+
+/// The `runner` of the stretches that our own loop records.
+pub const OWN_RUNNER: &str = "agent";

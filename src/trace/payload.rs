@@ -1,60 +1,15 @@
-//! What the events of sessions, turns and tools carry.
+//! What the events of turns and tools carry.
+//!
+//! Each enum has `Unknown` for a value that a later release adds. Nothing here ever writes it.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::content::{Api, Block, Image, Origin};
-use super::inference::{CompactionReason, FailureKind, Usage};
+use super::configuration::Learned;
+use super::content::{Block, Call, Image, Origin};
+use super::inference::{FailureKind, Usage};
 use crate::common::json::is_default;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct SessionStart {
-    pub format: u32,
-    pub run_id: String,
-    pub runner: String,
-    pub version: String,
-    pub provider: String,
-    pub api: Api,
-    pub base_url: String,
-    pub model: String,
-    pub thinking: Option<String>,
-    pub cwd: String,
-    pub system_prompt: Vec<Section>,
-    pub tools: Vec<ToolSpec>,
-    pub limits: Limits,
-    /// The size of a torn last line that was cut off before this event.
-    #[serde(skip_serializing_if = "is_default")]
-    pub repaired_bytes: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Section {
-    pub name: String,
-    pub source: String,
-    pub text: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ToolSpec {
-    pub name: String,
-    pub description: String,
-    pub parameters: Value,
-}
-
-/// All that the loop decides by, so that a replay decides alike. `None` is no limit.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Limits {
-    pub max_iterations: Option<u64>,
-    pub max_cost_cents: Option<f64>,
-    pub context_window: Option<u64>,
-    pub max_output: Option<u64>,
-    pub auto_compact: bool,
-    pub retries: u32,
-    pub retry_delay_ms: u64,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AgentStart {
@@ -78,6 +33,17 @@ pub struct ToolCall {
     pub call_id: String,
     pub tool_name: String,
     pub tool_args: Value,
+}
+
+impl ToolCall {
+    pub fn of(call: &Call, iteration: u64) -> Self {
+        Self {
+            iteration,
+            call_id: call.id.clone(),
+            tool_name: call.name.clone(),
+            tool_args: call.arguments.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,6 +72,8 @@ pub struct Steering {
 pub enum Steer {
     Cancel,
     Yield,
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,6 +88,8 @@ pub enum Resource {
     Cost,
     Time,
     Output,
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,6 +106,9 @@ pub struct TurnResult {
     pub retry_at: Option<Timestamp>,
     #[serde(flatten)]
     pub totals: Totals,
+    /// Repeated here, as the totals are, for a fold that starts at this event.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub learned: Vec<Learned>,
 }
 
 impl TurnResult {
@@ -153,15 +126,16 @@ pub enum Outcome {
     Yielded,
     Exhausted,
     Crashed,
-    #[serde(other)]
     Failed,
+    #[serde(other)]
+    Unknown,
 }
 
 impl Outcome {
     pub fn exit_status(self) -> u8 {
         match self {
             Self::Completed => 0,
-            Self::Failed | Self::Crashed => 1,
+            Self::Failed | Self::Crashed | Self::Unknown => 1,
             Self::Exhausted => 3,
             Self::Cancelled | Self::Yielded => 130,
         }
@@ -199,6 +173,8 @@ pub enum Message {
         origin: Origin,
     },
     Tool(ToolResult),
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -208,29 +184,6 @@ pub struct Retry {
     pub max_attempts: u32,
     pub delay_ms: u64,
     pub error: String,
-}
-
-/// The history becomes the summary, the pinned prompt, and the entries from `kept_from` on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Compaction {
-    pub reason: CompactionReason,
-    pub summary: String,
-    pub tokens_before: u64,
-    /// The `seq` of the running turn's prompt, if it lies before `kept_from`.
-    pub pinned: Option<u64>,
-    pub kept_from: Option<u64>,
-    /// How many entries `kept_from` keeps.
-    pub kept: usize,
-    /// Why the summary is a plain excerpt and not the model's.
-    #[serde(skip_serializing_if = "is_default")]
-    pub fallback: Option<String>,
-}
-
-/// The history starts afresh.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reset {
-    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -252,4 +205,6 @@ pub enum DeltaKind {
     Thinking,
     Arguments,
     Output,
+    #[serde(other)]
+    Unknown,
 }

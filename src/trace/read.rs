@@ -4,9 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::event::{Event, FORMAT, Header, Kind};
-use super::payload::{SessionStart, Totals, TurnResult};
-use super::state::State;
+use super::{Configuration, Event, FORMAT, Header, Kind, SessionStart, State, Totals, TurnResult};
 use crate::common::jsonl::{Backward, Forward, Line};
 
 /// The events from some offset on.
@@ -49,7 +47,8 @@ pub fn seq_of(line: &Line) -> Result<u64> {
 
 /// The offset just past the last event whose `seq` is at most the given one.
 pub fn offset_after(path: &Path, seq: u64) -> Result<u64> {
-    let (mut low, mut high) = (0, Backward::open(path, None)?.offset());
+    let mut low = 0;
+    let mut high = Backward::open(path, None)?.offset();
     while low < high {
         let start = Backward::open(path, Some(low.midpoint(high)))?.offset();
         match Forward::open(path, start)?.next_line()? {
@@ -90,15 +89,21 @@ pub fn live_start(path: &Path, end: Option<u64>) -> Result<u64> {
     Ok(0)
 }
 
-/// The `session_start` of the last runner before `end`. An import has one too, but no model.
+/// The `session_start` of the last runner before `end`, with the configuration that held at `end`.
 pub fn session(path: &Path, end: Option<u64>) -> Result<Option<SessionStart>> {
     let mut lines = Backward::open(path, end)?;
+    let mut latest: Option<Configuration> = None;
     while let Some(line) = lines.next_line()? {
-        if let Some(Event { kind: Kind::SessionStart(session), .. }) =
-            parse_if(&line, "\"session_start\"")?
-            && !session.model.is_empty()
-        {
-            return Ok(Some(session));
+        if !line.contains("\"system_prompt\"") {
+            continue;
+        }
+        match parse(&line)?.kind {
+            Kind::Configuration(configuration) => latest = latest.or(Some(configuration)),
+            Kind::SessionStart(start) if start.configuration.has_model() => {
+                let configuration = latest.unwrap_or(start.configuration);
+                return Ok(Some(SessionStart { configuration, ..start }));
+            }
+            _ => {}
         }
     }
     Ok(None)
@@ -124,7 +129,7 @@ pub fn event_before(path: &Path, end: u64) -> Result<Option<Event>> {
 
 /// How things stand, from the last `result` on.
 #[derive(Default)]
-pub struct Tail {
+pub struct Standing {
     pub totals: Totals,
     pub result: Option<TurnResult>,
     /// The prompt of the turn that has no result yet.
@@ -132,23 +137,26 @@ pub struct Tail {
     pub last: Option<Event>,
 }
 
-pub fn tail(path: &Path) -> Result<Tail> {
+pub fn standing(path: &Path) -> Result<Standing> {
     let mut lines = Backward::open(path, None)?;
     while let Some(line) = lines.next_line()? {
         if parse_if(&line, "\"result\"")?.is_some() {
             break;
         }
     }
-    let mut tail = Tail::default();
+    let mut standing = Standing::default();
     for event in Events::open(path, lines.offset())? {
         let event = event?;
-        tail.totals.apply(&event);
+        standing.totals.apply(&event);
         match &event.kind {
-            Kind::Result(result) => (tail.result, tail.open_prompt) = (Some(result.clone()), None),
-            Kind::AgentStart(start) => tail.open_prompt = Some(start.prompt.clone()),
+            Kind::Result(result) => {
+                standing.result = Some(result.clone());
+                standing.open_prompt = None;
+            }
+            Kind::AgentStart(start) => standing.open_prompt = Some(start.prompt.clone()),
             _ => {}
         }
-        tail.last = Some(event);
+        standing.last = Some(event);
     }
-    Ok(tail)
+    Ok(standing)
 }

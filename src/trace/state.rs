@@ -4,58 +4,49 @@
 
 use jiff::Timestamp;
 
-use super::content::parse_prompt;
+use super::configuration::{Configuration, Learned};
+use super::content::{Call, Origin, parse_prompt};
 use super::event::{Event, Kind};
-use super::history::{History, Item, Weight};
-use super::inference::{Failure, InferEnd};
+use super::history::{History, Item};
+use super::inference::{InferEnd, InferStart, SummaryPlan};
+use super::measure::Measure;
 use super::payload::*;
+use super::revision::{ImageNotes, Withdrawal};
+
+/// Text that no server has counted is taken to be this dense, which errs towards too many tokens.
+const FEWEST_BYTES_PER_TOKEN: u64 = 3;
+const MOST_BYTES_PER_TOKEN: u64 = 5;
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
+    configuration: Configuration,
+    /// These two follow from the configuration, and are kept to spare each request the hashing.
+    preamble: Measure,
+    origin: Origin,
+    /// One for each deployment that has taught us something.
+    pub learned: Vec<Learned>,
     pub history: History,
     pub totals: Totals,
     /// That of the last event.
     pub seq: u64,
     pub open_turn: Option<OpenTurn>,
-    /// The provider's last count of the context, and the bytes of history that it covered.
-    pub measured: Option<(u64, u64)>,
+    counted: Option<Counted>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct OpenTurn {
     pub prompt_seq: u64,
+    /// That of its latest whole reply, or 0.
     pub iteration: u64,
+    pub totals_before: Totals,
 }
 
-/// How a turn ends.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Ending {
-    Completed(String),
-    Steered(Steer),
-    Exhausted(Resource),
-    Failed(Failure),
-    Crashed,
-}
-
-impl Ending {
-    pub fn outcome(&self) -> Outcome {
-        match self {
-            Self::Completed(_) => Outcome::Completed,
-            Self::Steered(Steer::Cancel) => Outcome::Cancelled,
-            Self::Steered(Steer::Yield) => Outcome::Yielded,
-            Self::Exhausted(_) => Outcome::Exhausted,
-            Self::Failed(_) => Outcome::Failed,
-            Self::Crashed => Outcome::Crashed,
-        }
-    }
-
-    pub fn empty_reply() -> Self {
-        Self::rejected("the model's reply was empty")
-    }
-
-    pub fn rejected(message: impl Into<String>) -> Self {
-        Self::Failed(Failure { message: message.into(), ..Failure::default() })
-    }
+/// The provider's latest count of the context.
+#[derive(Clone, Copy, Debug)]
+struct Counted {
+    tokens: u64,
+    /// How much of the history the count covered.
+    history_bytes: u64,
 }
 
 impl Totals {
@@ -78,145 +69,166 @@ impl Totals {
     }
 }
 
-impl SessionStart {
-    pub fn system_text(&self) -> String {
-        self.system_prompt
-            .iter()
-            .map(|section| section.text.as_str())
-            .collect::<Vec<_>>()
-            .join("\n\n")
-    }
-
-    /// The weight of what precedes the history in every request.
-    pub fn weight(&self) -> Weight {
-        let mut weight = Weight::default();
-        weight.add_text(&self.system_text());
-        weight.add_text(&serde_json::json!(self.tools).to_string());
-        weight
-    }
-}
-
+/// The fold itself.
 impl State {
     /// Makes `kind` the next event.
     pub fn stamp(&self, kind: Kind) -> Event {
-        let turn = match kind {
+        let turn = self.turn_of(&kind);
+        let seq = (!matches!(kind, Kind::Delta(_))).then_some(self.seq + 1);
+        Event { kind, timestamp: Timestamp::now(), seq, turn }
+    }
+
+    /// The turn that an event belongs to if it comes next.
+    pub(super) fn turn_of(&self, kind: &Kind) -> Option<u64> {
+        match kind {
             Kind::AgentStart(_) => Some(self.totals.turns + 1),
             Kind::SessionStart(_) => None,
             _ => self.open_turn.map(|_| self.totals.turns),
-        };
-        let seq = (!matches!(kind, Kind::Delta(_))).then_some(self.seq + 1);
-        Event { kind, timestamp: Timestamp::now(), seq, turn }
+        }
     }
 
     pub fn apply(&mut self, event: Event) {
         self.seq = event.seq.unwrap_or(self.seq);
         self.totals.apply(&event);
-        let seq = self.seq;
         match event.kind {
+            Kind::SessionStart(start) => self.configure(start.configuration),
+            Kind::Configuration(configuration) => self.configure(configuration),
+            Kind::Learned(learned) => {
+                self.learned.retain(|known| known.deployment != learned.deployment);
+                self.learned.push(learned);
+            }
             Kind::AgentStart(start) => {
-                self.open_turn = Some(OpenTurn { prompt_seq: seq, iteration: 0 });
-                self.history.push(seq, Item::User(parse_prompt(&start.prompt)));
+                let prompt_seq = self.seq;
+                self.open_turn =
+                    Some(OpenTurn { prompt_seq, iteration: 0, totals_before: self.totals });
+                self.history.push(prompt_seq, Item::User(parse_prompt(&start.prompt)));
             }
-            Kind::InferEnd(reply) if reply.stop_reason.is_kept() && !reply.summary => {
-                self.open_turn.iter_mut().for_each(|turn| turn.iteration = reply.iteration);
-                self.history
-                    .add(seq, Message::Assistant { content: reply.content, origin: reply.origin });
-                self.measured = (reply.usage.prompt() > 0)
-                    .then(|| (reply.usage.total(), self.history.weight().bytes));
-            }
-            Kind::InferEnd(InferEnd { error: Some(failure), .. }) if failure.drops_images => {
-                self.history.drop_images()
-            }
-            Kind::ToolResult(result) => self.history.add(seq, Message::Tool(result)),
-            Kind::Message(message) => self.history.add(seq, message),
+            Kind::InferEnd(end) => self.end_inference(end),
+            Kind::ToolResult(result) => self.history.add(self.seq, Message::Tool(result)),
+            Kind::Message(message) => self.history.add(self.seq, message),
+            Kind::Withdrawal(withdrawal) => self.history.withdraw(&withdrawal),
             Kind::Compaction(compaction) => {
-                self.history.compact(seq, compaction);
-                self.measured = None;
+                self.history.compact(self.seq, compaction);
+                self.counted = None;
             }
             Kind::Reset(_) => {
                 self.history.clear();
-                self.measured = None;
+                self.counted = None;
             }
-            Kind::Result(_) => self.open_turn = None,
+            Kind::Result(result) => {
+                self.open_turn = None;
+                self.learned = result.learned;
+            }
             _ => {}
         }
     }
 
-    /// About how many tokens the next request has, with `prefix` before the history.
-    pub fn context_tokens(&self, prefix: Weight) -> u64 {
-        let bytes = self.history.weight().bytes;
-        match self.measured {
-            None => (prefix.bytes + bytes) / 3,
-            // The floor guards against a server that cuts the prompt and counts what is left.
-            Some((tokens, covered)) => tokens
-                .saturating_add(bytes.saturating_sub(covered) / 3)
-                .max((prefix.bytes + bytes) / 5),
+    pub fn configure(&mut self, configuration: Configuration) {
+        if configuration.has_model() {
+            self.preamble = configuration.preamble();
+            self.origin = configuration.origin();
+            self.configuration = configuration;
         }
     }
 
-    /// The events that close the open turn: a result for each call that lacks one, then the verdict.
-    pub fn closing(&self, ending: Ending) -> Vec<Kind> {
-        let Some(turn) = self.open_turn else { return Vec::new() };
-        let unanswered = match ending {
-            Ending::Crashed => "The runner stopped before this call returned: outcome unknown.",
-            Ending::Exhausted(Resource::Output) => {
-                "Not run: the reply was cut off at the output limit."
-            }
-            _ => "Not run: the turn ended first.",
-        };
-        let last = self.history.entries().last().filter(|entry| entry.seq > turn.prompt_seq);
-        let open = last
-            .iter()
-            .flat_map(|entry| entry.item.exchanges())
-            .filter(|(_, result)| result.is_none());
-        let mut events: Vec<Kind> = open
-            .map(|(call, _)| ToolResult {
-                iteration: turn.iteration,
-                call_id: call.id.clone(),
-                tool_name: call.name.clone(),
-                output: unanswered.into(),
-                ..ToolResult::default()
-            })
-            .map(Kind::from)
-            .collect();
-
-        let outcome = ending.outcome();
-        let mut result = TurnResult {
-            success: outcome == Outcome::Completed,
-            outcome,
-            response: None,
-            error: None,
-            error_kind: None,
-            retry_at: None,
-            totals: self.totals,
-        };
-        let text = match ending {
-            Ending::Completed(response) => response,
-            Ending::Steered(message) => {
-                events.push(Steering { message }.into());
-                match message {
-                    Steer::Cancel => "the turn was cancelled".into(),
-                    Steer::Yield => "the turn yielded to the next prompt".into(),
-                }
-            }
-            Ending::Exhausted(resource) => {
-                events.push(Exhausted { resource }.into());
-                format!("the turn's {} budget ran out", crate::common::json::name(&resource))
-            }
-            Ending::Failed(failure) => {
-                (result.error_kind, result.retry_at) = (Some(failure.kind), failure.retry_at);
-                failure.message
-            }
-            Ending::Crashed => "the runner stopped in the middle of this turn".into(),
-        };
-        if result.success {
-            events.push(AgentComplete { response: text.clone() }.into());
-            result.response = Some(text);
-        } else {
-            events.push(AgentError { message: text.clone() }.into());
-            result.error = Some(text);
+    fn end_inference(&mut self, end: InferEnd) {
+        if end.error.is_some_and(|failure| failure.drops_images) {
+            self.history.withdraw(&Withdrawal::Images(ImageNotes::implied()));
         }
-        events.push(result.into());
-        events
+        if !end.stop_reason.is_kept() || end.summary {
+            return;
+        }
+        if let Some(turn) = &mut self.open_turn {
+            turn.iteration = end.iteration;
+        }
+        self.history.add(self.seq, Message::Assistant { content: end.content, origin: end.origin });
+        self.counted = (end.usage.prompt() > 0).then(|| Counted {
+            tokens: end.usage.total(),
+            history_bytes: self.history.measure().bytes,
+        });
+    }
+}
+
+/// What follows from the fold.
+impl State {
+    pub fn configuration(&self) -> &Configuration {
+        &self.configuration
+    }
+
+    /// The system prompt and the tools.
+    pub fn preamble(&self) -> Measure {
+        self.preamble
+    }
+
+    /// That of the next reply.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// What is known of the deployment in use.
+    pub fn learned_here(&self) -> Learned {
+        let deployment = self.configuration.deployment();
+        let known = self.learned.iter().find(|known| known.deployment == deployment);
+        known.cloned().unwrap_or(Learned { deployment, ..Learned::default() })
+    }
+
+    /// The configured window, or the server's own if that has proved smaller.
+    pub fn context_window(&self) -> Option<u64> {
+        let configured = self.configuration.limits.context_window;
+        configured.into_iter().chain(self.learned_here().context_window).min()
+    }
+
+    /// About how many tokens the next request has.
+    pub fn context_tokens(&self) -> u64 {
+        let history_bytes = self.history.measure().bytes;
+        let all_bytes = self.preamble.bytes + history_bytes;
+        let Some(counted) = self.counted else {
+            return all_bytes / FEWEST_BYTES_PER_TOKEN;
+        };
+        let uncounted_bytes = history_bytes.saturating_sub(counted.history_bytes);
+        let tokens = counted.tokens.saturating_add(uncounted_bytes / FEWEST_BYTES_PER_TOKEN);
+        // Some servers cut the prompt, and count what is left.
+        tokens.max(all_bytes / MOST_BYTES_PER_TOKEN)
+    }
+
+    /// The event that announces the next model call.
+    pub fn next_inference(&self, summarize: Option<SummaryPlan>) -> InferStart {
+        let mut request = self.preamble;
+        request.add(self.history.measure());
+        InferStart {
+            model: self.configuration.model.clone(),
+            iteration: self.open_turn.map_or(0, |turn| turn.iteration + 1),
+            digest: request.digest_in_hex(),
+            summarize,
+        }
+    }
+
+    /// The calls of the open turn that have no result yet, each with its place in its reply.
+    pub fn open_calls(&self) -> impl Iterator<Item = (usize, &Call)> {
+        let reply = self
+            .history
+            .entries()
+            .last()
+            .filter(|last| self.open_turn.is_some_and(|turn| last.seq > turn.prompt_seq));
+        reply
+            .into_iter()
+            .flat_map(|reply| reply.item.exchanges().enumerate())
+            .filter(|(_, (_, result))| result.is_none())
+            .map(|(place, (call, _))| (place, call))
+    }
+
+    /// The budget, if any, that allows the open turn no further model call.
+    pub fn spent_budget(&self) -> Option<Resource> {
+        let turn = self.open_turn?;
+        let limits = &self.configuration.limits;
+        if limits.max_iterations.is_some_and(|most| turn.iteration >= most) {
+            return Some(Resource::Iterations);
+        }
+        let most_cents = limits.max_cost_cents?;
+        let cents_before = turn.totals_before.cost_cents.unwrap_or(0.0);
+        let spent_cents = self.totals.cost_cents.unwrap_or(0.0) - cents_before;
+        // A server that reports no usage leaves the budget blind, so it counts as spent.
+        let is_blind = self.totals.unpriced_calls > turn.totals_before.unpriced_calls;
+        (is_blind || spent_cents >= most_cents).then_some(Resource::Cost)
     }
 }

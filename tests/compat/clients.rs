@@ -116,6 +116,6 @@ fn pi_acp_makes_prompts_cancels_and_loads_a_session() {
         acp.call("session/load", json!({"sessionId": id, "cwd": home.work, "mcpServers": []}));
         assert!(acp.has_seen("echo: worked"));
         acp.call("session/prompt", prompt("again"));
-        assert_eq!(home.last_heard().messages.len(), 6);
+        assert_eq!(home.last_received().messages.len(), 6);
     }
 }

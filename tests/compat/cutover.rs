@@ -45,7 +45,7 @@ fn a_cutover_waits_for_the_turn_and_keeps_history_queue_and_other_entries() {
     assert_eq!(runners(&home), json!(["pi-runner", "agent", "pi-runner"]));
     assert_eq!(column(&home.trace("a"), "result", "outcome"), json!(["completed"; 4].to_vec()));
     assert!(
-        home.heard()
+        home.received()
             .array_windows()
             .all(|[earlier, later]| later.messages.starts_with(&earlier.messages))
     );
@@ -107,7 +107,7 @@ fn pi_continues_a_trace_that_a_crash_left_open() {
             json!(["crashed", "completed"]),
             "{version}"
         );
-        assert!(texts(&home.last_heard())[2].contains("outcome unknown"));
+        assert!(texts(&home.last_received())[2].contains("outcome unknown"));
     }
 }
 
@@ -145,8 +145,8 @@ fn the_runbook_works_from_top_to_bottom_starting_from_a_real_session() {
             .and(contains("helper: now on agent"))
             .and(contains("nothing blocks")),
     );
-    assert_eq!(texts(&home.last_heard())[0], "the very first prompt");
-    assert!(home.last_heard().messages.len() > 10);
+    assert_eq!(texts(&home.last_received())[0], "the very first prompt");
+    assert!(home.last_received().messages.len() > 10);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn the_runners_own_settings_carry_over_and_an_export_names_pis_model() {
     let home =
         on_pi(json!({"rules": [{"when": "work", "calls": bash("echo work $MINE")["calls"]}]}));
     home.shell("agentd set a 'runner=env MINE=1 pi-runner --max-iter 2'; agent-migrate cutover a; agentd send a --wait work").code(3);
-    assert_eq!(texts(&home.last_heard()).last(), Some(&"work 1\n"));
+    assert_eq!(texts(&home.last_received()).last(), Some(&"work 1\n"));
     home.shell("agent-migrate export a back.jsonl").success();
     assert_eq!(
         rpc(&home, &real(OLD), &["--session", "back.jsonl"]).get("state")["model"]["id"],

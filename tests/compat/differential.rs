@@ -24,12 +24,12 @@ const RULES: [Rule; 6] = [
                 && name(event) != "turn_end"
         }) {
             for place in ["/message", "/assistantMessageEvent/partial"] {
-                event.pointer_mut(place).into_iter().for_each(|partial| {
+                if let Some(partial) = event.pointer_mut(place) {
                     remove_fields(
                         partial,
                         &["content", "usage", "stopReason", "responseId", "errorMessage"],
                     )
-                });
+                }
             }
         }
     }),
@@ -38,17 +38,18 @@ const RULES: [Rule; 6] = [
     }),
     ("bad-lines", |side| {
         each_text(side, |text| text.starts_with("Failed to parse command: ").then(String::new));
-        events(side)
-            .iter_mut()
-            .filter(|event| event["error"] == "Unknown command: teleport")
-            .for_each(|event| remove_fields(event, &["id"]));
+        for event in
+            events(side).iter_mut().filter(|event| event["error"] == "Unknown command: teleport")
+        {
+            remove_fields(event, &["id"]);
+        }
     }),
     ("tool-order", |side| {
         let both_ends =
             |a: &Value, b: &Value| name(a) == "tool_execution_end" && name(b) == name(a);
-        events(side)
-            .chunk_by_mut(both_ends)
-            .for_each(|ends| ends.sort_by_key(|end| end["toolCallId"].to_string()));
+        for ends in events(side).chunk_by_mut(both_ends) {
+            ends.sort_by_key(|end| end["toolCallId"].to_string());
+        }
     }),
     ("compaction", |side| {
         if events(side).iter().any(|event| name(event) == "compaction_end") {
@@ -57,10 +58,11 @@ const RULES: [Rule; 6] = [
                 .unwrap()
                 .retain(|request| request["tools"] != json!([]));
             remove_fields(side, &["tokensBefore"]);
-            events(side)
-                .iter_mut()
-                .filter(|event| event["command"] == "get_session_stats")
-                .for_each(|event| event["data"] = event["data"]["contextUsage"].take());
+            for event in
+                events(side).iter_mut().filter(|event| event["command"] == "get_session_stats")
+            {
+                event["data"] = event["data"]["contextUsage"].take();
+            }
         }
     }),
 ];
@@ -123,10 +125,10 @@ fn converse(conversation: &Value, program: &str) -> Value {
     assert_eq!(pi.close(), Some(0));
 
     let requests: Vec<_> = home
-        .heard()
+        .received()
         .into_iter()
         .map(
-            |heard| json!({"model": heard.model, "tools": heard.tools, "messages": heard.messages}),
+            |received| json!({"model": received.model, "tools": received.tools, "messages": received.messages}),
         )
         .collect();
     let settings: Value = home.read("../.pi/agent/settings.json").parse().unwrap();
@@ -135,7 +137,9 @@ fn converse(conversation: &Value, program: &str) -> Value {
         for name in
             ["timestamp", "sessionId", "sessionFile", "entryId", "firstKeptEntryId", "baseUrl"]
         {
-            fields.get_mut(name).into_iter().for_each(|value| *value = json!("<varies>"));
+            if let Some(value) = fields.get_mut(name) {
+                *value = json!("<varies>");
+            }
         }
     });
     each_text(&mut side, |text| Some(text.replace(home.root.to_str().unwrap(), "<scratch>")));
@@ -150,7 +154,8 @@ fn the_shim_answers_as_real_pi_does_but_for_the_table() {
         "differential.yaml",
     )
     .unwrap();
-    let (mut differences, mut used) = (String::new(), Vec::new());
+    let mut differences = String::new();
+    let mut used = Vec::new();
     for conversation in &conversations {
         let judgement = allowed::judge(
             converse(conversation, SHIM),

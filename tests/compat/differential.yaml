@@ -47,7 +47,7 @@
 - name: parallel-tools
   model:
     replies:
-      - calls: [{name: bash, args: {command: "until [ -e second ]; do sleep 0.01; done; sleep 0.3"}}, {name: bash, args: {command: touch second}}]
+      - calls: [{name: bash, args: {command: "sleep 0.5"}}, {name: bash, args: {command: touch second}}]
   commands: [{type: prompt, message: go}]
 
 - name: models-and-levels

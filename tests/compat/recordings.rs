@@ -20,7 +20,8 @@ fn a_long_real_session_resumes_with_the_history_that_real_pi_sends() {
         );
         resumed(&home, program, "long.jsonl")
     };
-    let (theirs, ours) = (sent(&real(NEW)), sent(SHIM));
+    let theirs = sent(&real(NEW));
+    let ours = sent(SHIM);
     assert_eq!(omni_agent::common::json::first_difference(&json!(ours), &json!(theirs)), None);
     assert_eq!(ours.len(), 893);
     assert!(

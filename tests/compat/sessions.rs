@@ -1,13 +1,15 @@
 //! pi's session files, and their conversion to traces and back.
 
-use omni_agent::mock::heard::Said;
+use omni_agent::mock::received::ReceivedMessage;
 
 use crate::pi::*;
 use crate::support::*;
 
 fn session_file(home: &Home, version: Option<u64>, entries: Value) -> String {
     let mut header = json!({"type": "session", "id": "s", "timestamp": "2027-01-01T00:00:00.000Z", "cwd": home.work});
-    version.into_iter().for_each(|version| header["version"] = version.into());
+    if let Some(version) = version {
+        header["version"] = version.into();
+    }
     [&header]
         .into_iter()
         .chain(entries.as_array().unwrap())
@@ -20,15 +22,15 @@ fn user(text: &str) -> Value {
 }
 
 /// What a program sends when it resumes the file.
-pub fn resumed(home: &Home, program: &str, file: &str) -> Vec<Said> {
+pub fn resumed(home: &Home, program: &str, file: &str) -> Vec<ReceivedMessage> {
     let mut pi = rpc(home, program, &["--session", file, "--provider", "mock", "--model", "m1"]);
     pi.run("next");
     pi.get("state");
     assert_eq!(pi.close(), Some(0));
-    home.last_heard().messages
+    home.last_received().messages
 }
 
-fn texts_in(messages: &[Said]) -> Vec<&str> {
+fn texts_in(messages: &[ReceivedMessage]) -> Vec<&str> {
     messages.iter().map(|said| said.text.lines().rev().nth(1).unwrap_or(&said.text)).collect()
 }
 
@@ -79,7 +81,7 @@ fn every_prefix_of_a_session_file_resumes() {
     for cut in cuts(&whole) {
         home.write("cut.jsonl", &whole[..cut]);
         let first = resumed(&home, SHIM, "cut.jsonl");
-        assert_eq!(home.last_heard().flaw(), None);
+        assert_eq!(home.last_received().flaw(), None);
         assert!(resumed(&home, SHIM, "cut.jsonl").starts_with(&first), "cut at {cut}");
         lines(&home.read("cut.jsonl"));
     }
@@ -99,7 +101,7 @@ fn continue_fork_and_a_session_id_find_their_files() {
     ] {
         rpc(&home, SHIM, args).run("more");
         assert_eq!(
-            (home.last_heard().messages.len(), home.last_heard().model),
+            (home.last_received().messages.len(), home.last_received().model),
             (length, "m2".into()),
             "{args:?}"
         );
@@ -125,8 +127,8 @@ fn real_pi_then_the_shim_then_real_pi_loses_nothing() {
         }
         rpc(&home, SHIM, &["--session", "s.jsonl"]).request(json!({"type": "compact"}));
         home.shell("cp s.jsonl copy.jsonl").success();
-        let (ours, theirs) =
-            (resumed(&home, SHIM, "s.jsonl"), resumed(&home, &real(version), "copy.jsonl"));
+        let ours = resumed(&home, SHIM, "s.jsonl");
+        let theirs = resumed(&home, &real(version), "copy.jsonl");
         assert!(
             theirs[0].text.contains("gist")
                 && ours.len() == theirs.len()

@@ -110,10 +110,10 @@ fn context_files_skills_and_tools_follow_pis_flags_with_no_limits_of_ours() {
     }
     let given = |args: &[&str]| {
         rpc(&home, SHIM, args).run("go");
-        let heard = home.last_heard();
+        let received = home.last_received();
         (
-            (0..5).filter(|number| heard.system.contains(&format!("part {number}"))).count(),
-            heard.tools.join(","),
+            (0..5).filter(|number| received.system.contains(&format!("part {number}"))).count(),
+            received.tools.join(","),
         )
     };
     assert_eq!(given(&[]), (5, "read,bash,edit,write".into()));
@@ -127,8 +127,9 @@ fn context_files_skills_and_tools_follow_pis_flags_with_no_limits_of_ours() {
     );
 
     let mut shim = rpc(&home, SHIM, &["--emit", "trace"]);
-    assert_eq!(shim.until("session_start")["data"]["limits"]["max_iterations"], Value::Null);
-    assert!(home.processes().concat().contains("--bash-timeout=0"));
+    let start = shim.until("session_start");
+    assert_eq!(start["data"]["limits"]["max_iterations"], Value::Null);
+    assert_eq!(start["data"]["settings"]["bash_timeout"], "0");
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn a_bad_line_gets_an_error_with_its_id_and_the_session_goes_on() {
     );
     assert!(named(&shim.seen, "response")[..9].iter().all(|response| response["success"] == false));
     assert!(named(&shim.seen, "response")[8]["error"].as_str().unwrap().contains("over the limit"));
-    assert_eq!(texts(&home.last_heard()), ["a␀b \u{fffd} \u{fffd}"]);
+    assert_eq!(texts(&home.last_received()), ["a␀b \u{fffd} \u{fffd}"]);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn commands_in_one_write_are_each_honoured() {
         responses.join(", "),
         r#""prompt" true, "prompt" false, "abort" true, "prompt" true"#
     );
-    assert_eq!(texts(&home.last_heard()), ["hang", "after"]);
+    assert_eq!(texts(&home.last_received()), ["hang", "after"]);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_new_session_during_a_run_ends_it_in_good_order() {
     shim.request(json!({"type": "new_session"}));
     assert!(names(&shim.seen).ends_with("agent_end agent_settled response"));
     shim.run("fresh");
-    assert_eq!(texts(&home.last_heard()), ["fresh"]);
+    assert_eq!(texts(&home.last_received()), ["fresh"]);
 }
 
 #[test]
@@ -99,11 +99,11 @@ fn a_model_change_and_a_bash_command_wait_for_the_run() {
     shim.until("agent_end");
     shim.run("two");
     assert_eq!(
-        home.heard().iter().map(|heard| &*heard.model).collect::<Vec<_>>(),
+        home.received().iter().map(|received| &*received.model).collect::<Vec<_>>(),
         ["m1", "m1", "a1"]
     );
     assert_eq!(
-        texts(&home.last_heard())[3..],
+        texts(&home.last_received())[3..],
         ["echo: through\n", "Ran `true`\n(no output)", "two"]
     );
 }
@@ -118,7 +118,7 @@ fn a_cleared_steer_is_never_sent_and_the_run_goes_on() {
     );
     home.write("go", "");
     shim.until("agent_end");
-    assert_eq!(texts(&home.last_heard()), ["one", "", "through\n", "Continue."]);
+    assert_eq!(texts(&home.last_received()), ["one", "", "through\n", "Continue."]);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_killed_agent_fails_the_run_and_the_session_goes_on() {
     let mut shim = rpc(&home, SHIM, &[]);
     assert_eq!(shim.run("one")["messages"][3]["stopReason"], "error");
     shim.run("two");
-    assert!(texts(&home.last_heard())[2].contains("outcome unknown"));
+    assert!(texts(&home.last_received())[2].contains("outcome unknown"));
 }
 
 #[test]
@@ -143,7 +143,8 @@ fn the_newer_commands_describe_the_session() {
         shim.get("available_thinking_levels"),
         json!({"levels": ["off", "minimal", "low", "medium", "high"]})
     );
-    let (all, tree) = (shim.get("entries"), shim.get("tree"));
+    let all = shim.get("entries");
+    let tree = shim.get("tree");
     assert_eq!(
         names(all["entries"].as_array().unwrap()),
         "model_change thinking_level_change session_info message message"
@@ -210,7 +211,7 @@ fn a_stalled_or_closed_stdout_neither_grows_memory_nor_leaves_a_process() {
             .unwrap();
         let mut stdin = shim.stdin.take().unwrap();
         writeln!(stdin, "{}", prompt("talk")).unwrap();
-        eventually("the request", || !home.heard().is_empty());
+        eventually("the request", || !home.received().is_empty());
         await_sleep(shim.id());
         assert!(memory_kb(shim.id(), "VmHWM") < 60_000);
         if closes {
@@ -228,10 +229,10 @@ fn no_session_leaves_nothing_yet_keeps_the_history_over_a_restart() {
     let home = pi_home(json!({}));
     let mut shim = rpc(&home, SHIM, &["--no-session"]);
     shim.run("a secret");
-    shim.request(json!({"type": "set_model", "provider": "mock", "modelId": "m2"}));
+    shim.request(json!({"type": "bash", "command": "true"}));
     shim.run("two");
     shim.close();
-    assert_eq!(home.last_heard().messages.len(), 3);
+    assert_eq!(home.last_received().messages.len(), 4);
     home.shell("grep -r 'a secret' ..").code(1);
 }
 
@@ -239,8 +240,8 @@ fn no_session_leaves_nothing_yet_keeps_the_history_over_a_restart() {
 fn commands_behind_an_abort_or_a_new_session_keep_their_order() {
     let home = pi_home(json!({"default": {"end": "hang"}}));
     let mut shim = rpc(&home, SHIM, &[]);
-    let (abort, name) =
-        (json!({"type": "abort"}), json!({"type": "set_session_name", "name": "second"}));
+    let abort = json!({"type": "abort"});
+    let name = json!({"type": "set_session_name", "name": "second"});
     let commands = [
         prompt("one"),
         abort.clone(),
@@ -268,7 +269,7 @@ fn shutdown_delivers_what_was_queued() {
     }
     home.write("go", "");
     assert_eq!(shim.exit_status(), Some(0));
-    assert_eq!(texts(&home.last_heard())[3..], ["left", "echo: left", "later"]);
+    assert_eq!(texts(&home.last_received())[3..], ["left", "echo: left", "later"]);
 }
 
 #[test]
@@ -279,5 +280,26 @@ fn a_wrapped_image_is_mended_and_a_bad_one_refused() {
     assert_eq!(shim.request(with("\0\0\0\0\0\0", PNG))["success"], false);
     shim.request(with("image/png", &format!("{}\r\n{}", &PNG[..76], &PNG[76..])));
     shim.until("agent_end");
-    assert_eq!(home.last_heard().messages[0].images, 1);
+    assert_eq!(home.last_received().messages[0].images, 1);
+}
+
+#[test]
+fn a_change_of_model_level_or_setting_ends_no_background_job() {
+    let home = pi_home(json!({"replies": [bash("sleep 1030 &")]}));
+    let mut shim = rpc(&home, SHIM, &[]);
+    shim.run("one");
+    shim.request(json!({"type": "set_model", "provider": "mocka", "modelId": "a1"}));
+    shim.request(json!({"type": "set_thinking_level", "level": "low"}));
+    shim.request(json!({"type": "set_auto_retry", "enabled": false}));
+    shim.run("two");
+
+    let request = home.requests().pop().unwrap();
+    assert_eq!(request["url"], "/v1/messages");
+    assert_eq!(request["body"]["model"], "a1");
+    assert_eq!(request["body"]["thinking"]["budget_tokens"], 2048);
+    assert_eq!(home.last_received().messages.len(), 5);
+    assert!(home.processes().contains(&"sleep 1030 ".into()));
+    let id = shim.get("state")["sessionId"].clone();
+    let limits = column(&home.trace(id.as_str().unwrap()), "configuration", "limits");
+    assert_eq!(limits[0]["retries"], 0);
 }

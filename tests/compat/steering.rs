@@ -51,7 +51,7 @@ fn the_file_pis_steer_and_a_signal_with_a_frame_give_the_same_history() {
     agent.prompt("Turn left.");
     by_signal.write("go", "");
     agent.close();
-    assert_eq!(texts(&by_signal.last_heard()), ["one", "", "through\n", "Turn left."]);
+    assert_eq!(texts(&by_signal.last_received()), ["one", "", "through\n", "Turn left."]);
 
     let by_command = pi_home(script.clone());
     let mut pi = rpc(&by_command, &real(OLD), &[]);
@@ -60,7 +60,7 @@ fn the_file_pis_steer_and_a_signal_with_a_frame_give_the_same_history() {
     pi.request(json!({"type": "steer", "message": "Turn left."}));
     by_command.write("go", "");
     pi.until("agent_end");
-    assert_eq!(by_command.last_heard().messages, by_signal.last_heard().messages);
+    assert_eq!(by_command.last_received().messages, by_signal.last_received().messages);
 
     let by_file = Home::new(script);
     by_file.shell("agentd start a; agentd send a one").success();
@@ -71,5 +71,5 @@ fn the_file_pis_steer_and_a_signal_with_a_frame_give_the_same_history() {
         by_file.status("a")["queued"] == 1 && by_file.work.read_dir().unwrap().count() == 1
     });
     by_file.shell("touch go; agentd wait a").success();
-    assert_eq!(by_file.last_heard().messages, by_signal.last_heard().messages);
+    assert_eq!(by_file.last_received().messages, by_signal.last_received().messages);
 }

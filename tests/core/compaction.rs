@@ -31,9 +31,9 @@ fn five_hundred_turns_fit_a_window_of_8k() {
     assert!(named(&events, "compaction").len() > 20);
     assert_eq!(named(&home.trace("r"), "agent_start").len(), 500, "the trace keeps everything");
 
-    let before = home.last_heard().messages;
+    let before = home.last_received().messages;
     run(&home, &["--run-id", "r"], &["resumed".into()]);
-    assert!(home.last_heard().messages.starts_with(&before));
+    assert!(home.last_received().messages.starts_with(&before));
 }
 
 #[test]
@@ -46,16 +46,20 @@ fn one_long_turn_is_compacted_in_mid_turn_and_keeps_its_prompt() {
         let events =
             run(&home, &["--provider", provider, "--context-window", "8000"], &["the task".into()]);
         assert!(named(&events, "compaction").len() > 2 && failures(&events) == 0);
-        for heard in home.heard().iter().filter(|heard| !heard.tools.is_empty()) {
-            assert!(texts(heard).contains(&"the task"));
-            let follows_summary =
-                heard.messages[0].text.contains("so far") && heard.messages.len() == 4;
-            assert!(
-                !follows_summary
-                    || provider != "anthropic"
-                    || heard.messages[2].thinking.is_empty()
-            );
+        let mut conversation = home.received();
+        conversation.retain(|received| !received.tools.is_empty());
+        assert!(conversation.iter().all(|received| texts(received).contains(&"the task")));
+
+        // A reply that is kept from before a summary loses its signed thinking, and only that.
+        let mut kept_replies = Vec::new();
+        for [before, after] in conversation.array_windows() {
+            if !after.messages.starts_with(&before.messages) {
+                kept_replies.extend(after.messages.iter().filter(|said| said.role == "assistant"));
+            }
         }
+        assert!(!kept_replies.is_empty(), "{provider}");
+        let thinking = if provider == "anthropic" { "" } else { "hm" };
+        assert!(kept_replies.iter().all(|reply| reply.thinking == thinking), "{provider}");
     }
 }
 
@@ -122,10 +126,12 @@ fn compact_runs_before_the_first_prompt_and_can_be_cancelled() {
     agent.signal(Signal::SIGINT);
     assert_eq!(agent.until("infer_end")["stop_reason"], "cancelled");
     assert_eq!(agent.ask("on")["outcome"], "completed");
-    assert_eq!(home.last_heard().messages.len(), 13);
+    assert_eq!(home.last_received().messages.len(), 13);
     agent.close();
     run(&home, &["--run-id", "r", "--compact"], &["next".into()]);
-    assert!(texts(&home.last_heard())[0].contains("gist") && home.last_heard().messages.len() < 8);
+    assert!(
+        texts(&home.last_received())[0].contains("gist") && home.last_received().messages.len() < 8
+    );
 }
 
 #[test]
@@ -151,7 +157,11 @@ fn a_limit_on_bytes_is_not_taken_for_the_window() {
         &["--context-window=200000"],
         &prompts.iter().map(String::as_str).collect::<Vec<_>>(),
     );
-    assert!(named(&events, "compaction").iter().all(|compaction| compaction["turn"] == 51));
+    let mut turns: Vec<_> =
+        named(&events, "compaction").iter().map(|event| &event["turn"]).collect();
+    turns.dedup();
+    assert_eq!(turns, [51]);
+    assert!(named(&events, "learned").is_empty());
 }
 
 #[test]
@@ -161,4 +171,14 @@ fn a_prompt_that_crowds_the_window_still_sees_its_tool_results() {
     );
     let events = run(&home, &["--context-window=8000"], &["word ".repeat(4700)]);
     assert_eq!(column(&events, "result", "response"), json!(["echo: two\n"]));
+}
+
+#[test]
+fn a_learned_window_outlives_a_restart_and_a_compaction_but_not_a_new_setting() {
+    let home = Home::new(json!({"window": 6000, "summary": {"text": "gist"}}));
+    let overflows = |flags: &[&str]| failures(&run(&home, flags, &chatter(80)));
+    assert_eq!(overflows(&["--run-id=r"]), 1);
+    assert_eq!(overflows(&["--run-id=r"]), 0);
+    assert_eq!(overflows(&["--run-id=r"]), 0);
+    assert_eq!(overflows(&["--run-id=r", "--context-window=50000"]), 1);
 }

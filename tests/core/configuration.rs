@@ -119,7 +119,7 @@ fn context_files_come_outermost_first_and_skills_are_indexed() {
     let sections = events[0]["data"]["system_prompt"].as_array().unwrap();
     let sources: Value = sections.iter().map(|section| section["source"].clone()).collect();
     assert_eq!(sources, json!(["built in", outer, inner, skill, "built in"]));
-    let system = home.last_heard().system;
+    let system = home.last_received().system;
     assert!(system.find("outer rule").unwrap() < system.find("inner rule").unwrap());
     assert!(
         system.contains("Ships it")

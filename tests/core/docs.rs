@@ -50,6 +50,14 @@ fn the_example_scripts_run_with_no_complaint() {
         home.pipe(&format!("{}/examples/{name}.md", env!("CARGO_MANIFEST_DIR")), &[], "input")
             .success()
             .stderr("");
-        assert_eq!(home.last_heard().tools.len(), tools);
+        assert_eq!(home.last_received().tools.len(), tools);
+    }
+}
+
+#[test]
+fn the_page_of_settings_has_every_key() {
+    let page = page("docs/settings.md");
+    for key in omni_agent::settings::keys_of::<omni_agent::settings::Settings>() {
+        assert!(page.contains(&format!("`{key}`")), "{key}");
     }
 }

@@ -52,21 +52,32 @@ fn no_kill_of_a_runner_or_a_supervisor_loses_or_doubles_a_prompt() {
 #[test]
 fn no_signal_ever_hits_the_wrong_turn() {
     let mut random = fastrand::Rng::with_seed(2);
-    let home = Home::new(counting_model());
+    let mut script = counting_model();
+    let held = json!({"when": "hold", "calls": bash("until rm go; do sleep 0.002; done")["calls"]});
+    script["rules"].as_array_mut().unwrap().push(held);
+    let home = Home::new(script);
     for _ in 0..rounds(15, 340) {
         let mut agent = home.session(&[]);
         for round in 0..10 {
-            agent.prompt(if random.bool() { "work" } else { "talk" });
+            // A held turn cannot end before its signal. The others race with theirs.
+            let prompt = ["hold", "work", "talk"][round % 3];
+            agent.prompt(prompt);
             agent.until("agent_start");
             std::thread::sleep(Duration::from_micros(random.u64(..4000)));
-            let (signal, outcome) =
-                [(Signal::SIGINT, "cancelled"), (Signal::SIGUSR1, "yielded")][random.usize(..2)];
-            agent.signal(if round == 9 { Signal::SIGTERM } else { signal });
+            let (signal, outcome) = match round {
+                9 => (Signal::SIGTERM, "completed"),
+                _ if random.bool() => (Signal::SIGINT, "cancelled"),
+                _ => (Signal::SIGUSR1, "yielded"),
+            };
+            agent.signal(signal);
+            let go = home.write("go", "");
             let result = agent.until("result");
-            assert!(
-                result["outcome"] == "completed" || (round < 9 && result["outcome"] == outcome)
-            );
-            assert!(round == 9 || agent.ask("work")["outcome"] == "completed");
+            let has_won_race = prompt != "hold" && result["outcome"] == "completed";
+            assert!(result["outcome"] == outcome || has_won_race, "{signal} gave {result}");
+            let _ = std::fs::remove_file(go);
+            if signal != Signal::SIGTERM {
+                assert_eq!(agent.ask("work")["outcome"], "completed");
+            }
         }
         assert_eq!(agent.exit_status(), Some(0));
     }
@@ -161,7 +172,11 @@ fn calls_and_results_always_pair_whatever_the_model_does() {
             ];
             home.converse(&flags, &["go", "on"]);
         }
-        assert_eq!(home.heard().iter().find_map(|heard| heard.flaw()), None, "seed {seed}");
+        assert_eq!(
+            home.received().iter().find_map(|received| received.flaw()),
+            None,
+            "seed {seed}"
+        );
     }
 }
 

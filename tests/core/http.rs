@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-struct Daemon<'a> {
+pub struct Daemon<'a> {
     home: &'a Home,
     url: String,
     token: String,
@@ -10,7 +10,7 @@ struct Daemon<'a> {
 }
 
 impl<'a> Daemon<'a> {
-    fn start(home: &'a Home) -> Self {
+    pub fn start(home: &'a Home) -> Self {
         let mut process = Process::spawn(home.command("agentd", &["daemon", "--port", "0"]));
         let url = process.line().unwrap();
         Self {
@@ -21,7 +21,7 @@ impl<'a> Daemon<'a> {
         }
     }
 
-    fn request(&self, method: &str, path: &str, body: impl ToString) -> (u64, Value) {
+    pub fn request(&self, method: &str, path: &str, body: impl ToString) -> (u64, Value) {
         let url = format!("{}{path}", self.url);
         let args = [
             "-s",

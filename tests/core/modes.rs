@@ -8,15 +8,15 @@ use crate::support::*;
 fn a_script_runs_from_its_shebang_with_arguments_and_piped_input() {
     let home = Home::replying(json!([{"text": "Looks fine."}]));
     home.write("bin/rules.txt", "Be strict.");
-    home.write("bin/review", "#!/usr/bin/env agent\n---\nmodel: m2\ntools: [read_file, search_codebase]\nsystem_prompt: rules.txt\nauthor: x\n---\nReview this.\n");
+    home.write("bin/review", "#!/usr/bin/env agent\n---\nmodel: m2\ntools: [read_file, search_codebase]\nsystem_prompt: rules.txt\nx-author: x\n---\nReview this.\n");
     home.shell("chmod +x bin/review; echo 'a diff' | bin/review -v words")
         .success()
         .stdout("Looks fine.\n")
-        .stderr(contains("\"author\""));
-    let heard = home.last_heard();
-    assert_eq!(texts(&heard), ["Review this.\n\n-v words\n\na diff\n"]);
-    assert_eq!((heard.model.as_str(), heard.tools.join(",").as_str()), ("m2", "read,grep"));
-    assert!(heard.system.starts_with("Be strict."));
+        .stderr("");
+    let received = home.last_received();
+    assert_eq!(texts(&received), ["Review this.\n\n-v words\n\na diff\n"]);
+    assert_eq!((received.model.as_str(), received.tools.join(",").as_str()), ("m2", "read,grep"));
+    assert!(received.system.starts_with("Be strict."));
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_script_saved_on_windows_reads_like_a_clean_one() {
     home.write("untidy.md", "\u{feff}#!/usr/bin/env agent\r\n\r\n--- \r\nModel: m2\r\n\r\nMax-Iterations: 3\rThinking: Low\r\n---\r\n\r\nOne\r\nTwo");
     home.agent(&["clean.md"]).success();
     home.agent(&["untidy.md"]).success().stderr("");
-    assert_eq!(home.heard()[0], home.heard()[1]);
+    assert_eq!(home.received()[0], home.received()[1]);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn bad_usage_exits_2_and_names_the_cause() {
     ] {
         home.agent(args).code(2).stderr(contains(cause));
     }
-    assert_eq!(home.heard(), []);
+    assert_eq!(home.received(), []);
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn stdin_mode_keeps_history_skips_blanks_and_outlives_a_failure() {
     assert_eq!(column(&events, "shutdown", "reason"), json!(["eof"]));
     assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
     assert_eq!(
-        texts(&home.last_heard()),
+        texts(&home.last_received()),
         ["first\nline", "one", r#"{"type":"abort"}"#, "left at EOF"]
     );
 }

@@ -36,7 +36,7 @@ fn each_request_begins_with_the_last_across_turns_and_restarts() {
             let prefix = &earlier[..earlier.rfind(']').unwrap()];
             assert!(body(&home, index).starts_with(prefix), "{provider}, request {index}");
         }
-        assert_eq!(home.last_heard().messages[1].thinking, "deep thought");
+        assert_eq!(home.last_received().messages[1].thinking, "deep thought");
         assert_eq!(body(&home, 3).contains("cache_control"), provider == "anthropic");
         let ports: Vec<_> = home.requests().iter().map(|request| request["port"].clone()).collect();
         assert!(ports[0] == ports[1] && ports[1] == ports[2], "the connection is reused");
@@ -95,8 +95,8 @@ fn calls_are_put_together_however_a_server_cuts_them() {
     let whole = |index: Value, id: &str, path: &str| {
         piece(index, json!(id), json!("ls"), json!(json!({"path": path}).to_string()))
     };
-    let (null, start) =
-        (Value::Null, piece(json!(0), json!("a"), json!("ls"), json!("{\"path\":")));
+    let null = Value::Null;
+    let start = piece(json!(0), json!("a"), json!("ls"), json!("{\"path\":"));
     for (deltas, arguments) in [
         (
             json!([whole(null.clone(), "a", "x"), whole(null.clone(), "b", "y")]),
@@ -135,7 +135,11 @@ fn repeated_ids_go_back_unchanged_and_are_remapped_for_another_provider() {
     let ours = column(&events, "tool_call", "call_id");
     assert_ne!(ours[0], ours[1]);
     let sent = || {
-        home.last_heard().messages.into_iter().filter_map(|said| said.answers).collect::<Vec<_>>()
+        home.last_received()
+            .messages
+            .into_iter()
+            .filter_map(|said| said.answers)
+            .collect::<Vec<_>>()
     };
     assert_eq!(sent(), ["functions.ls:0"; 2]);
     home.converse(&["--run-id", "r", "--provider", "mistral", "--model", "other"], &["go"]);
@@ -178,7 +182,7 @@ fn empty_replies_and_results_do_not_poison_the_history() {
             column(&home.converse(&["--provider", provider], &["a", "b"]), "result", "outcome"),
             json!(["failed", "completed"])
         );
-        assert_eq!(texts(&home.last_heard()), ["a", "b", "", "(no output)"]);
+        assert_eq!(texts(&home.last_received()), ["a", "b", "", "(no output)"]);
     }
 }
 
@@ -195,12 +199,12 @@ fn images_travel_in_prompts_and_from_read() {
         let events =
             home.converse(&["--provider", provider, "--retry-delay", "0"], &[&prompt, "again"]);
         let images: Vec<usize> = home
-            .heard()
+            .received()
             .iter()
-            .map(|heard| heard.messages.iter().map(|said| said.images).sum())
+            .map(|received| received.messages.iter().map(|said| said.images).sum())
             .collect();
         assert_eq!(images, [1, 2, 2, 0], "{provider}");
-        assert_eq!(texts(&home.heard()[0]), ["see and ![](data:image/png;base64,...)"]);
+        assert_eq!(texts(&home.received()[0]), ["see and ![](data:image/png;base64,...)"]);
         assert_eq!(column(&events, "result", "outcome"), json!(["completed", "completed"]));
     }
 }
@@ -232,7 +236,8 @@ fn https_trusts_ssl_cert_file_and_goes_through_a_proxy() {
             .collect();
         let mut server = TcpStream::connect(head[0].split(' ').nth(1).unwrap()).unwrap();
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-        let (mut from, mut to) = (server.try_clone().unwrap(), client.try_clone().unwrap());
+        let mut from = server.try_clone().unwrap();
+        let mut to = client.try_clone().unwrap();
         std::thread::spawn(move || std::io::copy(&mut from, &mut to));
         std::io::copy(&mut client, &mut server).ok();
     });

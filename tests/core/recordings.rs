@@ -8,7 +8,8 @@ fn recorded_streams_read_as_their_vendors_sdk_reads_them() {
     let folder = std::path::PathBuf::from(std::env::var("SHARED_DATA").unwrap()).join("streams");
     let expected: Value =
         std::fs::read_to_string(folder.join("expected.json")).unwrap().parse().unwrap();
-    let (mut random, mut wrong) = (fastrand::Rng::with_seed(1), Vec::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut wrong = Vec::new();
     assert!(!expected.as_object().unwrap().is_empty());
     for (file, expected) in expected.as_object().unwrap() {
         let provider = PROVIDERS[["chat", "messages", "responses"]

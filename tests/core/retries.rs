@@ -30,7 +30,7 @@ fn a_broken_stream_is_retried_and_its_calls_never_run() {
                 "{provider}: {cause} in {events:?}"
             );
             assert_eq!(column(&events, "result", "response"), json!(["whole"]));
-            assert_eq!(texts(&home.last_heard()), ["go"]);
+            assert_eq!(texts(&home.last_received()), ["go"]);
             assert!(!home.work.join("ran").exists());
         }
     }
@@ -89,7 +89,7 @@ fn failures_are_told_apart_and_only_passing_ones_are_retried() {
         let events = home.converse(&QUICK, &["go"]);
         assert_eq!(column(&events, "result", "error_kind"), json!([kind]), "{error}");
         assert_eq!(column(&events, "result", "error"), json!([format!("{status} {error}")]));
-        assert_eq!(home.heard().len(), requests);
+        assert_eq!(home.received().len(), requests);
     }
 }
 

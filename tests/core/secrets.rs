@@ -74,7 +74,7 @@ fn a_redirect_is_not_followed_with_the_key() {
         json!([{"status": 307, "headers": {"location": format!("{}/messages", other.model.base_url)}}]),
     );
     home.agent(&["--provider", "anthropic", "hi"]).code(1);
-    assert_eq!(other.heard(), []);
+    assert_eq!(other.received(), []);
 }
 
 #[test]

@@ -90,11 +90,33 @@ fn long_output_keeps_its_end() {
 }
 
 #[test]
-fn the_calls_of_one_reply_run_concurrently() {
-    let home =
-        Home::replying(json!([{"calls": [bash(GATED)["calls"][0], bash("touch go")["calls"][0]]}]));
-    assert_eq!(
-        column(&home.converse(&[], &["go"]), "tool_result", "output"),
-        json!(["through\n", "(no output)"])
+fn a_job_that_hides_its_environment_and_leaves_its_group_still_ends_with_the_runner() {
+    for signal in [Signal::SIGKILL, Signal::SIGTERM] {
+        let job = "env -i timeout 1008 sh -c 'echo $$ >job; mv job pid; exec sleep 1008' &";
+        let home = Home::replying(json!([bash(job), bash("true")]));
+        let mut agent = home.session(&[]);
+        agent.ask("go");
+        home.await_file("pid");
+        let command_line = format!("/proc/{}/cmdline", home.read("pid").trim());
+        let is_running = || std::fs::read(&command_line).is_ok_and(|line| !line.is_empty());
+        eventually("the job's start", is_running);
+        agent.signal(signal);
+        eventually("the job's end", || !is_running());
+    }
+}
+
+#[test]
+fn a_runner_keeps_no_zombie_and_replaces_a_sweeper_that_died() {
+    let kill_sweeper = "kill -9 $(pgrep -P $PPID -x command-sweeper)";
+    let home = Home::replying(
+        json!([bash(kill_sweeper), bash("true"), {"text": "a"}, bash("sleep 1009 &")]),
     );
+    let mut agent = home.session(&[]);
+    agent.ask("go");
+    assert_eq!(column(&agent.seen, "tool_result", "success"), json!([true, true]));
+    let children = format!("ps -o comm= --ppid {}", agent.child.id());
+    eventually("the tidying", || home.shell(&children).text() == "command-sweeper\n");
+    agent.ask("go");
+    agent.signal(Signal::SIGKILL);
+    home.await_end_of("sleep 1009");
 }

@@ -17,7 +17,7 @@ fn sigint_cancels_a_stream_whose_partial_reply_is_recorded_but_not_resent() {
         assert_eq!(agent.until("steering")["message"], "cancel");
         assert_eq!(agent.until("result")["outcome"], "cancelled");
         assert_eq!(agent.ask("two")["outcome"], "completed");
-        assert_eq!(texts(&home.last_heard()), ["one", "two"]);
+        assert_eq!(texts(&home.last_received()), ["one", "two"]);
     }
 }
 
@@ -34,7 +34,7 @@ fn sigint_takes_a_tool_and_its_children_and_answers_every_call() {
     assert_eq!(agent.until("result")["outcome"], "cancelled");
     assert_eq!(
         column(&agent.seen, "tool_result", "output"),
-        json!(["up\n\n\nCommand aborted", "Command aborted"])
+        json!(["up\n\n\nCommand aborted", "Not run: the turn ended first."])
     );
     home.await_end_of("sleep 1003");
     assert_eq!(agent.ask("two")["outcome"], "completed");
@@ -78,7 +78,9 @@ fn sigint_after_sigterm_and_sighup_both_cancel_and_exit() {
         let mut agent = home.session(&[]);
         agent.write("one\0two\0");
         agent.until("infer_start");
-        signals.iter().for_each(|signal| agent.signal(*signal));
+        for signal in signals.iter() {
+            agent.signal(*signal);
+        }
         assert_eq!(agent.exit_status(), Some(status));
         assert_eq!(column(&agent.seen, "result", "outcome"), json!(["cancelled"]));
     }
@@ -104,7 +106,7 @@ fn sigusr1_yields_after_the_tools_so_that_a_prompt_can_steer() {
     home.write("go", "");
     assert_eq!(agent.until("result")["outcome"], "yielded");
     agent.until("result");
-    assert_eq!(texts(&home.last_heard()), ["one", "", "through\n", "turn left"]);
+    assert_eq!(texts(&home.last_received()), ["one", "", "through\n", "turn left"]);
 }
 
 #[test]
@@ -129,7 +131,7 @@ fn signals_work_and_memory_stays_flat_while_stdout_is_stalled() {
         .unwrap();
     let mut stdin = agent.stdin.take().unwrap();
     stdin.write_all(b"go\0").unwrap();
-    eventually("the request", || !home.heard().is_empty());
+    eventually("the request", || !home.received().is_empty());
     await_sleep(agent.id());
     assert!(memory_kb(agent.id(), "VmHWM") < 60_000);
     kill(agent.id().into(), Signal::SIGINT);

@@ -11,8 +11,8 @@ fn an_agent_folder_of_format_1_goes_on_with_its_history_and_its_queue() {
     home.agentd(&["replay", "a", "--verify"]).success().stdout(contains("verified 6 turns"));
     home.shell("agentd start a --cwd .; agentd wait a 1; agentd wait a 7")
         .stdout("There are three.\necho: still queued\n");
-    let heard = home.last_heard();
-    assert!(heard.system.contains("Be brief.") && texts(&heard)[0].contains("The gist."));
+    let received = home.last_received();
+    assert!(received.system.contains("Be brief.") && texts(&received)[0].contains("The gist."));
 }
 
 #[test]
@@ -22,7 +22,7 @@ fn a_trace_made_under_pi_opens() {
     home.agentd(&["replay", "t.jsonl"]).success().stdout(contains("pi-runner"));
     home.agent(&["--trace", "t.jsonl", "next"]).success();
     assert_eq!(
-        texts(&home.last_heard()),
+        texts(&home.last_received()),
         [
             "How long is notes.txt?",
             "I will count them.",

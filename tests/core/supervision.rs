@@ -56,7 +56,7 @@ fn prompts_sent_to_a_stopped_agent_run_once_and_in_order_with_the_history() {
     home.agentd(&["start", "a"]).success();
     assert_eq!(waiter.line().unwrap(), "echo: two");
     home.agentd(&["wait", "a"]).success();
-    assert_eq!(texts(&home.last_heard()), ["one", "echo: one", "two", "echo: two", "th␀ree"]);
+    assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two", "echo: two", "th␀ree"]);
     home.agentd(&["wait", "a", "1"]).stdout("echo: one\n");
     home.agentd(&["wait", "a", "9"]).failure().stderr(contains("no prompt 9"));
 }
@@ -93,7 +93,7 @@ fn a_steer_arrives_at_the_next_iteration_ahead_of_the_queue() {
     let home = busy();
     home.shell("agentd send a later; agentd send a --steer left; touch go; agentd wait a")
         .success();
-    assert_eq!(texts(&home.heard()[1]), ["first", "", "through\n", "left"]);
+    assert_eq!(texts(&home.received()[1]), ["first", "", "through\n", "left"]);
     assert_eq!(prompts(&home), json!(["first", "left", "later"]));
 }
 
@@ -121,7 +121,7 @@ fn a_killed_runner_restarts_with_its_history_and_its_strays_are_reaped() {
     home.agentd(&["wait", "a", "2"]).success();
     assert!(!home.processes().iter().any(|line| line.contains("sleep 1010")));
     assert_eq!(prompts(&home), json!(["first", "second"]));
-    assert_eq!(home.last_heard().messages.len(), 4);
+    assert_eq!(home.last_received().messages.len(), 4);
 }
 
 #[test]
@@ -183,7 +183,8 @@ fn hand_edits_hold_and_a_hook_cannot_block() {
     home.write(spec, by_hand.replace('\n', "\r\n"));
     home.shell("agentd send a --wait one; agentd set a model=m2 tools=read; agentd restart a; agentd send a --wait two").success();
     assert!(home.read(spec).contains("# mine\n"));
-    let (first, second) = (&home.heard()[0], home.last_heard());
+    let first = &home.received()[0];
+    let second = home.last_received();
     assert!(first.system.contains("Speak French.") && first.tools == ["ls"]);
     assert!(second.model == "m2" && second.tools == ["read"]);
     eventually("both hooks", || {
@@ -208,7 +209,7 @@ fn set_adds_front_matter_after_an_unfinished_line() {
 fn reset_and_rm_keep_the_trace_unless_purged() {
     let home = started(json!({}));
     home.shell("agentd send a --wait one; agentd reset a; agentd send a --wait two").success();
-    assert_eq!(texts(&home.last_heard()), ["two"]);
+    assert_eq!(texts(&home.last_received()), ["two"]);
     assert_eq!(prompts(&home), json!(["one", "two"]));
     home.shell("agentd stop a; agentd reset a --purge; agentd start a; agentd send a --wait three")
         .success();
@@ -318,6 +319,6 @@ fn a_damaged_trace_is_reported_and_only_a_purge_discards_it() {
         "sed -i '$d' ../state/agents/a/events.jsonl; agentd start a; agentd send a --wait two",
     )
     .success();
-    assert_eq!(home.last_heard().messages.len(), 3);
+    assert_eq!(home.last_received().messages.len(), 3);
     home.shell("agentd stop a; echo damage >>../state/agents/a/events.jsonl; agentd reset a --purge; agentd start a").success();
 }

@@ -177,3 +177,63 @@ fn bad_calls_get_errors_and_never_run() {
     );
     assert!(!home.work.join("ran").exists());
 }
+
+#[test]
+fn a_call_sees_all_that_the_calls_before_it_did() {
+    let mut calls = Vec::new();
+    for step in 0..20 {
+        let command = format!("sleep 0.00{}; echo {step} >f", step % 3);
+        calls.push(("bash", json!({"command": command})));
+        calls.push(("grep", json!({"pattern": ".", "path": "f"})));
+        calls.push(edit("f", "\n", " edited\n"));
+        calls.push(("bash", json!({"command": "cat f"})));
+    }
+    for (step, outputs) in outputs(&calling(&calls)).chunks(4).enumerate() {
+        assert_eq!(outputs[1], format!("f:1: {step}"));
+        assert_eq!(outputs[3], format!("{step} edited\n"));
+    }
+}
+
+#[test]
+fn only_calls_that_change_nothing_start_together_and_at_most_eight() {
+    let mut calls = vec![("ls", json!({})); 11];
+    calls.extend(vec![("bash", json!({"command": "true"})); 2]);
+    calls.extend([("read", json!({"path": "f"})), ("find", json!({"pattern": "f"}))]);
+    let events = calling(&calls).converse(&["--tools=all"], &["go"]);
+    let runs = events.chunk_by(|a, b| name(a) == name(b));
+    let batches: Vec<usize> =
+        runs.filter(|run| name(&run[0]) == "tool_call").map(<[_]>::len).collect();
+    assert_eq!(batches, [8, 3, 1, 1, 2]);
+}
+
+#[test]
+fn five_hundred_calls_in_one_reply_need_few_descriptors() {
+    let mut calls = vec![("bash", json!({"command": "true"})); 250];
+    calls.extend(vec![("ls", json!({})); 250]);
+    let events =
+        calling(&calls).shell("ulimit -n 40; agent --tools all --json go").success().events();
+    assert_eq!(column(&events, "tool_result", "success"), json!(vec![true; 500]));
+}
+
+#[test]
+fn arguments_are_read_as_they_are_plainly_meant() {
+    let listed = json!([{"oldText": "b", "newText": "c"}]).to_string();
+    let home = calling(&[
+        ("edit", json!({"path": "f", "oldText": "a", "newText": "b"})),
+        ("edit", json!({"path": "f", "edits": listed})),
+        ("grep", json!({"pattern": "C", "ignoreCase": "true", "limit": "5", "glob": null})),
+        ("edit", json!({"path": "f", "edits": [{"oldText": "c"}]})),
+        ("read", json!({"path": "f", "limit": "many"})),
+    ]);
+    home.write("f", "a");
+    let outputs = outputs(&home);
+    assert_eq!(outputs[2], "f:1: c");
+    assert!(outputs[3].contains("edits.newText: missing"));
+    assert!(outputs[4].contains("limit: must be number"));
+}
+
+#[test]
+fn even_an_error_is_bounded() {
+    let home = calling(&[("read", json!({"path": "x".repeat(300_000)}))]);
+    assert!(outputs(&home)[0].len() < 60_000);
+}

@@ -30,7 +30,7 @@ fn a_trace_has_one_writer_and_is_continued_by_the_next() {
     home.agent(&["--run-id", "r", "two"]).code(2).stderr(contains("is locked"));
     first.close();
     let events = home.converse(&["--trace", "../state/runs/r/events.jsonl"], &["two"]);
-    assert_eq!(texts(&home.last_heard()), ["one", "echo: one", "two"]);
+    assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two"]);
     let result = named(&events, "result")[0];
     assert_eq!([&result["turn"], &result["seq"], &result["tokens"]], [2, 13, 22]);
 }
@@ -48,7 +48,7 @@ fn a_killed_turn_is_closed_as_crashed_and_its_tool_is_not_rerun() {
     let events = home.converse(&["--run-id", "r"], &["two"]);
     assert!(names(&events).starts_with("session_start tool_result agent_error result agent_start"));
     assert_eq!(column(&events, "result", "outcome"), json!(["crashed", "completed"]));
-    assert!(texts(&home.last_heard())[2].contains("outcome unknown"));
+    assert!(texts(&home.last_received())[2].contains("outcome unknown"));
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn unknown_types_and_fields_and_an_editors_line_ends_are_passed_over() {
     let trace = home.read("t.jsonl").replace("\"prompt\":", "\"colour\":1,\"prompt\":");
     home.write("t.jsonl", format!("\u{feff}{trace}\n{later}\n").replace('\n', "\r\n"));
     assert_eq!(home.converse(&["--trace", "t.jsonl"], &["two"])[0]["seq"], 10);
-    assert_eq!(texts(&home.last_heard()), ["one", "echo: one", "two"]);
+    assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two"]);
 }
 
 #[test]

@@ -59,11 +59,13 @@ fn debug_rebuilds_every_request_that_the_model_received() {
         &["--run-id", "r", "--context-window", "4000", "--system-prompt", "changed"],
         &["work"; 4],
     );
-    let (trace, heard) = (home.trace("r"), home.heard());
+    let trace = home.trace("r");
+    let received = home.received();
     assert!(
-        named(&trace, "compaction").len() > 1 && named(&trace, "infer_start").len() == heard.len()
+        named(&trace, "compaction").len() > 1
+            && named(&trace, "infer_start").len() == received.len()
     );
-    for (start, heard) in named(&trace, "infer_start").iter().zip(heard) {
+    for (start, received) in named(&trace, "infer_start").iter().zip(received) {
         let given = home
             .agentd(&["debug", "r", "--json", "--at", &start["seq"].to_string()])
             .success()
@@ -77,37 +79,11 @@ fn debug_rebuilds_every_request_that_the_model_received() {
                 .map(|part| part[field].as_str().unwrap())
                 .collect::<Vec<_>>()
         };
-        assert_eq!(field("system", "text").join("\n\n"), heard.system);
-        assert_eq!(field("tools", "name"), heard.tools);
-        assert_eq!(field("messages", "text"), texts(&heard));
+        assert_eq!(field("system", "text").join("\n\n"), received.system);
+        assert_eq!(field("tools", "name"), received.tools);
+        assert_eq!(field("messages", "text"), texts(&received));
     }
     home.agentd(&["debug", "r", "--at", "9999"]).failure();
-}
-
-#[test]
-fn verify_names_the_first_difference_in_a_tampered_trace() {
-    let home = recorded();
-    let trace = home.read("../state/runs/r/events.jsonl");
-    home.agentd(&["replay", "r", "--verify"]).success().stdout(contains("verified 2 turns"));
-    let rows: Vec<&str> = trace.split_inclusive('\n').collect();
-    for (tampered, named) in [
-        (trace.replace("\"prompt\":\"two\"", "\"prompt\":\"too\""), "seq 12: infer_start.digest"),
-        (trace.replace("\"output\":\"", "\"output\":\"not "), "seq 7: infer_start.digest"),
-        (
-            trace.replace("\"tool_args\":{\"command\":\"cat", "\"tool_args\":{\"command\":\"rm"),
-            "seq 5: tool_call.tool_args.command",
-        ),
-        (
-            trace.replace("\"response\":\"echo: two\",", "\"response\":\"no\","),
-            "seq 15: result.response",
-        ),
-        (trace.replace("You are an agent", "You are a cat"), "seq 3: infer_start.digest"),
-        ([&rows[..4], &rows[5..]].concat().concat(), "seq 5: the loop expects tool_call"),
-        ([&rows[..10], &rows[15..]].concat().concat(), "seq 11: the event is missing"),
-    ] {
-        home.write("tampered.jsonl", tampered);
-        home.agentd(&["replay", "tampered.jsonl", "--verify"]).code(1).stderr(contains(named));
-    }
 }
 
 #[test]
@@ -115,7 +91,7 @@ fn a_fork_goes_on_from_any_point_and_leaves_its_source_alone() {
     let home = recorded();
     let source = home.trace("r");
     home.shell("agentd fork r b --at 10; agentd start b; agentd send b --wait other").success();
-    assert_eq!(texts(&home.last_heard())[3..], [HOSTILE, "other"]);
+    assert_eq!(texts(&home.last_received())[3..], [HOSTILE, "other"]);
     home.shell("agentd fork b c --at 5; agentd start c; agentd send c --wait 'in mid-turn'")
         .stdout("echo: in mid-turn\n");
     home.agentd(&["fork", "r", "b"]).failure().stderr(contains("already exists"));
@@ -123,6 +99,7 @@ fn a_fork_goes_on_from_any_point_and_leaves_its_source_alone() {
 
     home.shell("agent --run-id narrow --tools read --system-prompt Careful. hi; agentd fork narrow d; agentd start d; agentd send d --wait on").success();
     assert!(
-        home.last_heard().tools == ["read"] && home.last_heard().system.starts_with("Careful.")
+        home.last_received().tools == ["read"]
+            && home.last_received().system.starts_with("Careful.")
     );
 }

@@ -14,7 +14,7 @@ pub use faults::*;
 pub use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use omni_agent::mock::MockModel;
-use omni_agent::mock::heard::Heard;
+use omni_agent::mock::received::Received;
 pub use predicates::prelude::*;
 pub use predicates::str::contains;
 pub use serde_json::{Value, json};
@@ -94,8 +94,8 @@ pub fn commands_in(page: &str) -> String {
     page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect()
 }
 
-pub fn texts(heard: &Heard) -> Vec<&str> {
-    heard.messages.iter().map(|said| said.text.as_str()).collect()
+pub fn texts(received: &Received) -> Vec<&str> {
+    received.messages.iter().map(|said| said.text.as_str()).collect()
 }
 
 pub trait Printed {
@@ -147,7 +147,9 @@ impl Home {
         let path =
             self.tools.iter().map(|tools| format!("{}:", tools.display())).collect::<String>()
                 + &std::env::var("PATH").unwrap();
-        let mut command = Command::new(name.as_ref());
+        // Under `nohup`, a child would inherit an ignored SIGHUP.
+        let mut command = Command::new("env");
+        command.arg("--default-signal").arg(name.as_ref());
         command.args(args).current_dir(&self.work).env_clear().envs(self.env.clone());
         command.env("PATH", format!("{}:{path}", program("agent").parent().unwrap().display()));
         command
@@ -211,12 +213,12 @@ impl Home {
         eventually(path, || self.work.join(path).exists());
     }
 
-    pub fn heard(&self) -> Vec<Heard> {
-        self.model.heard().unwrap()
+    pub fn received(&self) -> Vec<Received> {
+        self.model.received().unwrap()
     }
 
-    pub fn last_heard(&self) -> Heard {
-        self.model.last_heard().unwrap().unwrap()
+    pub fn last_received(&self) -> Received {
+        self.model.last_received().unwrap().unwrap()
     }
 
     pub fn requests(&self) -> Vec<Value> {
@@ -256,8 +258,35 @@ impl Drop for Home {
             let files =
                 ignore::WalkBuilder::new(&self.root).standard_filters(false).build().flatten();
             for trace in files.filter(|file| file.file_name() == "events.jsonl") {
-                self.agentd(&["replay", "--verify", trace.path().to_str().unwrap()]).success();
+                self.verify(trace.path());
             }
+        }
+    }
+}
+
+impl Home {
+    /// Checks that `replay --verify` passes every turn that `agent` made, and skips only the rest.
+    fn verify(&self, trace: &Path) {
+        let mut is_own = false;
+        let mut own_turns = 0;
+        let mut other_turns = 0;
+        let text = std::fs::read_to_string(trace).unwrap();
+        for event in text.lines().filter_map(|line| line.parse::<Value>().ok()) {
+            match name(&event) {
+                "session_start" => is_own = event["data"]["runner"] == "agent",
+                "agent_start" if is_own => own_turns += 1,
+                "agent_start" => other_turns += 1,
+                _ => {}
+            }
+        }
+        let verified = self.agentd(&["replay", "--verify", trace.to_str().unwrap()]);
+        if own_turns == 0 && other_turns > 0 {
+            verified.failure().stderr(contains("nothing was verified"));
+        } else {
+            verified
+                .success()
+                .stdout(contains(format!("verified {own_turns} turn")))
+                .stdout(contains(format!("skipped {other_turns} by")));
         }
     }
 }

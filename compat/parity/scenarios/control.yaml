@@ -34,12 +34,12 @@
   steps: [{prompt: one, when: output, do: [abort]}, {prompt: two}]
   expect: [cancelled, completed]
 
-- name: abort-in-parallel-tools
+- name: abort-in-the-second-of-two-tools
   model:
     replies:
       - calls:
-          - {name: bash, args: {command: "touch first; sleep 600"}}
-          - {name: bash, args: {command: "until [ -e first ]; do sleep 0.01; done; echo started; sleep 600"}}
+          - {name: write, args: {path: first, content: written}}
+          - {name: bash, args: {command: "until [ -s first ]; do sleep 0.01; done; sleep 0.2; echo started; sleep 600"}}
   steps: [{prompt: one, when: output, do: [abort]}, {prompt: two}]
   expect: [cancelled, completed]
 

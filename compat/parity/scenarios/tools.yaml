@@ -92,12 +92,12 @@
   steps: *go
   expect: [completed]
 
-- name: parallel-tools
+- name: two-commands
   model:
     replies:
       - calls:
-          - {name: bash, args: {command: "until [ -e second ]; do sleep 0.01; done; echo first"}}
-          - {name: bash, args: {command: "touch second; echo second"}}
+          - {name: bash, args: {command: "touch first; echo first"}}
+          - {name: bash, args: {command: "until [ -e first ]; do sleep 0.01; done; echo second"}}
       - *done
   steps: *go
   expect: [completed]

@@ -1,0 +1,9 @@
+//! What can be done to an agent from outside its supervisor. Every front calls these.
+
+pub mod change;
+pub mod fork;
+pub mod mail;
+pub mod reset;
+pub mod start;
+pub mod stop;
+mod waiting;

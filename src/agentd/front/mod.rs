@@ -1,0 +1,7 @@
+//! The ways in: the command line, HTTP, and the views of a trace.
+
+pub(super) mod cli;
+pub(super) mod commands;
+mod http;
+mod unit;
+pub mod views;

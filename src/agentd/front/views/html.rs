@@ -1,0 +1,172 @@
+//! `agentd replay --html`: one page with no scripts and no outside resources.
+//!
+//! The trace is read twice, for the scales and then for the rows, so memory holds one turn.
+
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::{duration, events_until, timeline};
+use crate::common::{files, json, text};
+use crate::trace::content::{describe, parse_prompt};
+use crate::trace::{Block, Event, Kind, Message, Outcome, Totals};
+
+/// One turn's figures.
+#[derive(Default)]
+struct Turn {
+    prompt: String,
+    outcome: Option<Outcome>,
+    /// Milliseconds of the model and of tools, in order.
+    spans: Vec<(&'static str, u64)>,
+    context: u64,
+    cents: Option<f64>,
+}
+
+impl Turn {
+    fn apply(&mut self, kind: &Kind) {
+        match kind {
+            Kind::AgentStart(start) => {
+                *self = Self { prompt: text::preview(&start.prompt, 120), ..Self::default() }
+            }
+            Kind::InferEnd(end) => {
+                self.spans.push(("model", end.duration_ms));
+                self.context = self.context.max(end.usage.prompt());
+                if let Some(cents) = end.cost_cents {
+                    *self.cents.get_or_insert(0.0) += cents;
+                }
+            }
+            Kind::ToolCall(_) => self.spans.push(("tool", 0)),
+            // The calls that started together overlap, and end before the next one starts.
+            Kind::ToolResult(result) => {
+                if let Some(("tool", millis)) = self.spans.last_mut() {
+                    *millis = result.duration_ms.max(*millis);
+                }
+            }
+            Kind::Retry(retry) => self.spans.push(("wait", retry.delay_ms)),
+            Kind::Result(result) => self.outcome = Some(result.outcome),
+            _ => {}
+        }
+    }
+
+    fn millis(&self) -> u64 {
+        self.spans.iter().map(|(_, millis)| millis).sum()
+    }
+}
+
+#[derive(Default)]
+struct Scales {
+    millis: f64,
+    context: f64,
+    cents: f64,
+}
+
+pub fn save(trace: &Path, title: &str, at: Option<u64>, page: &Path) -> Result<()> {
+    let mut turn = Turn::default();
+    let mut scales = Scales::default();
+    let mut totals = Totals::default();
+    for event in events_until(trace, at)? {
+        let event = event?;
+        totals.apply(&event);
+        turn.apply(&event.kind);
+        scales.millis = scales.millis.max(turn.millis() as f64);
+        scales.context = scales.context.max(turn.context as f64);
+        scales.cents = scales.cents.max(turn.cents.unwrap_or(0.0));
+    }
+    anyhow::ensure!(
+        page.canonicalize().ok() != trace.canonicalize().ok(),
+        "the page would replace the trace"
+    );
+    let draft = tempfile::NamedTempFile::new_in(files::parent(page))
+        .with_context(|| format!("cannot write {}", page.display()))?;
+    let mut out = BufWriter::new(draft);
+    out.write_all(opening(title, totals).0.as_bytes())?;
+
+    let mut messages = String::new();
+    let mut number = None;
+    let mut events = events_until(trace, at)?.peekable();
+    while let Some(event) = events.next().transpose()? {
+        turn.apply(&event.kind);
+        messages += &message(&event).0;
+        number = number.or(event.turn);
+        let next = events.peek().and_then(|next| next.as_ref().ok());
+        if next.is_none() || matches!(event.kind, Kind::Result(_)) {
+            let messages = PreEscaped(std::mem::take(&mut messages));
+            let part = match number.take() {
+                Some(number) => row(number, &turn, &scales, messages),
+                None => messages,
+            };
+            out.write_all(part.0.as_bytes())?;
+        }
+    }
+    out.into_inner().map_err(|error| error.into_error())?.persist(page)?;
+    Ok(())
+}
+
+fn opening(title: &str, totals: Totals) -> Markup {
+    html! {
+        (DOCTYPE)
+        meta charset="utf-8";
+        meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+        meta name="viewport" content="width=device-width";
+        title { (title) }
+        style { (PreEscaped(include_str!("page.css"))) }
+        h1 { (title) }
+        p { (text::count(totals.turns, "turn")) " · " (text::count(totals.tokens, "token")) " · cost " (text::dollars(totals.cost_cents)) }
+        .row.head {
+            span { "Turn" } span { "Prompt" }
+            span { "Time: " b.model { "model" } " " b.tool { "tools" } " " b.wait { "retry" } }
+            span { "Context" } span { "Cost" } span { "Outcome" }
+        }
+    }
+}
+
+fn row(number: u64, turn: &Turn, scales: &Scales, messages: Markup) -> Markup {
+    let bar = |class: &str, value: f64, most: f64| html! { i class=(class) style={ "width:" (format!("{:.2}", 100.0 * value / most.max(1e-9))) "%" } {} };
+    let outcome = turn.outcome.as_ref().map_or("unfinished".into(), json::name);
+    html! {
+        details.turn {
+            summary.row {
+                span { (number) }
+                span.prompt { (turn.prompt) }
+                span { .bar { @for (class, millis) in turn.spans.iter().filter(|(_, millis)| *millis > 0) { (bar(class, *millis as f64, scales.millis)) } } (duration(turn.millis())) }
+                span { .bar { (bar("size", turn.context as f64, scales.context)) } (turn.context) }
+                span { .bar { (bar("size", turn.cents.unwrap_or(0.0), scales.cents)) } (text::dollars(turn.cents)) }
+                span class=(outcome) { (outcome) }
+            }
+            (messages)
+        }
+    }
+}
+
+fn message(event: &Event) -> Markup {
+    let body = match &event.kind {
+        Kind::SessionStart(start) => start.configuration.system_text(),
+        Kind::Configuration(configuration) => configuration.system_text(),
+        Kind::AgentStart(start) => describe(&parse_prompt(&start.prompt)),
+        Kind::InferEnd(end) => {
+            let thoughts = end.content.iter().filter_map(|block| match block {
+                Block::Thinking { text, .. } => Some(format!("(thinking) {text}\n\n")),
+                _ => None,
+            });
+            thoughts.chain([describe(&end.content)]).collect()
+        }
+        Kind::Message(Message::User { content } | Message::Assistant { content, .. }) => {
+            describe(content)
+        }
+        Kind::ToolCall(call) => format!("{:#}", call.tool_args),
+        Kind::ToolResult(result) | Kind::Message(Message::Tool(result)) => result.output.clone(),
+        Kind::Compaction(cut) => cut.summary.clone(),
+        Kind::AgentError(error) => error.message.clone(),
+        Kind::Retry(retry) => retry.error.clone(),
+        Kind::Reset(reset) => reset.reason.clone(),
+        _ => return html! {},
+    };
+    html! {
+        details.message {
+            summary { code { (event.seq.unwrap_or(0)) " " (event.kind.name()) } " " (timeline::details(&event.kind, false)) }
+            pre { (text::printable(&body)) }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The socket between a supervisor and its clients, which is why nothing polls.
+//!
+//! It carries no data. A client sends one [`Request`], and from then on gets a byte whenever the
+//! supervisor has changed something in the folder.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, watch};
+
+use super::store::folder::Folder;
+use crate::sys::watch::Watch;
+
+/// Supervisors that are already running listen under this name.
+const FILE_NAME: &str = "bell";
+/// How long a client that wants a signal sent waits to hear that it was.
+const ACKNOWLEDGEMENT_PATIENCE: Duration = Duration::from_secs(2);
+const PAUSE_WITHOUT_DESCRIPTORS: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub enum Request {
+    /// The folder may have changed.
+    Look = b'l',
+    Stop = b's',
+    StopNow = b'n',
+}
+
+impl Request {
+    fn from_byte(byte: u8) -> Self {
+        let mut stops = [Self::Stop, Self::StopNow].into_iter();
+        stops.find(|request| *request as u8 == byte).unwrap_or(Self::Look)
+    }
+}
+
+/// A socket's path may have only 107 bytes, so it is reached through its open folder.
+struct SocketPath {
+    path: String,
+    _folder: File,
+}
+
+impl SocketPath {
+    fn of(folder: &Folder) -> Result<Self> {
+        let open = File::open(&folder.path)
+            .with_context(|| format!("cannot open {}", folder.path.display()))?;
+        Ok(Self { path: format!("/proc/self/fd/{}/{FILE_NAME}", open.as_raw_fd()), _folder: open })
+    }
+}
+
+/// The supervisor's end.
+pub struct Listener {
+    requests: mpsc::UnboundedReceiver<Request>,
+    changes: watch::Sender<()>,
+}
+
+impl Listener {
+    /// The caller holds the folder's lock.
+    pub fn bind(folder: &Folder) -> Result<Self> {
+        let socket = SocketPath::of(folder)?;
+        let _ = std::fs::remove_file(&socket.path);
+        let listener = UnixListener::bind(&socket.path)
+            .with_context(|| format!("cannot listen in {}", folder.path.display()))?;
+        let (forward, requests) = mpsc::unbounded_channel();
+        let changes = watch::Sender::new(());
+        tokio::spawn(accept_clients(listener, forward, changes.subscribe()));
+        Ok(Self { requests, changes })
+    }
+
+    pub async fn next_request(&mut self) -> Option<Request> {
+        self.requests.recv().await
+    }
+
+    pub fn announce_change(&self) {
+        self.changes.send_replace(());
+    }
+}
+
+async fn accept_clients(
+    listener: UnixListener,
+    forward: mpsc::UnboundedSender<Request>,
+    changes: watch::Receiver<()>,
+) {
+    loop {
+        match listener.accept().await {
+            Ok((client, _)) => drop(tokio::spawn(serve(client, forward.clone(), changes.clone()))),
+            Err(_) => tokio::time::sleep(PAUSE_WITHOUT_DESCRIPTORS).await,
+        }
+    }
+}
+
+/// Returns when the client has left.
+async fn serve(
+    mut client: UnixStream,
+    forward: mpsc::UnboundedSender<Request>,
+    mut changes: watch::Receiver<()>,
+) -> Option<()> {
+    let request = Request::from_byte(client.read_u8().await.ok()?);
+    // The supervisor announces after every request, so the first byte says that it has looked.
+    changes.mark_unchanged();
+    forward.send(request).ok()?;
+    loop {
+        tokio::select! {
+            change = changes.changed() => change.ok()?,
+            _ = client.read_u8() => return None,
+        }
+        client.write_u8(0).await.ok()?;
+    }
+}
+
+/// A client's end.
+pub struct Subscription {
+    folder: Folder,
+    request: Request,
+    socket: Option<UnixStream>,
+    /// Stands in while no supervisor runs. It is slow to close, so it is not the first choice.
+    watch: Option<Watch>,
+}
+
+impl Subscription {
+    /// Sends the request to the supervisor, if there is one, and to any that starts while
+    /// [`Subscription::changed`] waits.
+    pub async fn open(folder: &Folder, request: Request) -> Self {
+        let socket = connect(folder, request).await;
+        Self { folder: folder.clone(), request, socket, watch: None }
+    }
+
+    /// Gives a supervisor a moment to act, so that any signal has been sent when this returns.
+    pub async fn acknowledged(self) {
+        if let Some(mut socket) = self.socket {
+            let _ = tokio::time::timeout(ACKNOWLEDGEMENT_PATIENCE, socket.read_u8()).await;
+        }
+    }
+
+    /// Returns when the folder may have changed since the last call.
+    pub async fn changed(&mut self) -> Result<()> {
+        match (&mut self.socket, &self.watch) {
+            (Some(socket), _) => {
+                if socket.read(&mut [0; 64]).await.is_ok_and(|count| count > 0) {
+                    return Ok(());
+                }
+            }
+            (None, Some(watch)) => watch.changed().await?,
+            (None, None) => self.watch = Some(Watch::new([&*self.folder.path])?),
+        }
+        self.socket = connect(&self.folder, self.request).await;
+        Ok(())
+    }
+}
+
+async fn connect(folder: &Folder, request: Request) -> Option<UnixStream> {
+    let path = SocketPath::of(folder).ok()?;
+    let mut socket = UnixStream::connect(&path.path).await.ok()?;
+    socket.write_u8(request as u8).await.ok()?;
+    Some(socket)
+}

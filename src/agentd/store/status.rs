@@ -1,0 +1,164 @@
+//! How an agent or a run stands, from the ends of its files alone.
+
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::folder::{self, Folder};
+use super::inbox::Queue;
+use super::report::{Parked, Report};
+use super::runs;
+use super::spec::Spec;
+use crate::common::{json, text};
+use crate::trace::read::{self, Standing};
+use crate::trace::{Kind, Outcome};
+use crate::{sys, tools};
+
+const SUMMARY_BYTES: usize = 200;
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Running,
+    Idle,
+    #[default]
+    Stopped,
+    Failed,
+    Completed,
+}
+
+#[derive(Default, Serialize)]
+pub struct Status {
+    pub name: String,
+    pub status: Phase,
+    pub runner: String,
+    pub pid: Option<i32>,
+    pub supervisor_pid: Option<u32>,
+    /// The number of the prompt that is running.
+    pub prompt: Option<u64>,
+    pub queued: usize,
+    pub parked: Option<Parked>,
+    pub turns: u64,
+    pub tokens: u64,
+    pub cost_cents: Option<f64>,
+    pub unpriced_calls: u64,
+    pub summary: String,
+    pub updated_at: Option<Timestamp>,
+}
+
+impl Status {
+    /// Every agent and detached run; with `all`, every other run too.
+    pub fn list(all: bool) -> Result<Vec<Self>> {
+        let runs = runs::ids(all)?.into_iter().filter_map(|id| Self::of(&id).ok());
+        Ok(Folder::all()?.iter().map(Self::of_agent).chain(runs).collect())
+    }
+
+    pub fn of(id: &str) -> Result<Self> {
+        match Folder::existing(id) {
+            Ok(folder) => Ok(Self::of_agent(&folder)),
+            Err(_) => {
+                folder::trace_of(id).map(|trace| Self::or_damaged(id, Self::read_run(&trace)))
+            }
+        }
+    }
+
+    pub fn of_agent(folder: &Folder) -> Self {
+        Self::or_damaged(&folder.name, Self::read_agent(folder))
+    }
+
+    /// One damaged folder must not hide the others.
+    fn or_damaged(name: &str, read: Result<Self>) -> Self {
+        let damaged = |error| Self {
+            status: Phase::Failed,
+            summary: format!("{error:#}"),
+            ..Self::default()
+        };
+        Self { name: name.into(), ..read.unwrap_or_else(damaged) }
+    }
+
+    fn from_standing(standing: &Standing) -> Self {
+        let doing = match standing.last.as_ref().map(|event| &event.kind) {
+            Some(Kind::ToolCall(call)) => {
+                format!("{} {}", call.tool_name, tools::gist(&call.tool_args))
+            }
+            Some(Kind::Retry(retry)) => format!("retrying after {}", retry.error),
+            _ => "waiting for the model".into(),
+        };
+        let summary = match (&standing.open_prompt, &standing.result) {
+            (Some(prompt), _) => format!("\"{}\": {doing}", text::preview(prompt, 40)),
+            (None, Some(result)) if result.success => result.text().into(),
+            (None, Some(result)) => format!("{}: {}", json::name(&result.outcome), result.text()),
+            (None, None) => String::new(),
+        };
+        Self {
+            turns: standing.totals.turns,
+            tokens: standing.totals.tokens,
+            cost_cents: standing.totals.cost_cents,
+            unpriced_calls: standing.totals.unpriced_calls,
+            summary: text::preview(&summary, SUMMARY_BYTES),
+            updated_at: standing.last.as_ref().map(|event| event.timestamp),
+            ..Self::default()
+        }
+    }
+
+    fn read_run(trace: &Path) -> Result<Self> {
+        let alive = sys::lock::is_held(trace);
+        let standing = read::standing(trace)?;
+        let mut status = Self::from_standing(&standing);
+        status.status = match (&standing.open_prompt, standing.result.map(|result| result.outcome))
+        {
+            (Some(_), _) | (None, None) if alive => Phase::Running,
+            _ if alive => Phase::Idle,
+            (None, Some(Outcome::Completed)) => Phase::Completed,
+            (None, None | Some(Outcome::Cancelled | Outcome::Yielded)) => Phase::Stopped,
+            _ => Phase::Failed,
+        };
+        if !alive && standing.open_prompt.is_some() {
+            status.summary = format!("crashed during {}", status.summary);
+        }
+        if let Some(Kind::SessionStart(first)) =
+            read::Events::open(trace, 0)?.next().transpose()?.map(|event| event.kind)
+        {
+            status.runner = first.runner;
+        }
+        Ok(status)
+    }
+
+    fn read_agent(folder: &Folder) -> Result<Self> {
+        let alive = folder.is_alive();
+        let report = Report::read(folder);
+        let queue = Queue::read(&folder.inbox())?;
+        let mut status = Self::from_standing(&read::standing(&folder.trace())?);
+        let spec = Spec::read(folder);
+        status.runner = spec.as_ref().map(Spec::runner).unwrap_or_default();
+        status.queued =
+            queue.open.len() - usize::from(queue.dispatched.is_some()).min(queue.open.len());
+        let changed = [folder.inbox(), folder.report()]
+            .map(|path| Timestamp::try_from(path.metadata().ok()?.modified().ok()?).ok());
+        status.updated_at = changed.into_iter().fold(status.updated_at, Option::max);
+
+        let died = (!alive && report.supervisor_pid.is_some())
+            .then(|| format!("the supervisor died; `agentd start {}` recovers", folder.name));
+        if let Some(problem) =
+            died.or(report.error).or(spec.err().map(|error| format!("{error:#}")))
+        {
+            status.status = Phase::Failed;
+            status.summary = text::preview(&problem, 2 * SUMMARY_BYTES);
+        } else if alive {
+            status.prompt = queue.dispatched.map(|dispatch| dispatch.n);
+            status.status = if status.prompt.is_some() { Phase::Running } else { Phase::Idle };
+            if let Some(Parked { until, reason }) = &report.parked {
+                status.summary =
+                    format!("parked until {until:.0}: {}", text::preview(reason, SUMMARY_BYTES));
+            }
+        }
+        if alive {
+            status.pid = report.runner_pid;
+            status.supervisor_pid = report.supervisor_pid;
+            status.parked = report.parked;
+        }
+        Ok(status)
+    }
+}

@@ -1,0 +1,46 @@
+//! `on_turn_end` commands. They are started and then left alone, so none can hold up the agent.
+
+use std::io::{Seek, Write};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::agentd::store::folder::Folder;
+use crate::agentd::store::spec::Spec;
+use crate::sys::process::{self, Pid};
+use crate::sys::signals::Signal;
+use crate::sys::stdio::note;
+use crate::trace::Event;
+
+/// Past this many at once, the oldest has hung.
+const MOST_RUNNING: usize = 32;
+
+#[derive(Default)]
+pub struct Hooks {
+    pub running: Vec<Pid>,
+}
+
+impl Hooks {
+    pub fn turn_ended(&mut self, folder: &Folder, result: &Event) {
+        if let Err(error) = self.start(folder, result) {
+            note(format_args!("agentd: {}: on_turn_end: {error:#}", folder.name));
+        }
+    }
+
+    fn start(&mut self, folder: &Folder, result: &Event) -> Result<()> {
+        let spec = Spec::read(folder)?;
+        let Some(script) = &spec.supervision.on_turn_end else { return Ok(()) };
+        // A file, unlike a pipe, takes the event whether or not the command reads it.
+        let mut input = tempfile::tempfile_in(&folder.path)?;
+        input.write_all(&crate::common::json::line(result))?;
+        input.rewind()?;
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).current_dir(spec.cwd()).env("AGENT_NAME", &folder.name);
+        let child = process::detach(command.stdin(input).stdout(std::io::stderr())).spawn()?;
+        self.running.push(Pid::from_raw(child.id() as i32));
+        if self.running.len() > MOST_RUNNING {
+            process::signal_session(self.running.remove(0), Signal::SIGKILL);
+        }
+        Ok(())
+    }
+}

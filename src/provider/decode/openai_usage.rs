@@ -1,0 +1,55 @@
+//! Usage as chat completions and Responses both report it, under different names.
+
+use serde::Deserialize;
+
+use super::lenient;
+use crate::trace::Usage;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WireUsage {
+    #[serde(deserialize_with = "lenient")]
+    prompt_tokens: Option<u64>,
+    #[serde(deserialize_with = "lenient")]
+    input_tokens: u64,
+    #[serde(deserialize_with = "lenient")]
+    completion_tokens: Option<u64>,
+    #[serde(deserialize_with = "lenient")]
+    output_tokens: u64,
+    #[serde(deserialize_with = "lenient")]
+    pub total_tokens: u64,
+    #[serde(deserialize_with = "lenient")]
+    prompt_tokens_details: Option<InputDetails>,
+    #[serde(deserialize_with = "lenient")]
+    input_tokens_details: InputDetails,
+    /// In dollars, from gateways that bill.
+    #[serde(deserialize_with = "lenient")]
+    cost: Option<f64>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+struct InputDetails {
+    #[serde(deserialize_with = "lenient")]
+    cached_tokens: u64,
+    #[serde(deserialize_with = "lenient")]
+    cache_write_tokens: u64,
+}
+
+impl WireUsage {
+    /// These APIs count cached tokens as part of the input, and we count them apart.
+    pub fn tokens(&self) -> Usage {
+        let details = self.prompt_tokens_details.unwrap_or(self.input_tokens_details);
+        let cached = details.cached_tokens.saturating_add(details.cache_write_tokens);
+        Usage {
+            input: self.prompt_tokens.unwrap_or(self.input_tokens).saturating_sub(cached),
+            output: self.completion_tokens.unwrap_or(self.output_tokens),
+            cache_read: details.cached_tokens,
+            cache_write: details.cache_write_tokens,
+        }
+    }
+
+    pub fn cents(&self) -> Option<f64> {
+        self.cost.map(|dollars| dollars * 100.0)
+    }
+}

@@ -1,0 +1,122 @@
+//! Where to cut the history. What is older is summarised; the rest, and the open turn's prompt, stay.
+
+use super::{summary, window};
+use crate::trace::{Compaction, CompactionReason, Entry, State, SummaryPlan};
+
+const MOST_KEPT_BYTES: u64 = 80_000;
+/// Code and JSON are about this dense, and prose is less so.
+const DENSE_BYTES_PER_TOKEN: u64 = 3;
+/// Denser still, as a summary request has no second way to shrink: two and a half.
+const TRANSCRIPT_BYTES_PER_TWO_TOKENS: u64 = 5;
+/// What a summary request holds beside the transcript.
+const SUMMARY_INSTRUCTION_TOKENS: u64 = 256;
+const FEWEST_TRANSCRIPT_TOKENS: u64 = 1024;
+
+pub struct Cut {
+    pub plan: SummaryPlan,
+    /// The event, but for its summary.
+    pub compaction: Compaction,
+    /// How long a summary the window has room for.
+    pub summary_bytes: usize,
+}
+
+/// `None` if compacting cannot help.
+pub fn choose(state: &State, reason: CompactionReason, focus: Option<String>) -> Option<Cut> {
+    if !can_help(state, reason) {
+        return None;
+    }
+    let entries = state.history.entries();
+    let (dropped, kept) = entries.split_at(entries.len() - count_kept(state, reason)?);
+    let prompt_among_dropped = dropped.iter().find(|entry| is_open_prompt(state, entry));
+    Some(Cut {
+        plan: SummaryPlan {
+            reason,
+            entries: dropped.len(),
+            max_bytes: transcript_bytes(state, reason) as usize,
+            instructions: focus,
+        },
+        compaction: Compaction {
+            reason,
+            preface: Some(summary::PREFACE.into()),
+            tokens_before: state.context_tokens(),
+            pinned: prompt_among_dropped.map(|prompt| prompt.seq),
+            kept_from: kept.first().map(|entry| entry.seq),
+            kept: kept.len(),
+            ..Compaction::default()
+        },
+        summary_bytes: (window::summary_share(state) * DENSE_BYTES_PER_TOKEN) as usize,
+    })
+}
+
+fn is_open_prompt(state: &State, entry: &Entry) -> bool {
+    state.open_turn.is_some_and(|turn| turn.prompt_seq == entry.seq)
+}
+
+/// What no compaction removes: the system prompt, the tools and the open turn's prompt.
+fn fixed_tokens(state: &State) -> u64 {
+    let prompt = state.history.entries().iter().find(|entry| is_open_prompt(state, entry));
+    state.preamble().tokens() + prompt.map_or(0, |prompt| prompt.measure().tokens())
+}
+
+fn can_help(state: &State, reason: CompactionReason) -> bool {
+    let Some(window) = state.context_window() else { return true };
+    let fixed = fixed_tokens(state);
+    if fixed > window {
+        return false;
+    }
+    // A prompt that crowds the window by itself would cause a compaction before every call. It is
+    // better to go on for as long as the request fits.
+    let would_stay_crowded = fixed + window::summary_share(state) > window::threshold(window);
+    let still_fits = state.context_tokens() < window;
+    !(reason == CompactionReason::Threshold && would_stay_crowded && still_fits)
+}
+
+/// How many of the newest entries stay. `None` if there is nothing to summarise.
+fn count_kept(state: &State, reason: CompactionReason) -> Option<usize> {
+    let entries = state.history.entries();
+    let can_be_dropped = |entry: &Entry| !is_open_prompt(state, entry) && !entry.item.is_summary();
+    let oldest_to_drop = entries.iter().position(can_be_dropped)?;
+
+    let mut bytes_left = bytes_to_keep(state, reason);
+    let mut kept = 0;
+    for entry in entries[oldest_to_drop + 1..].iter().rev() {
+        let Some(rest) = bytes_left.checked_sub(entry.measure().bytes) else { break };
+        bytes_left = rest;
+        kept += 1;
+    }
+    // A prompt that has had no reply yet stays anyway, so there is no need to summarise it too.
+    let ends_with_prompt = entries.last().is_some_and(|last| is_open_prompt(state, last));
+    Some(kept.max(usize::from(ends_with_prompt)))
+}
+
+fn bytes_to_keep(state: &State, reason: CompactionReason) -> u64 {
+    let quarter_of_history = state.history.measure().bytes / 4;
+    // Half as many bytes as the window has tokens fill about an eighth of it.
+    let eighth_of_window = window::assumed(state) / 2;
+    let usual = MOST_KEPT_BYTES.min(quarter_of_history).min(eighth_of_window);
+    usual.max(unseen_bytes_that_fit(state, reason))
+}
+
+/// The newest results may take more than the usual room, since the model has yet to see them.
+fn unseen_bytes_that_fit(state: &State, reason: CompactionReason) -> u64 {
+    let is_in_turn = state.open_turn.is_some();
+    let Some(newest) = state.history.entries().last() else { return 0 };
+    let bytes = newest.measure().bytes;
+    let summary_and_reply = 2 * window::summary_share(state);
+    let tokens_after = fixed_tokens(state) + summary_and_reply + bytes / DENSE_BYTES_PER_TOKEN;
+    let fits = tokens_after < window::assumed(state);
+    if is_in_turn && reason == CompactionReason::Threshold && fits { bytes } else { 0 }
+}
+
+/// How much of the dropped entries a summary request may hold.
+fn transcript_bytes(state: &State, reason: CompactionReason) -> u64 {
+    let free = window::assumed(state) - window::summary_share(state) - SUMMARY_INSTRUCTION_TOKENS;
+    let tokens = match reason {
+        // All that is known for sure is that the last request was too large.
+        CompactionReason::Overflow => {
+            free.min(state.context_tokens().max(FEWEST_TRANSCRIPT_TOKENS))
+        }
+        _ => free,
+    };
+    tokens * TRANSCRIPT_BYTES_PER_TWO_TOKENS / 2
+}

@@ -1,0 +1,136 @@
+//! A [`World`] with no network, no processes and no clock, for testing the loop by itself.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::World;
+use crate::trace::verify::Verifier;
+use crate::trace::*;
+
+/// What the model does with one request.
+pub type Answer = InferEnd;
+
+pub fn text(words: &str) -> Answer {
+    InferEnd { content: vec![Block::text(words)], ..InferEnd::default() }
+}
+
+/// A tool named `read` changes nothing, and any other may.
+pub fn calls(names: &[&str]) -> Answer {
+    let call = |name: &&str| {
+        Block::ToolCall(Call { name: name.to_string(), arguments: json!({}), ..Call::default() })
+    };
+    let content = names.iter().map(call).collect();
+    InferEnd { content, stop_reason: StopReason::ToolUse, ..InferEnd::default() }
+}
+
+pub fn failure(kind: FailureKind, message: &str) -> Answer {
+    let error = Some(Failure { kind, message: message.into(), ..Failure::default() });
+    InferEnd { stop_reason: StopReason::Error, error, ..InferEnd::default() }
+}
+
+#[derive(Default)]
+pub struct Scripted {
+    state: State,
+    /// Checks each event as it is recorded.
+    verifier: Verifier,
+    pub events: Vec<Kind>,
+    /// Once these have run out, the model answers `done`.
+    pub answers: VecDeque<Answer>,
+    pub summaries: VecDeque<Answer>,
+    /// The server's real window. It refuses a larger request, and says so.
+    pub window: Option<u64>,
+    /// These signals arrive once so many events have been recorded.
+    pub cancel_after: Option<usize>,
+    pub yield_after: Option<usize>,
+    pub waits: Vec<Duration>,
+    running_calls: VecDeque<Call>,
+}
+
+impl Scripted {
+    pub fn new(limits: Limits, answers: impl IntoIterator<Item = Answer>) -> Self {
+        let mut world = Self { answers: answers.into_iter().collect(), ..Self::default() };
+        let configuration = Configuration { model: "m".into(), limits, ..Configuration::default() };
+        world.record(SessionStart::new(OWN_RUNNER, "run".into(), configuration)).unwrap();
+        world
+    }
+
+    pub fn names(&self) -> Vec<&'static str> {
+        self.events.iter().map(Kind::name).collect()
+    }
+
+    pub fn count(&self, name: &str) -> usize {
+        self.events.iter().filter(|kind| kind.name() == name).count()
+    }
+
+    fn has_come(&self, signal_after: Option<usize>) -> bool {
+        signal_after.is_some_and(|events| self.events.len() >= events)
+    }
+}
+
+impl World for Scripted {
+    fn state(&self) -> &State {
+        &self.state
+    }
+
+    fn record(&mut self, kind: impl Into<Kind>) -> Result<()> {
+        let event = self.state.stamp(kind.into());
+        self.events.push(event.kind.clone());
+        self.verifier.take(event.clone())?;
+        self.state.apply(event);
+        Ok(())
+    }
+
+    fn start_clock(&mut self) {}
+
+    async fn infer(&mut self, summarize: Option<&SummaryPlan>, _: Option<u64>) -> InferEnd {
+        assert!(self.running_calls.is_empty(), "the model is called while tools run");
+        if self.has_come(self.cancel_after) {
+            return InferEnd { stop_reason: StopReason::Cancelled, ..InferEnd::default() };
+        }
+        if summarize.is_some() {
+            return self.summaries.pop_front().unwrap_or(text("gist"));
+        }
+        match self.window.filter(|window| self.state.history.measure().tokens() > *window) {
+            Some(window) => failure(
+                FailureKind::Overflow,
+                &format!("maximum context length is {window} tokens"),
+            ),
+            None => self.answers.pop_front().unwrap_or(text("done")),
+        }
+    }
+
+    async fn wait(&mut self, delay: Duration) {
+        self.waits.push(delay);
+    }
+
+    fn batch_size(&self) -> usize {
+        self.state.open_calls().take_while(|(_, call)| call.name == "read").count().max(1)
+    }
+
+    fn start_tool(&mut self, _: usize, call: &Call) {
+        self.running_calls.push_back(call.clone());
+    }
+
+    async fn next_tool_result(&mut self) -> Option<ToolResult> {
+        let Call { id, name, .. } = self.running_calls.pop_front()?;
+        let output = "output ".repeat(50);
+        Some(ToolResult {
+            call_id: id,
+            tool_name: name,
+            success: true,
+            output,
+            ..Default::default()
+        })
+    }
+
+    fn interruption(&mut self) -> Option<Ending> {
+        self.has_come(self.cancel_after).then_some(Ending::Cancelled)
+    }
+
+    fn asked_to_yield(&mut self) -> bool {
+        self.has_come(self.yield_after)
+    }
+}

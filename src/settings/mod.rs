@@ -1,0 +1,184 @@
+//! Every setting of an agent, declared once.
+//!
+//! A field of [`Settings`] is a flag of `agent` and `agentd start`. Its name is the key in front
+//! matter, in `agent.md`, in `agentd set` and over HTTP, and a fork inherits it. To add a setting,
+//! add a field here and read it where it matters.
+
+mod given;
+mod keys;
+mod layers;
+mod values;
+
+use std::num::NonZeroU64;
+use std::sync::LazyLock;
+
+use clap::{ArgAction, ValueHint};
+use serde::{Deserialize, Serialize};
+
+use crate::provider::Thinking;
+pub use given::{FromFlags, Given, Group};
+pub use keys::{check_key, keys_of};
+pub use layers::Layers;
+pub use values::{Cents, Names, Time, WindowSize, looks_like_path};
+use values::{one_or_many, parsed, some_parsed, switch};
+
+const MODEL: &str = "Model";
+const BUDGETS: &str = "Budgets for one turn";
+const CONTEXT: &str = "Tools and context";
+const NETWORK: &str = "Network";
+
+// A path is marked by `ValueHint::FilePath`, and what may be either text or a path by `AnyPath`.
+#[derive(Clone, Debug, PartialEq, clap::Args, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// anthropic, openai, openai-compatible, openrouter, ollama, gemini, groq, deepseek, mistral,
+    /// xai or llama.cpp
+    #[arg(long, value_name = "NAME", help_heading = MODEL)]
+    pub provider: Option<String>,
+
+    /// The provider's name for a model, or an entry in models.yaml
+    #[arg(long, value_name = "NAME", help_heading = MODEL)]
+    pub model: Option<String>,
+
+    /// With the version, as in http://127.0.0.1:8080/v1
+    #[arg(long, value_name = "URL", help_heading = MODEL)]
+    pub base_url: Option<String>,
+
+    /// Read this in place of ~/.config/agent/models.yaml
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = MODEL)]
+    pub models_file: Option<String>,
+
+    /// How hard the model reasons
+    #[arg(long, value_name = "LEVEL", ignore_case = true, help_heading = MODEL)]
+    pub thinking: Option<Thinking>,
+
+    /// The model's window, if the catalogue lacks it or is wrong
+    #[arg(long, value_name = "TOKENS", help_heading = MODEL)]
+    #[serde(deserialize_with = "some_parsed")]
+    pub context_window: Option<WindowSize>,
+
+    /// The longest reply to ask for
+    #[arg(long, value_name = "TOKENS", help_heading = MODEL)]
+    #[serde(deserialize_with = "some_parsed")]
+    pub max_output: Option<NonZeroU64>,
+
+    /// Model calls; 0 for no limit
+    #[arg(long = "max-iter", value_name = "N", default_value_t = 200, help_heading = BUDGETS)]
+    #[serde(deserialize_with = "parsed")]
+    pub max_iterations: u64,
+
+    /// Refuses a model whose price is unknown
+    #[arg(long = "max-cost", value_name = "CENTS", help_heading = BUDGETS)]
+    #[serde(deserialize_with = "some_parsed")]
+    pub max_cost_cents: Option<Cents>,
+
+    /// Seconds, or a time such as 10m; 0 for no limit
+    #[arg(long, value_name = "TIME", default_value = "0", help_heading = BUDGETS)]
+    #[serde(deserialize_with = "parsed")]
+    pub timeout: Time,
+
+    /// Of read, bash, edit, write, grep, find, ls; or all, or none
+    #[arg(long, value_name = "A,B", default_value = "read,bash,edit,write", help_heading = CONTEXT)]
+    pub tools: Names,
+
+    /// For a command that names none; 0 for no limit
+    #[arg(long, value_name = "TIME", default_value = "30m", help_heading = CONTEXT)]
+    #[serde(deserialize_with = "parsed")]
+    pub bash_timeout: Time,
+
+    /// Let tools see this variable although it holds a key
+    #[arg(long, value_name = "NAME", help_heading = CONTEXT)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub keep_env: Vec<String>,
+
+    /// Replaces the built-in instructions
+    #[arg(long, value_name = "TEXT|FILE", value_hint = ValueHint::AnyPath, help_heading = CONTEXT)]
+    #[arg(allow_hyphen_values = true)]
+    pub system_prompt: Option<String>,
+
+    /// Adds to the instructions
+    #[arg(long, value_name = "TEXT|FILE", value_hint = ValueHint::AnyPath, help_heading = CONTEXT)]
+    #[arg(allow_hyphen_values = true)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub append_system_prompt: Vec<String>,
+
+    /// Do not look for AGENTS.md and CLAUDE.md
+    #[arg(long = "no-context-files", action = ArgAction::SetFalse, help_heading = CONTEXT)]
+    #[serde(deserialize_with = "switch")]
+    pub context_files: bool,
+
+    /// Add a SKILL.md, or a folder of skills
+    #[arg(long = "skill", value_name = "PATH", value_hint = ValueHint::FilePath)]
+    #[arg(help_heading = CONTEXT)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub skills: Vec<String>,
+
+    /// Do not look for skills
+    #[arg(long = "no-skills", action = ArgAction::SetFalse, help_heading = CONTEXT)]
+    #[serde(deserialize_with = "switch")]
+    pub find_skills: bool,
+
+    /// Let a full window fail the turn
+    #[arg(long = "no-auto-compact", action = ArgAction::SetFalse, help_heading = CONTEXT)]
+    #[serde(deserialize_with = "switch")]
+    pub auto_compact: bool,
+
+    /// After a passing failure
+    #[arg(long, value_name = "N", default_value_t = 4, help_heading = NETWORK)]
+    #[serde(deserialize_with = "parsed")]
+    pub retries: u32,
+
+    /// Before the first retry; it then doubles
+    #[arg(long, value_name = "TIME", default_value = "1s", help_heading = NETWORK)]
+    #[serde(deserialize_with = "parsed")]
+    pub retry_delay: Time,
+
+    /// To reach the server
+    #[arg(long, value_name = "TIME", default_value = "30s", help_heading = NETWORK)]
+    #[serde(deserialize_with = "parsed")]
+    pub connect_timeout: Time,
+
+    /// Until a reply begins
+    #[arg(long, value_name = "TIME", default_value = "15m", help_heading = NETWORK)]
+    #[serde(deserialize_with = "parsed")]
+    pub first_content_timeout: Time,
+
+    /// Between pieces of a reply; keep-alives do not count
+    #[arg(long, value_name = "TIME", default_value = "5m", help_heading = NETWORK)]
+    #[serde(deserialize_with = "parsed")]
+    pub stall_timeout: Time,
+}
+
+impl Default for Settings {
+    /// The flags declare the defaults.
+    fn default() -> Self {
+        static DEFAULTS: LazyLock<Settings> = LazyLock::new(given::without_flags);
+        DEFAULTS.clone()
+    }
+}
+
+impl Group for Settings {}
+
+// What only an agent under `agentd` has. Its supervisor obeys these, and not its runner.
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Supervision {
+    /// For a new agent, by default this folder
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::FilePath)]
+    pub cwd: Option<String>,
+
+    /// By default the agent program beside this one
+    #[arg(long, value_name = "COMMAND")]
+    pub runner: Option<String>,
+
+    /// A shell command that gets each result event on stdin
+    #[arg(long, value_name = "COMMAND")]
+    pub on_turn_end: Option<String>,
+}
+
+impl Group for Supervision {}
+
+/// The keys of an `agent.md`.
+pub fn agent_keys() -> Vec<String> {
+    [keys_of::<Settings>(), keys_of::<Supervision>()].concat()
+}

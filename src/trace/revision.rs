@@ -1,0 +1,66 @@
+//! The events that change the history other than by adding to it.
+//!
+//! Each carries the words that it puts there, so a fold needs none of the runner's wording.
+
+use serde::{Deserialize, Serialize};
+
+use super::inference::CompactionReason;
+use crate::common::json::is_default;
+
+/// The history becomes the summary, the pinned prompt, and the entries from `kept_from` on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Compaction {
+    pub reason: CompactionReason,
+    /// The sentence before the summary.
+    #[serde(skip_serializing_if = "is_default")]
+    pub preface: Option<String>,
+    pub summary: String,
+    pub tokens_before: u64,
+    /// The `seq` of the running turn's prompt, if it lies before `kept_from`.
+    pub pinned: Option<u64>,
+    pub kept_from: Option<u64>,
+    /// How many entries `kept_from` keeps.
+    pub kept: usize,
+    /// Why the summary is a plain excerpt and not the model's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fallback: Option<String>,
+}
+
+impl Compaction {
+    /// What the format takes a missing `preface` to be.
+    pub const IMPLIED_PREFACE: &str =
+        "Earlier parts of this conversation were replaced by this summary:";
+}
+
+/// Takes out of the history something that the provider refuses, and would go on refusing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "snake_case")]
+pub enum Withdrawal {
+    /// Every image so far gives way to a note.
+    Images(ImageNotes),
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImageNotes {
+    pub in_prompt: String,
+    pub in_result: String,
+}
+
+impl ImageNotes {
+    /// The notes that the format implies for a failure with `drops_images`.
+    pub fn implied() -> Self {
+        Self {
+            in_prompt: "(image omitted: model does not support images)".into(),
+            in_result: "(tool image omitted: model does not support images)".into(),
+        }
+    }
+}
+
+/// The history starts afresh.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reset {
+    pub reason: String,
+}

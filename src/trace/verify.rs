@@ -1,0 +1,372 @@
+//! Checks each event of a trace against all that precedes it, with no network and no tools.
+//!
+//! What follows from earlier events must be exactly so: a digest, a call's arguments, an answer, the
+//! totals. What a runner decided, such as when to compact, how long to wait and in which words to
+//! fail, is taken from the trace, and need only be allowed at that point. So the runner's policy can
+//! change, and older traces still verify.
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use serde_json::json;
+
+use super::content::{calls_of, text_of};
+use super::read::Events;
+use super::*;
+use crate::common::{json, text};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Verified {
+    pub turns: u64,
+    /// Those that end in a crash, or not yet. They are right as far as they go.
+    pub unfinished: u64,
+    /// Those that another runner recorded.
+    pub skipped: u64,
+}
+
+pub fn verify(path: &Path) -> Result<Verified> {
+    let mut verifier = Verifier::default();
+    for event in Events::open(path, 0)? {
+        verifier.take(event?)?;
+    }
+    Ok(verifier.finish())
+}
+
+#[derive(Default)]
+pub struct Verifier {
+    state: State,
+    verified: Verified,
+    /// Whether our own loop wrote the present stretch of the trace.
+    is_own_stretch: bool,
+    turn: Progress,
+}
+
+/// How far the open turn has come, or a compaction between turns.
+#[derive(Default)]
+struct Progress {
+    /// Whether another runner began it.
+    is_skipped: bool,
+    /// Whether the process that began it has been followed by another.
+    was_interrupted: bool,
+    running_inference: Option<InferStart>,
+    last_inference: Option<Finished>,
+    /// The ids of the calls that have started, and have no result yet.
+    running_calls: VecDeque<String>,
+    /// Set by the first event that can only lead to the turn's end.
+    is_closing: bool,
+    /// What a `steering` or an `exhausted` event has announced.
+    announced: Option<Outcome>,
+    /// What `agent_complete` or `agent_error` has said.
+    verdict: Option<Verdict>,
+}
+
+/// A model call that has ended.
+struct Finished {
+    summarize: Option<SummaryPlan>,
+    stop_reason: StopReason,
+    text: String,
+    has_calls: bool,
+    failure: Option<Failure>,
+}
+
+impl Finished {
+    /// The reply's text, if it is one with which a turn is complete.
+    fn answer(&self) -> Option<&str> {
+        let is_final = self.summarize.is_none() && self.stop_reason == StopReason::Stop;
+        (is_final && !self.has_calls && !text::is_blank(&self.text)).then_some(&self.text)
+    }
+}
+
+enum Verdict {
+    Answer(String),
+    Error(String),
+}
+
+/// Names the first field in which an event differs from what it must be.
+fn ensure_equal<T: Serialize + PartialEq>(name: &str, recorded: &T, due: &T) -> Result<()> {
+    if recorded == due {
+        return Ok(());
+    }
+    let difference = json::first_difference(&json!(recorded), &json!(due));
+    let (field, recorded, due) = difference.unwrap_or_default();
+    let hint = if field == ".digest" { " (the history before it was changed)" } else { "" };
+    bail!("{name}{field} is recorded as {recorded}, but the events before it give {due}{hint}")
+}
+
+impl Verifier {
+    pub fn take(&mut self, event: Event) -> Result<()> {
+        let seq = self.state.seq + 1;
+        self.check(&event).with_context(|| format!("seq {seq}"))?;
+        self.state.apply(event);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Verified {
+        if self.state.open_turn.is_some() && !self.turn.is_skipped {
+            self.verified.unfinished += 1;
+        }
+        self.verified
+    }
+
+    fn check(&mut self, event: &Event) -> Result<()> {
+        // A later release may record events that have no `seq`.
+        if event.kind == Kind::Unknown && event.seq.is_none() {
+            return Ok(());
+        }
+        ensure!(
+            event.seq == Some(self.state.seq + 1),
+            "the event is missing or out of order; seq {} is in its place",
+            event.seq.unwrap_or(0)
+        );
+        let is_in_turn = self.state.open_turn.is_some();
+        match &event.kind {
+            Kind::Unknown => Ok(()),
+            Kind::SessionStart(start) => {
+                self.is_own_stretch = start.runner == OWN_RUNNER;
+                self.turn = Progress {
+                    is_skipped: self.turn.is_skipped,
+                    was_interrupted: is_in_turn,
+                    ..Progress::default()
+                };
+                Ok(())
+            }
+            Kind::AgentStart(_) if !self.is_own_stretch => {
+                self.verified.skipped += 1;
+                self.turn = Progress { is_skipped: true, ..Progress::default() };
+                Ok(())
+            }
+            _ if is_in_turn && self.turn.is_skipped => Ok(()),
+            _ if !is_in_turn && !self.is_own_stretch => Ok(()),
+            kind => {
+                ensure_equal("turn", &event.turn, &self.state.turn_of(kind))?;
+                self.check_place(kind)?;
+                self.check_content(kind)
+            }
+        }
+    }
+
+    /// Whether an event of this kind may come next.
+    fn check_place(&self, kind: &Kind) -> Result<()> {
+        let name = kind.name();
+        let is_in_turn = self.state.open_turn.is_some();
+        match kind {
+            Kind::AgentStart(_) | Kind::Shutdown(_) | Kind::Reset(_) | Kind::Message(_) => {
+                ensure!(!is_in_turn, "{name} is recorded before the turn's result");
+            }
+            Kind::ToolCall(_)
+            | Kind::ToolResult(_)
+            | Kind::Steering(_)
+            | Kind::Exhausted(_)
+            | Kind::AgentComplete(_)
+            | Kind::AgentError(_)
+            | Kind::Result(_) => ensure!(is_in_turn, "{name} is recorded outside any turn"),
+            _ => {}
+        }
+        let may_precede_results = matches!(kind, Kind::ToolCall(_) | Kind::Learned(_));
+        let due = if self.turn.running_inference.is_some() {
+            "infer_end"
+        } else if self.turn.verdict.is_some() {
+            "result"
+        } else if self.turn.announced.is_some() {
+            "agent_error"
+        } else if self.state.open_calls().next().is_some() && !may_precede_results {
+            "tool_result"
+        } else {
+            name
+        };
+        ensure!(name == due, "{due} is due, but {name} is recorded");
+        Ok(())
+    }
+
+    fn check_content(&mut self, kind: &Kind) -> Result<()> {
+        match kind {
+            Kind::AgentStart(_) => {
+                self.verified.turns += 1;
+                self.turn = Progress::default();
+            }
+            Kind::InferStart(start) => self.check_infer_start(start)?,
+            Kind::InferEnd(end) => self.check_infer_end(end)?,
+            Kind::Retry(retry) => self.check_retry(retry)?,
+            Kind::Compaction(compaction) => self.check_compaction(compaction)?,
+            Kind::ToolCall(call) => self.check_tool_call(call)?,
+            Kind::ToolResult(result) => self.check_tool_result(result)?,
+            Kind::Steering(steering) => {
+                self.turn.announced = Some(match steering.message {
+                    Steer::Cancel => Outcome::Cancelled,
+                    Steer::Yield => Outcome::Yielded,
+                    Steer::Unknown => Outcome::Unknown,
+                });
+            }
+            Kind::Exhausted(exhausted) => self.check_exhausted(exhausted.resource)?,
+            Kind::AgentComplete(complete) => {
+                let answer = self.last_answer().context("no reply gives this turn an answer")?;
+                let due = AgentComplete { response: answer.into() };
+                ensure_equal("agent_complete", complete, &due)?;
+                self.turn.verdict = Some(Verdict::Answer(due.response));
+            }
+            Kind::AgentError(error) => {
+                ensure!(self.last_answer().is_none(), "the turn has an answer, and yet fails");
+                self.turn.verdict = Some(Verdict::Error(error.message.clone()));
+            }
+            Kind::Result(result) => self.check_result(result)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn last_answer(&self) -> Option<&str> {
+        self.turn.last_inference.as_ref()?.answer()
+    }
+
+    fn last_failure(&self) -> Option<&Failure> {
+        self.turn.last_inference.as_ref()?.failure.as_ref()
+    }
+
+    fn check_infer_start(&mut self, start: &InferStart) -> Result<()> {
+        ensure_equal("infer_start", start, &self.state.next_inference(start.summarize.clone()))?;
+        ensure!(!self.turn.is_closing, "the model is called after a call was left unrun");
+        ensure!(self.last_answer().is_none(), "the model is called after it has answered");
+        let is_in_turn = self.state.open_turn.is_some();
+        ensure!(is_in_turn || start.summarize.is_some(), "a reply is asked for outside any turn");
+
+        // Budgets are checked between iterations, and not between the attempts of one.
+        let follows_tools = self.turn.last_inference.as_ref().is_some_and(|last| last.has_calls);
+        if let Some(resource) = self.state.spent_budget().filter(|_| follows_tools) {
+            bail!("the model is called although the {} budget is spent", json::name(&resource));
+        }
+        self.turn.running_inference = Some(start.clone());
+        Ok(())
+    }
+
+    fn check_infer_end(&mut self, end: &InferEnd) -> Result<()> {
+        let start = self.turn.running_inference.take().context("infer_end has no infer_start")?;
+        ensure_equal("infer_end.iteration", &end.iteration, &start.iteration)?;
+        ensure_equal("infer_end.summary", &end.summary, &start.summarize.is_some())?;
+        ensure_equal("infer_end.tokens", &end.tokens, &end.usage.total())?;
+        let text = text_of(&end.content);
+        ensure!(
+            text.starts_with(&end.response_preview),
+            "infer_end.response_preview is not how the reply begins"
+        );
+        let is_conversation = end.stop_reason.is_kept() && !end.summary;
+        self.turn.last_inference = Some(Finished {
+            summarize: start.summarize,
+            stop_reason: end.stop_reason,
+            text,
+            has_calls: is_conversation && calls_of(&end.content).next().is_some(),
+            failure: end.error.clone(),
+        });
+        Ok(())
+    }
+
+    fn check_retry(&self, retry: &Retry) -> Result<()> {
+        let failure = self.last_failure().context("a retry follows no failure")?;
+        let allowed = self.state.configuration().limits.retries;
+        ensure_equal("retry.error", &retry.error, &failure.message)?;
+        ensure_equal("retry.max_attempts", &retry.max_attempts, &allowed)?;
+        ensure!(retry.attempt <= allowed, "retry {} is over the limit of {allowed}", retry.attempt);
+        Ok(())
+    }
+
+    fn check_compaction(&self, compaction: &Compaction) -> Result<()> {
+        let last = self.turn.last_inference.as_ref();
+        let Some((last, plan)) = last.and_then(|last| Some((last, last.summarize.as_ref()?)))
+        else {
+            // An import may add one between turns.
+            ensure!(self.state.open_turn.is_none(), "a compaction follows no call for a summary");
+            return Ok(());
+        };
+        let entries = self.state.history.entries();
+        let kept = entries.get(plan.entries..).context("more is summarised than there is")?;
+        ensure_equal("compaction.reason", &compaction.reason, &plan.reason)?;
+        ensure_equal("compaction.kept", &compaction.kept, &kept.len())?;
+        let first_kept = kept.first().map(|entry| entry.seq);
+        ensure_equal("compaction.kept_from", &compaction.kept_from, &first_kept)?;
+        ensure!(
+            compaction.fallback.is_some()
+                || text::is_elision_of(&compaction.summary, last.text.trim()),
+            "compaction.summary is not what the model wrote"
+        );
+        Ok(())
+    }
+
+    fn check_tool_call(&mut self, recorded: &ToolCall) -> Result<()> {
+        let last = self.turn.last_inference.as_ref();
+        let is_whole = last.is_some_and(|last| {
+            !matches!(last.stop_reason, StopReason::Length | StopReason::Refusal)
+        });
+        ensure!(is_whole && !self.turn.is_closing, "a call runs that must not");
+        let mut unstarted = self.state.open_calls().skip(self.turn.running_calls.len());
+        let (_, call) = unstarted.next().context("the reply has no further call")?;
+        ensure_equal("tool_call", recorded, &ToolCall::of(call, self.iteration()))?;
+        self.turn.running_calls.push_back(call.id.clone());
+        Ok(())
+    }
+
+    fn check_tool_result(&mut self, result: &ToolResult) -> Result<()> {
+        let (_, call) = self.state.open_calls().next().context("no call awaits a result")?;
+        ensure_equal("tool_result.call_id", &result.call_id, &call.id)?;
+        ensure_equal("tool_result.tool_name", &result.tool_name, &call.name)?;
+        ensure_equal("tool_result.iteration", &result.iteration, &self.iteration())?;
+        if self.turn.running_calls.pop_front().is_none() {
+            ensure!(!result.success, "a call succeeds that has no tool_call");
+            self.turn.is_closing = true;
+        }
+        Ok(())
+    }
+
+    fn iteration(&self) -> u64 {
+        self.state.open_turn.map_or(0, |turn| turn.iteration)
+    }
+
+    fn check_exhausted(&mut self, resource: Resource) -> Result<()> {
+        let last_stop = self.turn.last_inference.as_ref().map(|last| last.stop_reason);
+        let is_spent = match resource {
+            Resource::Iterations | Resource::Cost => self.state.spent_budget() == Some(resource),
+            Resource::Output => last_stop == Some(StopReason::Length),
+            Resource::Time | Resource::Unknown => true,
+        };
+        ensure!(is_spent, "the {} budget is not spent", json::name(&resource));
+        self.turn.announced = Some(Outcome::Exhausted);
+        Ok(())
+    }
+
+    fn check_result(&mut self, recorded: &TurnResult) -> Result<()> {
+        let verdict = self.turn.verdict.take();
+        let mut due = match verdict.context("agent_complete or agent_error is due before result")? {
+            Verdict::Answer(response) => self.state.result(Outcome::Completed, response),
+            Verdict::Error(message) => self.state.result(self.bad_outcome(), message),
+        };
+        if due.outcome == Outcome::Failed {
+            due.error_kind = recorded.error_kind;
+            if let Some(failure) = self.last_failure() {
+                ensure!(
+                    due.text().contains(&failure.message),
+                    "result.error leaves out the provider's reason"
+                );
+                due.error_kind = Some(failure.kind);
+                due.retry_at = failure.retry_at;
+            }
+        }
+        if recorded.outcome == Outcome::Unknown && !due.success {
+            due.outcome = Outcome::Unknown;
+        }
+        ensure_equal("result", recorded, &due)?;
+        if due.outcome == Outcome::Crashed {
+            self.verified.unfinished += 1;
+        }
+        self.turn = Progress::default();
+        Ok(())
+    }
+
+    /// The outcome of a turn that has no answer.
+    fn bad_outcome(&self) -> Outcome {
+        match self.turn.announced {
+            Some(outcome) => outcome,
+            None if self.turn.was_interrupted => Outcome::Crashed,
+            None => Outcome::Failed,
+        }
+    }
+}
