@@ -103,6 +103,8 @@ enum Phase {
 pub struct Driver {
     pipes: Pipes,
     phase: Phase,
+    /// A second SIGTERM would cancel the turn.
+    is_terminating: bool,
 }
 
 /// An event, with the line that it came in.
@@ -123,9 +125,15 @@ impl Driver {
     /// Returns once the runner is ready, with its `session_start`.
     pub async fn start(mut command: Command) -> Result<(Self, Printed)> {
         process::detach(command.arg("--driven"));
-        let mut driver = Self { pipes: Pipes::spawn(command)?, phase: Phase::Idle };
+        let mut driver =
+            Self { pipes: Pipes::spawn(command)?, phase: Phase::Idle, is_terminating: false };
         match tokio::time::timeout(START_TIMEOUT, driver.next()).await {
-            Ok(Some(first @ (Event { kind: Kind::SessionStart(_), .. }, _))) => Ok((driver, first)),
+            Ok(Some(first @ (Event { kind: Kind::SessionStart(_), .. }, _))) => {
+                if matches!(&first.0.kind, Kind::SessionStart(start) if start.continues_turn) {
+                    driver.phase = Phase::Running;
+                }
+                Ok((driver, first))
+            }
             Ok(None) => bail!("the runner did not start ({})", driver.wait().await?),
             _ => {
                 driver.pipes.signal(Signal::SIGKILL);
@@ -163,7 +171,15 @@ impl Driver {
 
     /// Lets the turn finish, and ends the runner.
     pub fn terminate(&mut self) {
-        self.signal(Signal::SIGTERM);
+        if !self.is_terminating {
+            self.is_terminating = true;
+            self.signal(Signal::SIGTERM);
+        }
+    }
+
+    /// Ends the wait of a suspended turn. Only a runner that has suspended one knows this signal.
+    pub fn ask_to_look_again(&mut self) {
+        self.signal(Signal::SIGUSR2);
     }
 
     /// Ends an idle runner as the end of its input does.

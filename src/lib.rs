@@ -9,6 +9,7 @@ pub mod common;
 pub mod compat;
 pub mod driver;
 pub mod mock;
+pub mod piped;
 pub mod program;
 pub mod provider;
 pub mod runner;

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::common::{document, files};
+use crate::common::files;
 use crate::provider::entries::{Entries, Entry};
 
 /// Returns the entry's name, which is made unique if a different entry has it.
 pub fn add(path: &Path, entry: &Entry) -> Result<String> {
     let before: Entries =
-        if path.exists() { document::read_yaml(path)? } else { Entries::default() };
+        if path.exists() { Entries::load(Some(path))? } else { Entries::default() };
     let names = [entry.name.clone()]
         .into_iter()
         .chain((2..).map(|number| format!("{}-{number}", entry.name)));
@@ -27,7 +27,7 @@ pub fn add(path: &Path, entry: &Entry) -> Result<String> {
     let mut text = spliced(&old, &serde_saphyr::to_string(&vec![&entry])?);
     let reads_right =
         |read: Entries| read.iter().eq(&wanted) && read.default_model == before.default_model;
-    if !document::parse_yaml(text.trim_start_matches('\u{feff}'), "").is_ok_and(reads_right) {
+    if !Entries::parse(text.trim_start_matches('\u{feff}'), "").is_ok_and(reads_right) {
         // A list in flow style takes no new line. Its entries are kept, though not its comments.
         text = serde_saphyr::to_string(&Entries { models: Some(wanted), ..before })?;
     }
@@ -44,7 +44,7 @@ fn spliced(old: &str, item: &str) -> String {
     let mut lines: Vec<String> = old.lines().map(String::from).collect();
     let at = lines
         .iter()
-        .position(|line| line.trim_start_matches('\u{feff}').starts_with("models:"))
+        .position(|line| line.trim_start_matches('\u{feff}').to_lowercase().starts_with("models:"))
         .unwrap_or_else(|| {
             lines.push("models:".into());
             lines.len() - 1

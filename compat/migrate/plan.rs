@@ -9,6 +9,7 @@ use crate::agentd::store::folder::Folder;
 use crate::agentd::store::launch::Launch;
 use crate::agentd::store::report::Report;
 use crate::agentd::store::spec::Spec;
+use crate::common::secrets;
 use crate::compat::pi::flags::Flags;
 use crate::compat::pi::model::{Model, split_level};
 use crate::compat::pi::registry::Registry;
@@ -42,20 +43,13 @@ pub fn is_on_pi(spec: &Spec) -> bool {
 /// A live agent has the environment that it was started in, which need not be ours.
 fn environment(folder: &Folder) -> Environment {
     let pid = Report::read(folder).supervisor_pid.filter(|_| folder.is_alive());
-    let Some(Ok(block)) = pid.map(|pid| std::fs::read(format!("/proc/{pid}/environ"))) else {
-        return own_environment();
-    };
-    crate::common::text::decode(block)
-        .split('\0')
-        .filter_map(|pair| pair.split_once('='))
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect()
+    pid.and_then(secrets::Environment::of_process).map_or_else(own_environment, |found| found.0)
 }
 
 impl Plan {
     /// Fails, by name, on a feature of that pi which we lack.
     pub fn make(folder: &Folder, spec: &Spec) -> Result<Self> {
-        let command = Launch::of(spec)?.command();
+        let command = Launch::of(spec)?.bare_command();
         let mut environment = environment(folder);
         let words = [command.get_program()]
             .into_iter()
@@ -93,7 +87,7 @@ impl Plan {
             .append_system_prompt
             .retain(|text| text != spec.instructions() && !appended.contains(text));
 
-        let setup = Setup::load(flags, environment, spec.cwd())?;
+        let setup = Setup::load(flags, environment, spec.cwd()?)?;
         setup.refuse_unsupported()?;
         let mut registry = Registry::load(&setup)?;
         let last = read::session(&folder.trace(), None)?

@@ -11,7 +11,8 @@ use crate::common::text;
 use crate::mock::received::Received;
 use crate::trace::Api;
 
-const TIMES: [&str; 3] = ["timestamp", "duration_ms", "retry_at"];
+/// `seen` holds a file's time of change.
+const TIMES: [&str; 4] = ["timestamp", "duration_ms", "retry_at", "seen"];
 /// The digests cover the scratch path, and what they stand for is compared in full.
 const IDS: [&str; 4] = ["run_id", "digest", "binding", "prompt_cache_key"];
 /// A longer text is compared by its hash, to keep a diff readable.

@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use super::edits::{Rule, each_object, each_text, remove_fields};
 use crate::common::json::{items, string};
 
-pub const RULES: [Rule; 15] = [
+pub const RULES: [Rule; 16] = [
     ("set-up", set_up),
     ("compaction", compaction),
     ("call-order", call_order),
+    ("refused-prompt", refused_prompt),
     ("rounding", rounding),
     ("broken-stream", |side| same_if(side, &["the stream broke", "terminated"])),
     ("validation", |side| same_if(side, &["Validation failed for tool"])),
@@ -112,6 +113,27 @@ fn call_order(side: &mut Value) {
                 event["seq"] = seq;
             }
         }
+    }
+}
+
+/// Only the request that was refused holds that prompt.
+fn refused_prompt(side: &mut Value) {
+    let mut prompt = Value::Null;
+    let mut refused = Vec::new();
+    for event in list(side, "events") {
+        if event["custom_type"] == "agent_start" {
+            prompt = event["data"]["prompt"].clone();
+        } else if event["error_kind"] == "rejected" {
+            refused.push(prompt.clone());
+            remove_fields(event, &["withdrawn"]);
+        }
+    }
+    for request in list(side, "requests") {
+        let last = items(&request["messages"]).next_back().cloned();
+        keep(request, "messages", |message| {
+            let is_refused = message["role"] == "user" && refused.contains(&message["text"]);
+            !is_refused || Some(message) == last.as_ref()
+        });
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::message;
 use super::session::Session;
+use crate::common::json::string;
 use crate::common::secrets::Secrets;
 use crate::trace::content::parse_prompt;
 use crate::trace::read::{self, Events};
@@ -18,7 +19,7 @@ const IMPORTER: &str = "import";
 /// Writes the session's whole branch to a trace, with what was compacted before its summary.
 pub fn import(session: &Session, trace: &Path) -> Result<()> {
     let context = Context::of(session);
-    let mut log = Log::open_between_runs(trace, IMPORTER)?;
+    let mut log = Log::open_between_runs(trace, IMPORTER, Some(Ending::Crashed))?;
     let messages = |entries: &[&super::session::Entry]| {
         entries
             .iter()
@@ -44,7 +45,7 @@ pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result
     if shared == wanted.len() && shared == held.len() {
         return Ok(());
     }
-    let mut log = Log::open_between_runs(trace, IMPORTER)?;
+    let mut log = Log::open_between_runs(trace, IMPORTER, Some(Ending::Crashed))?;
     log.mask(secrets.clone());
     let start = if shared == held.len() {
         shared
@@ -69,6 +70,57 @@ pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result
     Ok(())
 }
 
+/// Follows the trace where it has taken back what a provider refused. The session goes on from a new
+/// branch, which every release of pi understands, and the refused messages stay on the old one.
+pub fn follow_withdrawals(session: &mut Session, held: &History, secrets: &Secrets) -> Result<()> {
+    let context = Context::of(session);
+    let own = context.history(secrets);
+    let pairs = own.entries().iter().zip(held.entries());
+    let shared = pairs.take_while(|(own, held)| own.measure() == held.measure()).count();
+    let Some(first_other) = own.entries().get(shared).filter(|entry| !entry.item.is_summary())
+    else {
+        return Ok(());
+    };
+    let fork_point = context.live[first_other.seq as usize - 1].parent;
+    let old_branch = session.branch_to(session.leaf);
+    let old_tail = &old_branch[session.branch_to(fork_point).len()..];
+    // What is not a message, such as a change of model, holds on the new branch too.
+    let is_setting = |entry: &&&super::session::Entry| {
+        entry.kind.ends_with("_change") || entry.kind == "session_info"
+    };
+    let settings: Vec<Value> =
+        old_tail.iter().filter(is_setting).map(|entry| entry.value()).collect();
+    let provider = session.model().map(|(provider, _)| provider).unwrap_or_default();
+
+    session.leaf = fork_point;
+    session.append("custom", json!({"customType": "withdrawal"}))?;
+    for mut setting in settings {
+        let kind = string(&setting["type"]).to_owned();
+        if let Some(fields) = setting.as_object_mut() {
+            fields.retain(|key, _| key != "id" && key != "parentId");
+        }
+        session.append(&kind, setting)?;
+    }
+    for entry in &held.entries()[shared..] {
+        append_item(session, &entry.item, &provider)?;
+    }
+    Ok(())
+}
+
+fn append_item(session: &mut Session, item: &Item, provider: &str) -> Result<()> {
+    let Item::Reply { content, origin, results } = item.clone() else {
+        return session.append_message(message::user(&item.content()));
+    };
+    let stop_reason = if results.is_empty() { StopReason::Stop } else { StopReason::ToolUse };
+    let end = InferEnd { content, origin, stop_reason, ..InferEnd::default() };
+    session
+        .append_message(message::stored(message::assistant(&end, provider, &Value::Null), &end))?;
+    for result in results.iter().flatten() {
+        session.append_message(message::tool_result(result))?;
+    }
+    Ok(())
+}
+
 /// Appends the trace from `offset` on to the session. `prepare` sees each reply first, and names its provider.
 pub fn export(
     trace: &Path,
@@ -78,8 +130,10 @@ pub fn export(
 ) -> Result<()> {
     let mut provider = String::new();
     let mut prompt = None;
+    let mut has_withdrawals = false;
     for event in Events::open(trace, offset)? {
         let event = event?;
+        has_withdrawals |= event.kind.withdraws();
         let reply = |mut end: InferEnd| {
             let provider = prepare(&mut end, &provider);
             message::stored(message::assistant(&end, &provider, &Value::Null), &end)
@@ -88,7 +142,7 @@ pub fn export(
             Kind::AgentStart(start) if !start.prompt.is_empty() => {
                 prompt.insert(message::user(&parse_prompt(&start.prompt))).clone()
             }
-            Kind::InferEnd(end) if !end.summary => reply(end),
+            Kind::InferEnd(end) if !end.summary && !end.probe => reply(end),
             Kind::Message(Message::Assistant { content, origin }) => {
                 reply(InferEnd { content, origin, ..InferEnd::default() })
             }
@@ -117,6 +171,9 @@ pub fn export(
         };
         message["timestamp"] = event.timestamp.as_millisecond().into();
         session.append_message(message)?;
+    }
+    if has_withdrawals {
+        follow_withdrawals(session, &read::state(trace, None)?.history, &Secrets::default())?;
     }
     Ok(())
 }

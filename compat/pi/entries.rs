@@ -56,12 +56,12 @@ impl Registry {
             .filter_map(Value::as_object)
             .flatten();
         let mut headers = headers
-            .map(|(name, value)| Ok((name.clone(), resolve(setup, string(value))?)))
+            .map(|(name, value)| {
+                Ok((name.clone(), for_header(setup, &resolve(setup, string(value))?)))
+            })
             .collect::<Result<std::collections::BTreeMap<_, _>>>()?;
         if shared["authHeader"] == true && api == Api::Messages {
-            let literal =
-                key.strip_prefix('$').and_then(|name| setup.variable(name)).unwrap_or(&key);
-            headers.insert("authorization".into(), format!("Bearer {literal}"));
+            headers.insert("authorization".into(), format!("Bearer {}", for_header(setup, &key)));
         }
         // pi's default price is zero, and means unknown. Listed models keep the catalogue's tiers.
         let is_priced =
@@ -118,6 +118,12 @@ impl Registry {
             keys.filter(|key| !key.starts_with('!')).filter_map(|key| resolve(setup, key).ok());
         resolved.map(|key| Entry { api_key: Some(key), ..Entry::default() }).collect()
     }
+}
+
+/// In a header of `models.yaml`, a literal dollar sign is doubled.
+fn for_header(setup: &Setup, resolved: &str) -> String {
+    let is_variable = resolved.strip_prefix('$').is_some_and(|name| setup.variable(name).is_some());
+    if is_variable { resolved.into() } else { resolved.replace('$', "$$") }
 }
 
 /// Turns one of pi's values into one for `models.yaml`: a literal, or `$NAME`.

@@ -7,6 +7,7 @@ use super::message;
 use super::model::{Model, split_level};
 use super::setup::{Setup, read_json};
 use crate::common::json::{items, string};
+use crate::common::scalar;
 use crate::provider::catalogue;
 use crate::provider::presets::{PRESETS, Preset};
 use crate::trace::Api;
@@ -40,6 +41,37 @@ fn reasons(id: &str) -> bool {
         && !older.iter().any(|old| id.contains(old))
 }
 
+/// Makes each size and price a plain number, however it was written.
+fn read_numbers(value: &mut Value) -> Result<()> {
+    match value {
+        Value::Array(items) => items.iter_mut().try_for_each(read_numbers)?,
+        Value::Object(fields) => {
+            for (key, field) in fields.iter_mut().filter(|(_, field)| !field.is_null()) {
+                match key.as_str() {
+                    "contextWindow" | "maxTokens" => {
+                        *field = scalar::parsed::<_, u64>(&*field).context(key.clone())?.into();
+                    }
+                    "cost" => read_prices(field)?,
+                    "headers" | "compat" => {}
+                    _ => read_numbers(field)?,
+                }
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn read_prices(cost: &mut Value) -> Result<()> {
+    for kind in message::PRICED {
+        if let Some(price) = cost.get_mut(kind).filter(|price| !price.is_null()) {
+            *price =
+                scalar::parsed::<_, f64>(&*price).with_context(|| format!("cost.{kind}"))?.into();
+        }
+    }
+    Ok(())
+}
+
 pub struct Registry {
     pub(super) providers: Value,
     pub(super) logins: Value,
@@ -47,7 +79,9 @@ pub struct Registry {
 
 impl Registry {
     pub fn load(setup: &Setup) -> Result<Self> {
-        let providers = read_json(&setup.agent_dir.join("models.json"))?["providers"].take();
+        let path = setup.agent_dir.join("models.json");
+        let mut providers = read_json(&path)?["providers"].take();
+        read_numbers(&mut providers).with_context(|| path.display().to_string())?;
         Ok(Self { providers, logins: read_json(&setup.agent_dir.join("auth.json"))? })
     }
 

@@ -9,6 +9,7 @@ use super::setup::Setup;
 use crate::agentd::store::folder::names_in;
 use crate::common::document::Document;
 use crate::common::json::{items, string};
+use crate::common::scalar;
 use crate::common::{files, text};
 use crate::runner::skills::{self, Skill};
 use crate::runner::system_prompt::context_file;
@@ -18,12 +19,14 @@ use crate::tools;
 
 /// The settings that make `agent` behave as pi would here, but for the model.
 pub fn agent_settings(setup: &Setup) -> Result<Given> {
-    let retries = if *setup.setting("/retry/enabled") == false {
-        0
-    } else {
-        setup.setting("/retry/maxRetries").as_u64().unwrap_or(3)
+    // These are passed on as they are written, so that the settings' own checks apply.
+    let or_usual = |pointer: &str, usual: u64| match setup.setting(pointer) {
+        Value::Null => json!(usual),
+        given => given.clone(),
     };
-    let delay = setup.setting("/retry/baseDelayMs").as_u64().unwrap_or(2000);
+    let is_retrying = *setup.setting("/retry/enabled") != false;
+    let retries = if is_retrying { or_usual("/retry/maxRetries", 3) } else { json!(0) };
+    let delay = scalar::as_typed(&or_usual("/retry/baseDelayMs", 2000)).unwrap_or_default();
     let shown = |path: PathBuf| path.display().to_string();
     let nearest = |name: &str| {
         setup

@@ -24,9 +24,7 @@ pub struct Setup {
 }
 
 pub fn own_environment() -> Environment {
-    std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .collect()
+    crate::common::secrets::Environment::own().0
 }
 
 /// One of pi's JSON files, which may have comments. A missing one is empty.

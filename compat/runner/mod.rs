@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::common::files;
+use crate::common::secrets::Environment;
 use crate::program::misuse;
 use crate::provider::entries::Entries;
 use crate::runner::control::Control;
@@ -18,7 +19,7 @@ use crate::runner::credentials;
 use crate::runner::printer::{Printer, Style};
 use crate::runner::prompts::{Prompt, Prompts};
 use crate::runner::session::Session;
-use crate::trace::{Ending, Log, SessionStart};
+use crate::trace::{AgentStart, Ending, Log, SessionStart};
 use process::Pi;
 pub use process::command_words;
 
@@ -105,8 +106,11 @@ pub async fn main(flags: Flags) -> Result<u8> {
     };
     let (mut pi, configuration) = launched.map_err(misuse)?;
 
-    let secrets =
-        credentials::secrets(&Entries { default_model: None, models: Some(process::keys()) }, &[]);
+    let secrets = credentials::secrets(
+        &Entries { default_model: None, models: Some(process::keys()) },
+        &Environment::own(),
+        &[],
+    );
     let printer = Printer::new(Style::Events { deltas: flags.deltas }, control.stdout.clone());
     let model = configuration.model.clone();
     let mut session = Session::new(control, printer, log);
@@ -119,12 +123,15 @@ pub async fn main(flags: Flags) -> Result<u8> {
         () = async { while pi.next().await.is_some() {} } => anyhow::bail!("pi ended"),
         prompt = prompts.next(&session.control) => prompt?,
     } {
-        let prompt = match prompt {
-            Prompt::Text(text) => text,
-            // The turn then fails, as it has nothing to send.
-            Prompt::OverLimit => String::new(),
+        let ending = match prompt {
+            Prompt::Text(prompt) => {
+                turn::run(&mut session, &mut pi, &model, flags.max_iter, prompt).await?
+            }
+            Prompt::Refused(cause) => {
+                session.record(AgentStart { prompt: String::new() })?;
+                Ending::rejected(cause)
+            }
         };
-        let ending = turn::run(&mut session, &mut pi, &model, flags.max_iter, prompt).await?;
         let has_died = ending == Ending::Crashed;
         session.end_turn(ending)?;
         if has_died {

@@ -51,9 +51,6 @@ pub async fn run(
 ) -> Result<Ending> {
     let blocks = parse_prompt(&prompt);
     session.record(AgentStart { prompt })?;
-    if blocks.is_empty() {
-        return Ok(Ending::rejected(crate::common::frames::too_long("the prompt")));
-    }
     let images: Value = blocks
         .iter()
         .filter(|block| block.as_text().is_none())
@@ -121,7 +118,7 @@ impl Turn<'_> {
                 json!({"type": "extension_ui_response", "id": event["id"], "cancelled": true}),
             ),
             "response" if event["command"] == "prompt" && event["success"] == false => {
-                self.ending = Ending::Failed(failure_in(string(&event["error"])));
+                self.ending = Ending::Failed(self.failure_in(string(&event["error"])));
                 return Ok(true);
             }
             // An extension's slash command starts no run.
@@ -142,7 +139,7 @@ impl Turn<'_> {
             "auto_retry_start" => {
                 self.goes_on = true;
                 let number = |field: &str| event[field].as_u64().unwrap_or(0);
-                let error = failure_in(string(&event["errorMessage"])).message;
+                let error = self.failure_in(string(&event["errorMessage"])).message;
                 self.session.record(Retry {
                     attempt: number("attempt") as u32,
                     max_attempts: number("maxAttempts") as u32,
@@ -199,7 +196,7 @@ impl Turn<'_> {
                 model: self.model.into(),
                 iteration: self.iteration,
                 digest,
-                summarize: None,
+                purpose: Purpose::default(),
             })?;
         }
         self.pi.send(json!({"type": "extension_ui_response", "id": id, "confirmed": self.stopped_by.is_none()}));
@@ -218,7 +215,7 @@ impl Turn<'_> {
             end.stop_reason = StopReason::Cancelled;
         }
         end.error = (end.stop_reason == StopReason::Error)
-            .then(|| failure_in(string(&message["errorMessage"])));
+            .then(|| self.failure_in(string(&message["errorMessage"])));
         self.calls =
             calls_of(&end.content).filter(|_| end.stop_reason.is_kept()).cloned().collect();
         self.ending = match (end.stop_reason, text_of(&end.content)) {
@@ -304,11 +301,12 @@ impl Turn<'_> {
             tool_name,
         });
     }
-}
 
-/// pi gives only the text of an error, which begins with its status if it had one.
-fn failure_in(text: &str) -> Failure {
-    let status = text.get(..3).and_then(|status| status.parse().ok());
-    let body = if status.is_some() { text[3..].trim_start_matches([':', ' ']) } else { text };
-    failure::from_response(status, &Default::default(), body)
+    /// pi gives only the text of an error, which begins with its status if it had one.
+    fn failure_in(&self, text: &str) -> Failure {
+        let status = text.get(..3).and_then(|status| status.parse().ok());
+        let body = if status.is_some() { text[3..].trim_start_matches([':', ' ']) } else { text };
+        let failure = failure::from_response(status, &Default::default(), body);
+        failure::for_record(failure, self.session.secrets())
+    }
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::output::Output;
 use super::settings_files::{SettingsFiles, path_of};
 use crate::common::files;
-use crate::common::secrets::Secrets;
+use crate::common::secrets::{Environment, Secrets};
 use crate::compat::pi::model::Model;
 use crate::compat::pi::registry::Registry;
 use crate::compat::pi::session::Session;
@@ -27,6 +27,8 @@ pub struct Engine {
     /// Whether the session has history that the child lacks.
     pub history_is_stale: bool,
     pub settings_are_stale: bool,
+    /// Whether the child may have dropped history that the session still has.
+    pub has_withdrawals: bool,
     pub secrets: Secrets,
     settings_files: SettingsFiles,
     /// The chosen model first.
@@ -41,6 +43,7 @@ impl Engine {
             driver: None,
             history_is_stale: false,
             settings_are_stale: true,
+            has_withdrawals: false,
             secrets: Secrets::default(),
             settings_files: SettingsFiles::new()?,
             entries: Entries::default(),
@@ -57,7 +60,7 @@ impl Engine {
             default_model,
             models: Some([entry].into_iter().chain(registry.other_keys(setup)).collect()),
         };
-        self.secrets = credentials::secrets(&self.entries, &[]);
+        self.secrets = credentials::secrets(&self.entries, &Environment::own(), &[]);
         self.settings_are_stale = true;
         Ok(())
     }
@@ -68,6 +71,15 @@ impl Engine {
             let settings = resources::agent_settings(setup)?;
             self.settings_files.write(settings, thinking, &self.entries)?;
             self.settings_are_stale = false;
+        }
+        Ok(())
+    }
+
+    /// Between turns. The session would otherwise bring back what was refused, at the next start.
+    pub fn pass_on_withdrawals(&mut self, session: &mut Session) -> Result<()> {
+        if std::mem::take(&mut self.has_withdrawals) {
+            let held = read::state(&self.trace(session)?, None)?.history;
+            convert::follow_withdrawals(session, &held, &self.secrets)?;
         }
         Ok(())
     }

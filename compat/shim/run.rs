@@ -130,6 +130,10 @@ impl Shim {
     pub(super) async fn take_event(&mut self, printed: Option<Printed>) -> Result<()> {
         let Some(printed) = printed else { return self.agent_ended().await };
         self.out.relay(&printed);
+        self.engine.has_withdrawals |= printed.0.kind.withdraws();
+        if matches!(printed.0.kind, Kind::Result(_)) {
+            self.engine.pass_on_withdrawals(&mut self.session)?;
+        }
         match (&mut self.activity, printed.0.kind) {
             (Activity::Running(run), Kind::Result(result)) if run.in_turn => {
                 self.turn_ended(result).await?

@@ -7,12 +7,12 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde_json::json;
 
-use crate::common::{json, text};
+use crate::common::json;
 use crate::provider::entries::Entries;
-use crate::settings::Given;
+use crate::settings::{Given, Settings};
+use crate::sys::memory;
 
 pub struct SettingsFiles {
     settings: File,
@@ -29,8 +29,8 @@ pub fn path_of(file: &File) -> PathBuf {
 impl SettingsFiles {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            settings: memfd_create("settings", MFdFlags::MFD_CLOEXEC)?.into(),
-            models: memfd_create("models", MFdFlags::MFD_CLOEXEC)?.into(),
+            settings: memory::file("settings")?,
+            models: memory::file("models")?,
             revision: 0,
         })
     }
@@ -40,13 +40,12 @@ impl SettingsFiles {
     }
 
     /// The agent must have no prompt on its way.
-    pub fn write(&mut self, settings: Given, thinking: &str, models: &Entries) -> Result<()> {
+    pub fn write(&mut self, mut settings: Given, thinking: &str, models: &Entries) -> Result<()> {
         self.revision += 1;
-        let mut fields = settings.into_fields();
-        fields.insert("thinking".into(), json!(thinking));
-        fields.insert("models_file".into(), json!(path_of(&self.models)));
-        let fields = text::decode(json::line(&fields));
-        let document = format!("---\n# revision {}\n{fields}---\n", self.revision);
+        let own = json!({"thinking": thinking, "models_file": path_of(&self.models)});
+        settings.overlay(&Given::from_json::<Settings>(&serde_json::from_value(own)?)?);
+        let comment = format!("---\n# revision {}\n", self.revision);
+        let document = settings.to_document("").replacen("---\n", &comment, 1);
         overwrite(&self.settings, document.as_bytes())?;
         overwrite(&self.models, &json::line(models))
     }

@@ -63,6 +63,9 @@ struct Step<'a> {
     partial: &'a serde_json::value::RawValue,
 }
 
+/// Each update repeats all the blocks before it, so later calls show only in the whole message.
+const MOST_STREAMED_BLOCKS: usize = 16;
+
 pub struct Reply {
     partial: Value,
     /// For each of pi's blocks, the agent's index for it.
@@ -122,6 +125,12 @@ impl Reply {
     }
 
     pub fn push(&mut self, delta: Delta, out: &Output) {
+        let is_surplus_call = delta.kind == DeltaKind::Arguments
+            && self.indexes.len() >= MOST_STREAMED_BLOCKS
+            && !self.indexes.contains(&delta.index);
+        if is_surplus_call {
+            return;
+        }
         if self.indexes.get(self.current) != Some(&delta.index) {
             self.flush(out);
             let known = self.indexes.iter().position(|index| *index == delta.index);

@@ -121,16 +121,16 @@ impl Translator {
         match kind {
             Kind::AgentStart(_) => self.in_turn = true,
             _ if !self.in_turn => {}
-            Kind::InferStart(InferStart { summarize: Some(plan), .. })
-                if self.compacting.is_none() =>
-            {
+            Kind::InferStart(InferStart {
+                purpose: Purpose { summarize: Some(plan), .. }, ..
+            }) if self.compacting.is_none() => {
                 if self.failed.take().is_some() {
                     self.close_agent(true);
                 }
                 self.compacting = Some(plan.reason);
                 self.out.event(json!({"type": "compaction_start", "reason": plan.reason}));
             }
-            Kind::InferStart(InferStart { summarize: None, .. }) => {
+            Kind::InferStart(InferStart { purpose: Purpose { summarize: None, .. }, .. }) => {
                 self.end_compaction(None);
                 self.failed = None;
                 self.ensure_open();

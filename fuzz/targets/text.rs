@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     assert_eq!(json::parse::<String>(&json::line(&input)).unwrap(), input);
     assert!(!text::printable(input).contains(['\x1b', '\r', '\u{9b}']));
 
-    thread_local!(static SECRETS: Secrets = Secrets::new(vec![KEY.into()], Vec::new(), &[]));
+    thread_local!(static SECRETS: Secrets = Secrets::new([KEY.into()]));
     SECRETS.with(|secrets| {
         let (keyed, mut mask) = (input.replace('K', KEY), StreamMask::default());
         let streamed: String =

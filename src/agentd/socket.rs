@@ -5,12 +5,14 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::store::folder::Folder;
 use crate::sys::watch::Watch;
@@ -19,21 +21,31 @@ use crate::sys::watch::Watch;
 const FILE_NAME: &str = "bell";
 /// How long a client that wants a signal sent waits to hear that it was.
 const ACKNOWLEDGEMENT_PATIENCE: Duration = Duration::from_secs(2);
-const PAUSE_WITHOUT_DESCRIPTORS: Duration = Duration::from_millis(100);
+/// How long a client may take to send its request.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
+/// Clients never get these, which the supervisor needs for its own work.
+const OWN_DESCRIPTORS: u64 = 48;
+const MOST_CONNECTIONS: u64 = 4096;
+/// Before another try, for an end that has been turned away.
+const PAUSE: Duration = Duration::from_millis(100);
+/// Before another try at a supervisor that holds its lock but does not listen.
+const MOMENT: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
 pub enum Request {
     /// The folder may have changed.
     Look = b'l',
+    /// What has failed is to be tried again without the usual pause.
+    TryNow = b't',
     Stop = b's',
     StopNow = b'n',
 }
 
 impl Request {
     fn from_byte(byte: u8) -> Self {
-        let mut stops = [Self::Stop, Self::StopNow].into_iter();
-        stops.find(|request| *request as u8 == byte).unwrap_or(Self::Look)
+        let mut others = [Self::TryNow, Self::Stop, Self::StopNow].into_iter();
+        others.find(|request| *request as u8 == byte).unwrap_or(Self::Look)
     }
 }
 
@@ -84,21 +96,34 @@ async fn accept_clients(
     forward: mpsc::UnboundedSender<Request>,
     changes: watch::Receiver<()>,
 ) {
-    loop {
-        match listener.accept().await {
-            Ok((client, _)) => drop(tokio::spawn(serve(client, forward.clone(), changes.clone()))),
-            Err(_) => tokio::time::sleep(PAUSE_WITHOUT_DESCRIPTORS).await,
-        }
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+    let most_connections = descriptors.saturating_sub(OWN_DESCRIPTORS).clamp(2, MOST_CONNECTIONS);
+    let free_places = Arc::new(Semaphore::new(most_connections as usize));
+    while let Ok(place) = free_places.clone().acquire_owned().await {
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(PAUSE).await;
+            continue;
+        };
+        // Half of the places stay free for requests, however many clients wait.
+        let may_stay = free_places.available_permits() as u64 >= most_connections / 2;
+        let serving = serve(client, may_stay, forward.clone(), changes.clone());
+        tokio::spawn(async move {
+            serving.await;
+            drop(place);
+        });
     }
 }
 
-/// Returns when the client has left.
+/// Returns when the client has left. One that may not stay gets only its acknowledgement.
 async fn serve(
     mut client: UnixStream,
+    may_stay: bool,
     forward: mpsc::UnboundedSender<Request>,
     mut changes: watch::Receiver<()>,
 ) -> Option<()> {
-    let request = Request::from_byte(client.read_u8().await.ok()?);
+    let byte = tokio::time::timeout(REQUEST_PATIENCE, client.read_u8()).await.ok()?.ok()?;
+    let request = Request::from_byte(byte);
+    client.writable().await.ok()?;
     // The supervisor announces after every request, so the first byte says that it has looked.
     changes.mark_unchanged();
     forward.send(request).ok()?;
@@ -107,7 +132,11 @@ async fn serve(
             change = changes.changed() => change.ok()?,
             _ = client.read_u8() => return None,
         }
-        client.write_u8(0).await.ok()?;
+        // A client that does not read has been told enough.
+        let _ = client.try_write(&[0]);
+        if !may_stay {
+            return None;
+        }
     }
 }
 
@@ -137,14 +166,23 @@ impl Subscription {
 
     /// Returns when the folder may have changed since the last call.
     pub async fn changed(&mut self) -> Result<()> {
-        match (&mut self.socket, &self.watch) {
-            (Some(socket), _) => {
-                if socket.read(&mut [0; 64]).await.is_ok_and(|count| count > 0) {
-                    return Ok(());
-                }
+        if let Some(socket) = &mut self.socket {
+            if socket.read(&mut [0; 64]).await.is_ok_and(|count| count > 0) {
+                return Ok(());
             }
-            (None, Some(watch)) => watch.changed().await?,
-            (None, None) => self.watch = Some(Watch::new([&*self.folder.path])?),
+            // The supervisor has ended, or has no place for us.
+            self.socket = None;
+            return Ok(());
+        }
+        match &self.watch {
+            // It is starting, ending or crowded. None of these is sure to change a file.
+            _ if self.folder.is_alive() => {
+                self.socket = connect(&self.folder, self.request).await;
+                tokio::time::sleep(if self.socket.is_some() { PAUSE } else { MOMENT }).await;
+                return Ok(());
+            }
+            Some(watch) => watch.changed().await?,
+            None => self.watch = Some(Watch::new([&*self.folder.path])?),
         }
         self.socket = connect(&self.folder, self.request).await;
         Ok(())

@@ -34,6 +34,7 @@ pub struct Document {
     /// What precedes the front matter: a shebang and blank lines.
     preamble: String,
     front: String,
+    is_fenced: bool,
     pub body: String,
 }
 
@@ -52,7 +53,8 @@ impl Document {
 
         let is_fence = |line: &&str| line.trim_end() == FENCE;
         let mut front = String::new();
-        if lines.next_if(is_fence).is_some() {
+        let is_fenced = lines.next_if(is_fence).is_some();
+        if is_fenced {
             while let Some(line) = lines.next_if(|line| !is_fence(line)) {
                 front.push_str(line);
             }
@@ -65,7 +67,11 @@ impl Document {
                 "{place}: the front matter is over the limit of 1 MiB"
             );
         }
-        Ok(Self { path: path.to_owned(), preamble, front, body: lines.collect() })
+        Ok(Self { path: path.to_owned(), preamble, front, is_fenced, body: lines.collect() })
+    }
+
+    pub fn has_front_matter(&self) -> bool {
+        self.is_fenced
     }
 
     fn lines_before_front_matter(&self) -> usize {
@@ -157,6 +163,26 @@ impl Document {
         let line_end = if ends_its_line { "" } else { "\n" };
         format!("{}{line_end}{FENCE}\n{}{FENCE}\n{}", self.preamble, self.front, self.body)
     }
+}
+
+/// Makes each key in block-style YAML plain, except in the maps that the `opaque` keys hold.
+pub fn with_plain_keys(yaml: &str, opaque: &[&str]) -> String {
+    let mut plain = String::new();
+    let mut opaque_from_column = None;
+    for line in yaml.split_inclusive('\n') {
+        let entry = line.trim_start_matches([' ', '-']);
+        let column = line.len() - entry.len();
+        let key =
+            top_level_key(entry).filter(|key| entry[key.len() + 1..].starts_with([' ', '\n']));
+        match key.filter(|_| opaque_from_column.is_none_or(|from| column <= from)) {
+            Some(key) => {
+                opaque_from_column = opaque.contains(&plain_key(key).as_str()).then_some(column);
+                plain.extend([&line[..column], &plain_key(key), &entry[key.len()..]]);
+            }
+            None => plain.push_str(line),
+        }
+    }
+    plain
 }
 
 fn top_level_key(line: &str) -> Option<&str> {

@@ -63,6 +63,10 @@ pub fn run_dir(id: &str) -> Result<PathBuf> {
     Ok(state_dir()?.join("runs").join(check_name(id)?))
 }
 
+pub fn agent_dir(name: &str) -> Result<PathBuf> {
+    Ok(state_dir()?.join("agents").join(check_name(name)?))
+}
+
 pub fn random_hex(digits: usize) -> String {
     let mut bytes = vec![0; digits];
     getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
@@ -83,6 +87,14 @@ pub fn sibling_program(name: &str) -> PathBuf {
 /// The folder that holds `path`.
 pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Whether the path still leads to this open file.
+pub fn is_at(file: &File, path: &Path) -> bool {
+    match (file.metadata(), path.metadata()) {
+        (Ok(open), Ok(named)) => open.dev() == named.dev() && open.ino() == named.ino(),
+        _ => false,
+    }
 }
 
 pub fn create_private_dir(path: &Path) -> Result<()> {
@@ -141,7 +153,8 @@ pub fn save(path: &Path, content: &[u8]) -> Result<()> {
     replace(path, content, 0o600).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn overwrite(mut file: &File, content: &[u8]) -> io::Result<()> {
+/// Writes in place, so it needs no new space for content that fits the file's present blocks.
+pub fn overwrite(mut file: &File, content: &[u8]) -> io::Result<()> {
     // Reserving the space first lets a full disk fail before any byte has changed.
     if !content.is_empty() {
         nix::fcntl::posix_fallocate(file, 0, content.len() as _)?;

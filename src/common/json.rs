@@ -49,6 +49,12 @@ pub fn line(value: &impl Serialize) -> Vec<u8> {
     line
 }
 
+/// The text as it stands between the quotes in one of our lines.
+pub fn escaped(text: &str) -> String {
+    let line = super::text::decode(line(&text));
+    line["\"".len()..line.len() - "\"\n".len()].into()
+}
+
 /// Parses JSON as JavaScript would: bad UTF-8 and lone surrogates become U+FFFD.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
     parse_str(&String::from_utf8_lossy(bytes))

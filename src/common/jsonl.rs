@@ -60,6 +60,15 @@ impl Forward {
         Ok(Self { reader, path: path.to_owned(), offset, line: Vec::new() })
     }
 
+    pub fn file(&self) -> &File {
+        self.reader.get_ref()
+    }
+
+    /// Whether the path no longer leads to the file that is being read.
+    pub fn is_detached(&self) -> bool {
+        !super::files::is_at(self.file(), &self.path)
+    }
+
     /// Where the next line starts.
     pub fn offset(&self) -> u64 {
         self.offset

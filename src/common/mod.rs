@@ -6,5 +6,6 @@ pub mod files;
 pub mod frames;
 pub mod json;
 pub mod jsonl;
+pub mod scalar;
 pub mod secrets;
 pub mod text;

@@ -2,38 +2,77 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use memchr::memmem;
 
+use super::{json, text};
+
 pub const MASK: &str = "[masked key]";
 /// Anything shorter is a placeholder such as `dummy`, and masking it would garble ordinary text.
-const SHORTEST_KEY: usize = 16;
+pub const SHORTEST_KEY: usize = 16;
+/// A key may be inside JSON, and that inside the JSON of an event.
+const ESCAPING_LEVELS: usize = 2;
+
+/// The variables of a process.
+pub struct Environment(pub HashMap<String, String>);
+
+impl Environment {
+    pub fn own() -> Self {
+        let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        Self(std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect())
+    }
+
+    /// As it was at that process's start.
+    pub fn of_process(pid: u32) -> Option<Self> {
+        let block = text::decode(std::fs::read(format!("/proc/{pid}/environ")).ok()?);
+        let pairs = block.split('\0').filter_map(|pair| pair.split_once('='));
+        Some(Self(pairs.map(|(name, value)| (name.into(), value.into())).collect()))
+    }
+
+    /// Empty means unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Secrets {
+    /// Each key, as it is and as JSON spells it.
     keys: Vec<memmem::Finder<'static>>,
     variables: Vec<String>,
 }
 
 impl Secrets {
-    /// Hides `keys`, the named variables and their values, and every other variable that holds
-    /// one of these. Variables in `kept` still reach tools, though their values are masked.
-    pub fn new(mut keys: Vec<String>, mut variables: Vec<String>, kept: &[String]) -> Self {
-        keys.extend(
-            variables
-                .iter()
-                .filter_map(|name| Some(crate::common::files::env(name)?.trim().to_owned())),
-        );
-        keys.retain(|key| key.len() >= SHORTEST_KEY);
-        let keys = keys.iter().map(|key| memmem::Finder::new(key).into_owned()).collect();
-        let mut secrets = Self { keys, variables: Vec::new() };
+    pub fn new(keys: impl IntoIterator<Item = String>) -> Self {
+        let mut secrets = Self::default();
+        for key in keys {
+            let mut spelling = key.trim().to_owned();
+            if spelling.len() < SHORTEST_KEY {
+                continue;
+            }
+            for _ in 0..=ESCAPING_LEVELS {
+                secrets.keys.push(memmem::Finder::new(&spelling).into_owned());
+                spelling = json::escaped(&spelling);
+            }
+        }
         secrets.order_keys();
-        let holders =
-            std::env::vars_os().filter(|(_, value)| secrets.appear_in(value.as_encoded_bytes()));
-        variables.extend(holders.filter_map(|(name, _)| name.into_string().ok()));
-        variables.retain(|name| !kept.contains(name));
-        secrets.variables = variables;
         secrets
+    }
+
+    /// Keeps the `named` variables from tools, and every other one that holds a key, but not the
+    /// `kept`.
+    pub fn hide_variables(
+        &mut self,
+        named: Vec<String>,
+        environment: &Environment,
+        kept: &[String],
+    ) {
+        let holders = environment.0.iter().filter(|(_, value)| self.appear_in(value.as_bytes()));
+        let mut variables: Vec<String> =
+            holders.map(|(name, _)| name.clone()).chain(named).collect();
+        variables.retain(|name| !kept.contains(name));
+        self.variables = variables;
     }
 
     /// Masks the other's keys too.

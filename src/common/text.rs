@@ -1,10 +1,15 @@
 //! Cutting and cleaning text. Every cut falls on a character boundary.
 
 use std::borrow::Cow;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, Result, bail, ensure};
 
+pub const BYTE_ORDER_MARK: &str = "\u{feff}";
+/// About four million tokens, which no model takes.
+const MAX_AUTHORED: usize = 16 << 20;
 const ELISION: &str = " […] ";
 
 /// Text from bytes; what is not UTF-8 becomes U+FFFD.
@@ -13,16 +18,28 @@ pub fn decode(bytes: Vec<u8>) -> String {
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
+/// The number of the first line that is not UTF-8.
+pub fn first_line_not_utf8(bytes: &[u8]) -> Option<usize> {
+    let valid = &bytes[..str::from_utf8(bytes).err()?.valid_up_to()];
+    Some(memchr::memchr_iter(b'\n', valid).count() + 1)
+}
+
 /// Reads a file that a person wrote, without its byte order mark and with plain line ends.
-pub fn read_authored(path: &Path) -> anyhow::Result<String> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+pub fn read_authored(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_AUTHORED as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let name = path.display();
+    ensure!(bytes.len() <= MAX_AUTHORED, "{name} is over the limit of {} MiB", MAX_AUTHORED >> 20);
+    // UTF-16 can pass for UTF-8, but for its NULs.
+    let line_with_nul =
+        || Some(bytes.split(|byte| *byte == b'\n').position(|line| line.contains(&0))? + 1);
+    if let Some(line) = first_line_not_utf8(&bytes).or_else(line_with_nul) {
+        bail!("{name}: line {line}: not UTF-8 text; save it as UTF-8");
+    }
     let text = decode(bytes);
-    anyhow::ensure!(
-        !text.contains('\0'),
-        "{}: line 1: not UTF-8 text; save it as UTF-8",
-        path.display()
-    );
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn is_blank(text: &str) -> bool {

@@ -16,6 +16,10 @@ pub struct Script {
     pub replies: VecDeque<Reply>,
     /// The first whose `when` is in the last message answers, as often as it comes.
     pub rules: Vec<Reply>,
+    /// The first whose `when` is anywhere in the messages answers, before anything else does.
+    pub refuses: Vec<Reply>,
+    /// While this file exists, every request gets a 503.
+    pub down_while: Option<PathBuf>,
     /// For a request that offers no tools, as one for a summary does.
     pub summary: Option<Reply>,
     /// For when `replies` have run out. By default the model echoes the last message.
@@ -87,6 +91,13 @@ impl Reply {
 
 impl Script {
     pub fn answer(&mut self, received: &Received) -> Reply {
+        if self.down_while.as_ref().is_some_and(|file| file.exists()) {
+            return Reply { status: Some(503), error: Some("down".into()), ..Reply::default() };
+        }
+        let is_anywhere = |text: &str| received.messages.iter().any(|one| one.text.contains(text));
+        if let Some(refusal) = self.refuses.iter().find(|rule| is_anywhere(&rule.when)) {
+            return refusal.clone();
+        }
         if let Some(flaw) = received.flaw() {
             return Reply::refusal(format!("invalid request: {flaw}"));
         }

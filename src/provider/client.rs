@@ -20,6 +20,12 @@ pub struct Client {
     encoder: Encoder,
 }
 
+/// A response whose body is still to be read.
+pub struct Answer {
+    response: reqwest::Response,
+    first_content_by: Instant,
+}
+
 impl Client {
     pub fn new(model: Model) -> anyhow::Result<Self> {
         let http = http::client(&model.base_url, model.timeouts.connect)?;
@@ -30,24 +36,14 @@ impl Client {
         &self.model
     }
 
-    /// Asks for the next reply in the session's one conversation.
-    pub async fn converse(
-        &mut self,
-        request: Request<'_>,
-        draft: &mut Draft<'_>,
-    ) -> Result<(), Failure> {
-        let body = self.encoder.encode(&self.model, request);
-        self.post(body, draft).await
+    /// For the next reply in the session's one conversation.
+    pub fn encode_conversation(&mut self, request: Request) -> Bytes {
+        self.encoder.encode(&self.model, request)
     }
 
-    /// Makes a request that is no part of that conversation.
-    pub async fn ask_aside(
-        &self,
-        request: Request<'_>,
-        draft: &mut Draft<'_>,
-    ) -> Result<(), Failure> {
-        let body = Encoder::default().encode(&self.model, request);
-        self.post(body, draft).await
+    /// For a request that is no part of that conversation.
+    pub fn encode_aside(&self, request: Request) -> Bytes {
+        Encoder::default().encode(&self.model, request)
     }
 
     /// The window with which the server has loaded the model, if it tells.
@@ -58,7 +54,8 @@ impl Client {
         }
     }
 
-    async fn post(&self, body: Bytes, draft: &mut Draft<'_>) -> Result<(), Failure> {
+    /// Returns once the server has begun to answer.
+    pub async fn send(&self, body: Bytes) -> Result<Answer, Failure> {
         let patience = self.model.timeouts.first_content;
         let deadline = Instant::now() + patience;
         let url = format!("{}/{}", self.model.base_url, encode::path(self.model.api));
@@ -74,7 +71,11 @@ impl Client {
         };
         let response =
             timeout_at(deadline, answer).await.map_err(|_| failure::stalled(patience))??;
-        stream::read(response, &self.model, deadline, draft).await
+        Ok(Answer { response, first_content_by: deadline })
+    }
+
+    pub async fn read(&self, answer: Answer, draft: &mut Draft<'_>) -> Result<(), Failure> {
+        stream::read(answer.response, &self.model, answer.first_content_by, draft).await
     }
 }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::Tier;
 use crate::common::json::is_default;
-use crate::common::{document, files};
+use crate::common::scalar::{some_parsed, some_switch};
+use crate::common::{document, files, text};
 
 /// Holds the text of a `models.yaml`, to be used in place of the file.
 pub const INLINE_VARIABLE: &str = "AGENT_MODELS";
@@ -33,21 +34,21 @@ pub struct Entry {
     pub api_key: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub api_id: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
     pub context: Option<u64>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
     pub max_output: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub max_output_field: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "some_switch")]
     pub images: Option<bool>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
     pub input: Option<f64>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
     pub output: Option<f64>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
     pub cache_read: Option<f64>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
     pub cache_write: Option<f64>,
     #[serde(skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
@@ -56,16 +57,41 @@ pub struct Entry {
 impl Entries {
     /// From the named file, else from [`INLINE_VARIABLE`], else from the usual file if it exists.
     pub fn load(named: Option<&Path>) -> Result<Self> {
+        let read =
+            |path: &Path| Self::parse(&text::read_authored(path)?, &path.display().to_string());
         if let Some(path) = named {
-            return document::read_yaml(path);
+            return read(path);
         }
         if let Some(text) = files::env(INLINE_VARIABLE) {
-            return document::parse_yaml(&text, INLINE_VARIABLE);
+            return Self::parse(&text, INLINE_VARIABLE);
         }
         match files::config_dir().map(|folder| folder.join("models.yaml")) {
-            Some(usual) if usual.exists() => document::read_yaml(&usual),
+            Some(usual) if usual.exists() => read(&usual),
             _ => Ok(Self::default()),
         }
+    }
+
+    pub fn parse(yaml: &str, source: &str) -> Result<Self> {
+        let entries: Self =
+            document::parse_yaml(&document::with_plain_keys(yaml, &["headers"]), source)?;
+        for entry in entries.iter() {
+            let prices = [entry.input, entry.output, entry.cache_read, entry.cache_write];
+            let are_sound =
+                prices.into_iter().flatten().all(|price| price.is_finite() && price >= 0.0);
+            ensure!(are_sound, "{source}: a price of {} is not a number from 0 up", entry.name);
+        }
+        Ok(entries)
+    }
+
+    /// An entry that the name was likely meant for. Names that differ in a digit are different models.
+    pub fn mistyped_as(&self, name: &str) -> Option<&Entry> {
+        let digits = |name: &str| name.chars().filter(char::is_ascii_digit).collect::<String>();
+        self.iter().find(|entry| {
+            let slips =
+                strsim::damerau_levenshtein(&entry.name.to_lowercase(), &name.to_lowercase());
+            let most_slips = if entry.name.len() < 8 { 1 } else { 2 };
+            (1..=most_slips).contains(&slips) && digits(&entry.name) == digits(name)
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
@@ -78,12 +104,32 @@ impl Entries {
 }
 
 impl Entry {
-    /// The key and the values of headers that look like credentials, as written.
-    pub fn credentials(&self) -> impl Iterator<Item = &String> {
-        let is_secret =
-            |name: &str| ["auth", "key", "token", "secret"].iter().any(|word| name.contains(word));
-        let headers = self.headers.iter().filter(move |(name, _)| is_secret(&name.to_lowercase()));
-        self.api_key.iter().chain(headers.map(|(_, value)| value))
+    fn credential_headers(&self) -> impl Iterator<Item = &String> {
+        self.headers.iter().filter(|(name, _)| names_a_credential(name)).map(|(_, value)| value)
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.api_key.is_some() || self.credential_headers().next().is_some()
+    }
+
+    /// The names of the variables that hold its credentials.
+    pub fn credential_variables(&self) -> Vec<String> {
+        let in_key = self.api_key.as_deref().and_then(variable_in).map(String::from);
+        in_key
+            .into_iter()
+            .chain(self.credential_headers().flat_map(|value| split_header(value).1))
+            .collect()
+    }
+
+    /// The credentials that are written out in it.
+    pub fn literal_credentials(&self) -> Vec<String> {
+        let mut literals: Vec<String> =
+            self.api_key.iter().filter(|key| variable_in(key).is_none()).cloned().collect();
+        for (text, _) in self.credential_headers().map(|value| split_header(value)) {
+            // The first of two words is a scheme, such as `Bearer`.
+            literals.extend(text.split_once(' ').map(|(_, token)| token.into()).or(Some(text)));
+        }
+        literals
     }
 
     /// The entry's prices laid over the `listed` ones.
@@ -107,15 +153,37 @@ impl Entry {
     }
 }
 
-/// The name in a value of the form `$NAME` or `${NAME}`.
-pub fn variable_in(value: &str) -> Option<&str> {
-    Some(value.strip_prefix('$')?.trim_start_matches('{').trim_end_matches('}'))
+pub fn names_a_credential(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["auth", "key", "token", "secret", "password"].iter().any(|word| name.contains(word))
 }
 
-pub fn expand(value: &str) -> Result<String> {
-    match variable_in(value) {
-        Some(name) => files::env(name)
-            .with_context(|| format!("models.yaml refers to ${name}, which is not set")),
-        None => Ok(value.to_owned()),
-    }
+/// The name in a value of the form `$NAME` or `${NAME}`.
+fn variable_in(value: &str) -> Option<&str> {
+    Some(value.trim().strip_prefix('$')?.trim_start_matches('{').trim_end_matches('}'))
+}
+
+fn variable(name: &str) -> Result<String> {
+    files::env(name).with_context(|| format!("models.yaml refers to ${name}, which is not set"))
+}
+
+/// A key is a literal, or else one variable.
+pub fn expand_key(value: &str) -> Result<String> {
+    variable_in(value).map_or_else(|| Ok(value.to_owned()), variable)
+}
+
+/// A header may have variables anywhere, and `$$` for a dollar sign.
+pub fn expand_header(value: &str) -> Result<String> {
+    let expanded = shellexpand::env_with_context(value, |name| variable(name).map(Some));
+    Ok(expanded.map_err(|error| error.cause)?.trim().to_owned())
+}
+
+/// A header's own text, and the names of its variables.
+fn split_header(value: &str) -> (String, Vec<String>) {
+    let mut names = Vec::new();
+    let text = shellexpand::env_with_context_no_errors(value, |name| {
+        names.push(name.to_owned());
+        Some("")
+    });
+    (text.into_owned(), names)
 }

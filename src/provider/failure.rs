@@ -10,10 +10,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::decode::lenient;
+use crate::common::secrets::Secrets;
 use crate::common::text;
 use crate::trace::{Failure, FailureKind};
 
-const MAX_WORDING: usize = 2000;
+const MAX_MESSAGE: usize = 2000;
 const SMALLEST_WINDOW: u64 = 256;
 
 const THROTTLED: &[&str] =
@@ -65,8 +66,10 @@ pub fn transient(message: impl Into<String>) -> Failure {
     Failure { kind: FailureKind::Transient, message: message.into(), ..Failure::default() }
 }
 
-pub fn rejected(message: impl Into<String>) -> Failure {
-    Failure { message: message.into(), ..Failure::default() }
+/// Masks the message, and only then shortens it, so that the cut cannot leave half a key.
+pub fn for_record(failure: Failure, secrets: &Secrets) -> Failure {
+    let message = text::preview(&secrets.mask(failure.message), MAX_MESSAGE);
+    Failure { message, ..failure }
 }
 
 /// A failure to connect or to read, with its root cause.
@@ -128,10 +131,9 @@ pub fn from_response(status: Option<u16>, headers: &HeaderMap, body: &str) -> Fa
     let described = error_in(body);
     let error = WireError::deserialize(&described).unwrap_or_default();
     let wording = error.message.as_deref().or(described.as_str()).unwrap_or(body);
-    let wording = text::preview(wording, MAX_WORDING);
     let message = match status {
         Some(status) => format!("{status} {wording}").trim_end().into(),
-        None => wording,
+        None => wording.into(),
     };
     let delay = retry_delay(headers, &error);
     let clues = Clues {
@@ -143,6 +145,7 @@ pub fn from_response(status: Option<u16>, headers: &HeaderMap, body: &str) -> Fa
     Failure {
         kind: clues.kind(),
         message,
+        status: clues.status,
         retry_after_ms: delay.map(|delay| delay.as_millis() as u64),
         retry_at: delay.and_then(|delay| Timestamp::now().checked_add(delay).ok()),
         ..Failure::default()

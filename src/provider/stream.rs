@@ -133,5 +133,5 @@ fn ended_early() -> Failure {
 }
 
 fn too_large(what: &str) -> Failure {
-    failure::rejected(format!("{what} is over the limit of {} MiB", MAX_REPLY >> 20))
+    Failure::rejected(format!("{what} is over the limit of {} MiB", MAX_REPLY >> 20))
 }

@@ -11,14 +11,18 @@ use std::task::{Context, Poll};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use crate::sys::signals::{Signal, Signals};
+use crate::sys::signals::{Signal, Signals, Termination};
 use crate::sys::stdio::{self, Stdout};
 
-/// What has been asked of the runner. The first two concern only the running turn.
+/// What has been asked of the runner. All but `exit` concern only the running turn.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Requests {
     pub cancel: bool,
+    /// Whether somebody asked for the cancel, and it does not just follow from `exit`.
+    pub cancel_is_deliberate: bool,
     pub yield_turn: bool,
+    /// A suspended turn should not wait out its time.
+    pub look_again: bool,
     pub exit: Option<ExitCause>,
 }
 
@@ -39,8 +43,13 @@ pub struct Control {
 
 impl Control {
     pub fn new(driven: bool) -> std::io::Result<Self> {
-        let signals =
-            Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGHUP])?;
+        let signals = Signals::catch(&[
+            Signal::SIGINT,
+            Signal::SIGTERM,
+            Signal::SIGUSR1,
+            Signal::SIGUSR2,
+            Signal::SIGHUP,
+        ])?;
         let driver_gone = async move {
             tokio::select! {
                 () = crate::sys::process::parent_exit(), if driven => {}
@@ -68,16 +77,27 @@ impl Control {
         exit
     }
 
+    pub fn forget_look_again(&self) {
+        self.requests.update(|requests| Requests { look_again: false, ..requests });
+    }
+
     fn note(&self, signal: Signal) {
         let mut requests = self.requests.get();
         match signal {
-            Signal::SIGINT => requests.cancel = true,
+            Signal::SIGTERM if self.signals.termination() == Termination::First => {
+                requests.exit = requests.exit.or(Some(ExitCause::Terminated));
+            }
+            Signal::SIGUSR2 => requests.look_again = true,
             Signal::SIGUSR1 => requests.yield_turn = true,
             Signal::SIGHUP => {
                 requests.cancel = true;
                 requests.exit = Some(ExitCause::HungUp);
             }
-            _ => requests.exit = requests.exit.or(Some(ExitCause::Terminated)),
+            // SIGINT, or a second SIGTERM.
+            _ => {
+                requests.cancel = true;
+                requests.cancel_is_deliberate = true;
+            }
         }
         self.requests.set(requests);
     }

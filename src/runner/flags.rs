@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, ValueHint};
 
 use super::printer::Style;
@@ -13,6 +13,7 @@ use crate::common::files;
 use crate::settings::{FromFlags, Given, Settings};
 
 const OUTPUT: &str = "Trace and output";
+const SHORTEST_NAME_WITH_SLIPS: usize = 7;
 const EXAMPLES: &str = "\
 Examples:
   agent \"why does cargo test fail?\"           answer once, using tools
@@ -22,7 +23,8 @@ Examples:
   agent                                       on a terminal: a line is a prompt
 
 Signals:
-  SIGINT cancels the turn. SIGTERM finishes it and exits. SIGUSR1 ends it after the running tools.
+  SIGINT cancels the turn. SIGTERM finishes it and exits. A second SIGTERM cancels it.
+  SIGUSR1 ends it after the running tools.
 
 Exit status of a single run:
   0 done, 1 failed, 2 bad usage or configuration, 3 a budget ran out, 130 cancelled or yielded
@@ -45,14 +47,12 @@ pub struct Flags {
 
     #[command(flatten)]
     settings: FromFlags<Settings>,
-    /// Those of `settings` that precede `--settings`, which outranks them.
+    /// The flags that are settings and the `--settings` files, in the order of the command line.
     #[arg(skip)]
-    pub earlier_settings: Given,
-    #[arg(skip)]
-    pub later_settings: Given,
+    pub sources: Vec<Source>,
     /// Settings as front matter, and instructions below it. A change holds from the next turn
     #[arg(long = "settings", value_name = "FILE")]
-    pub settings_file: Option<PathBuf>,
+    settings_files: Vec<PathBuf>,
 
     /// Record here, and continue the history that the file holds
     #[arg(long, value_name = "FILE", group = "record", help_heading = OUTPUT)]
@@ -87,35 +87,50 @@ pub struct Flags {
     pub completions: Option<clap_complete::Shell>,
 }
 
+#[derive(Clone)]
+pub enum Source {
+    Flags(Given),
+    File(PathBuf),
+}
+
 impl Flags {
     /// Exits on bad usage.
     pub fn from_command_line() -> Self {
         // The parser would not tell which ARGs came after the `--`.
-        let mut words = std::env::args_os();
-        let before_dashes: Vec<OsString> = words.by_ref().take_while(|word| word != "--").collect();
-        let mut literal = words.map(|word| word.to_string_lossy().into_owned());
+        let words: Vec<OsString> = std::env::args_os().collect();
+        let dashes = words.iter().position(|word| word == "--").unwrap_or(words.len());
+        let mut literal =
+            words.iter().skip(dashes + 1).map(|word| word.to_string_lossy().into_owned());
 
-        let matches = Self::command().get_matches_from(before_dashes);
+        let matches = Self::command().get_matches_from(&words[..dashes]);
         let mut flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         flags.task = flags.task.or_else(|| literal.next());
         flags.literal_args = literal.collect();
 
-        let file_position = matches.index_of("settings_file");
-        let given = std::mem::take(&mut flags.settings.given);
-        (flags.earlier_settings, flags.later_settings) =
-            given.partition(|key| matches.index_of(key) < file_position);
+        let mut later = std::mem::take(&mut flags.settings.given);
+        let file_positions = matches.indices_of("settings_files").into_iter().flatten();
+        for (path, file_position) in flags.settings_files.iter().zip(file_positions) {
+            let precedes_file =
+                |key: &str| matches.index_of(key).is_some_and(|at| at < file_position);
+            let earlier;
+            (earlier, later) = later.partition(precedes_file);
+            flags.sources.extend([Source::Flags(earlier), Source::File(path.clone())]);
+        }
+        flags.sources.push(Source::Flags(later));
         flags
     }
 
-    /// Whether the word is one of these flags, or a setting's key spelt as one.
+    /// Whether the word is one of these flags, a setting's key spelt as one, or a slip for either.
     pub fn is_ours(word: &str) -> bool {
         let Some(name) = word.strip_prefix("--") else { return false };
         let name = plain_key(name.split('=').next().unwrap_or(name));
+        // Short names are too often one letter from another word, as `text` is from `test`.
+        let slips = if name.len() < SHORTEST_NAME_WITH_SLIPS { 0 } else { 1 };
+        let is_meant = |ours: &str| strsim::damerau_levenshtein(&plain_key(ours), &name) <= slips;
         let command = Self::command();
         let mut options = command.get_arguments().filter(|flag| !flag.is_positional());
-        options.any(|flag| {
-            *flag.get_id() == name || flag.get_long().map(plain_key).as_ref() == Some(&name)
-        })
+        options
+            .any(|flag| is_meant(flag.get_id().as_str()) || flag.get_long().is_some_and(is_meant))
     }
 
     pub fn run_id_and_trace(&self) -> Result<(String, Option<PathBuf>)> {
@@ -123,7 +138,15 @@ impl Flags {
         let trace = match &self.trace {
             _ if self.no_trace => None,
             Some(path) => Some(path.clone()),
-            None => Some(files::run_dir(&run_id)?.join(files::TRACE)),
+            None => {
+                let run = files::run_dir(&run_id)?;
+                let hides_agent = !run.exists() && files::agent_dir(&run_id)?.exists();
+                ensure!(
+                    !hides_agent,
+                    "{run_id} is an agent; use `agentd send {run_id}`, or another id"
+                );
+                Some(run.join(files::TRACE))
+            }
         };
         Ok((run_id, trace))
     }

@@ -1,21 +1,20 @@
 //! The real [`World`]: a model over HTTP, tools on this machine, and signals.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::compaction::summary;
-use super::control::Control;
+use super::interrupts::Interrupts;
 use super::session::Session;
 use super::setup::Setup;
-use super::turn::World;
-use crate::provider::{Client, Draft, Request, catalogue};
+use super::sources::SettingSources;
+use super::turn::{Interruption, World};
+use crate::provider::{Client, Draft, Request, catalogue, failure};
 use crate::sys::stdio::note;
 use crate::tools::pipeline::Toolbox;
 use crate::trace::content::calls_of;
@@ -26,25 +25,36 @@ const FEWEST_TELLING_TOKENS: u64 = 2000;
 
 pub struct Live {
     pub session: Session,
+    pub sources: SettingSources,
     client: Client,
     toolbox: Toolbox,
-    /// When the open turn's time runs out.
-    deadline: Option<Instant>,
+    interrupts: Interrupts,
     running_tools: FuturesOrdered<LocalBoxFuture<'static, ToolResult>>,
     cancel_tools: CancellationToken,
     has_warned_of_truncation: bool,
 }
 
 impl Live {
-    pub fn start(mut session: Session, run_id: String, setup: Setup) -> Result<Self> {
+    pub fn start(
+        mut session: Session,
+        run_id: String,
+        sources: SettingSources,
+        setup: Setup,
+        is_supervised: bool,
+    ) -> Result<Self> {
         let client = Client::new(setup.model)?;
+        let interrupts = Interrupts::new(is_supervised);
         session.mask(&setup.tools.secrets);
-        session.begin(SessionStart::new(super::NAME, run_id, setup.configuration))?;
+        session.begin(SessionStart {
+            continues_turn: interrupts.is_waiting(session.state()),
+            ..SessionStart::new(super::NAME, run_id, setup.configuration)
+        })?;
         Ok(Self {
             session,
+            sources,
             client,
             toolbox: Toolbox::new(setup.tools),
-            deadline: None,
+            interrupts,
             running_tools: FuturesOrdered::new(),
             cancel_tools: CancellationToken::new(),
             has_warned_of_truncation: false,
@@ -87,6 +97,7 @@ impl Live {
             (_, StopReason::Stop) if has_calls => StopReason::ToolUse,
             (_, stop) => stop,
         };
+        let secrets = self.session.secrets();
         let tiers = &self.client.model().tiers;
         let listed_cents = draft.usage.and_then(|usage| catalogue::cost_cents(tiers, usage));
         let usage = draft.usage.unwrap_or_default();
@@ -98,47 +109,47 @@ impl Live {
             cost_cents: draft.reported_cents.or(listed_cents).filter(|cents| cents.is_finite()),
             origin: self.state().origin().clone(),
             response_id: draft.response_id,
-            error: called.and_then(Result::err),
+            error: called.and_then(Result::err).map(|error| failure::for_record(error, secrets)),
             ..InferEnd::default()
         }
     }
-}
 
-/// `None` if the turn is cancelled or out of time first.
-async fn uninterrupted<T>(
-    control: &Control,
-    deadline: Option<Instant>,
-    work: impl Future<Output = T>,
-) -> Option<T> {
-    let work = control.unless(|asked| asked.cancel, work);
-    match deadline {
-        Some(deadline) => tokio::time::timeout_at(deadline, work).await.ok()?,
-        None => work.await,
-    }
-}
+    /// `None` if it is interrupted.
+    async fn call_model(
+        &mut self,
+        purpose: &Purpose,
+        max_output: Option<u64>,
+        draft: &mut Draft<'_>,
+    ) -> Option<Result<(), Failure>> {
+        let control = &self.session.control;
+        let state = self.session.state();
+        let content = super::request::content(state, purpose);
+        let request = Request {
+            system: &content.configuration.system_text(),
+            tools: &content.configuration.tools,
+            history: &content.history,
+            origin: state.origin(),
+            max_output,
+        };
+        let body = if *purpose == Purpose::default() {
+            self.client.encode_conversation(request)
+        } else {
+            self.client.encode_aside(request)
+        };
 
-async fn call_model(
-    client: &mut Client,
-    state: &State,
-    summarize: Option<&SummaryPlan>,
-    max_output: Option<u64>,
-    draft: &mut Draft<'_>,
-) -> Result<(), Failure> {
-    let configuration = state.configuration();
-    let origin = state.origin();
-    match summarize {
-        None => {
-            let system = &configuration.system_text();
-            let tools = &configuration.tools;
-            let request = Request { system, tools, history: &state.history, origin, max_output };
-            client.converse(request, draft).await
-        }
-        Some(plan) => {
-            let system = summary::INSTRUCTIONS;
-            let history = &summary::request(&state.history, plan);
-            let request = Request { system, tools: &[], history, origin, max_output };
-            client.ask_aside(request, draft).await
-        }
+        let sending = control.paced(self.client.send(body));
+        // A server that does not answer at all is down, and that must not use up the turn.
+        let sent = if self.interrupts.is_supervised {
+            self.interrupts.unless_signalled(control, state, sending).await?
+        } else {
+            self.interrupts.unless_interrupted(control, state, sending).await?
+        };
+        let stream = match sent {
+            Ok(stream) => stream,
+            Err(failure) => return Some(Err(failure)),
+        };
+        let reading = control.paced(self.client.read(stream, draft));
+        self.interrupts.unless_interrupted(control, state, reading).await
     }
 }
 
@@ -152,33 +163,30 @@ impl World for Live {
     }
 
     fn start_clock(&mut self) {
-        let timeout_ms = self.state().configuration().limits.timeout_ms;
-        self.deadline = timeout_ms.map(|limit| Instant::now() + Duration::from_millis(limit));
+        self.interrupts.start_clock(self.session.state());
     }
 
-    async fn infer(
-        &mut self,
-        summarize: Option<&SummaryPlan>,
-        max_output: Option<u64>,
-    ) -> InferEnd {
+    async fn infer(&mut self, purpose: &Purpose, max_output: Option<u64>) -> InferEnd {
+        if self.interrupts.is_waiting(self.state()) {
+            self.start_clock();
+        }
         let started = Instant::now();
+        let is_conversation = purpose.summarize.is_none() && !purpose.probe;
         let printer = self.session.printer.clone();
         let mut show = |delta| printer.delta(delta);
-        let is_shown = printer.shows_deltas() && summarize.is_none();
+        let is_shown = is_conversation && printer.shows_deltas();
         let mut draft = if is_shown { Draft::telling(&mut show) } else { Draft::default() };
-
-        let control = &self.session.control;
-        let state = self.session.state();
-        let call = call_model(&mut self.client, state, summarize, max_output, &mut draft);
-        let called = uninterrupted(control, self.deadline, control.paced(call)).await;
+        let called = self.call_model(purpose, max_output, &mut draft).await;
         let mut end = self.finish_reply(draft, called);
         end.duration_ms = started.elapsed().as_millis() as u64;
 
         if end.stop_reason.is_kept() {
-            let asked = uninterrupted(control, self.deadline, self.client.loaded_window());
+            let asking = self.client.loaded_window();
+            let asked =
+                self.interrupts.unless_signalled(&self.session.control, self.state(), asking);
             end.context_window = asked.await.flatten();
         }
-        if summarize.is_none() {
+        if *purpose == Purpose::default() {
             self.warn_of_truncation(end.usage.prompt());
         }
         end
@@ -202,7 +210,8 @@ impl World for Live {
         };
         let show =
             move |text: &str| printer.delta(Delta { text: text.into(), ..empty_delta.clone() });
-        let running = self.toolbox.run(call, &self.cancel_tools, Rc::new(show));
+        let seen_files = self.state().seen_files.clone();
+        let running = self.toolbox.run(call, seen_files, &self.cancel_tools, Rc::new(show));
         self.running_tools.push_back(running.boxed_local());
     }
 
@@ -211,26 +220,34 @@ impl World for Live {
             return None;
         }
         let next = self.running_tools.next();
-        if let Some(result) = uninterrupted(&self.session.control, self.deadline, next).await {
+        let control = &self.session.control;
+        if let Some(result) =
+            self.interrupts.unless_interrupted(control, self.session.state(), next).await
+        {
             return result;
         }
         self.cancel_tools.cancel();
         self.running_tools.next().await
     }
 
-    async fn wait(&mut self, delay: Duration) {
-        // Up to a tenth more, by pid, keeps a fleet from returning all at once.
-        let spread = delay * (std::process::id() % 100) / 1000;
-        let sleep = tokio::time::sleep(delay + spread);
-        uninterrupted(&self.session.control, self.deadline, sleep).await;
+    async fn wait(&mut self, delay: Option<Duration>) {
+        self.interrupts.wait(&self.session.control, self.state(), delay).await;
     }
 
-    fn interruption(&mut self) -> Option<Ending> {
-        if self.session.control.requests().cancel {
-            return Some(Ending::Cancelled);
+    fn can_suspend(&self) -> bool {
+        self.interrupts.is_supervised && self.state().open_turn.is_some()
+    }
+
+    fn reload_settings(&mut self) -> Result<()> {
+        match self.sources.resolve() {
+            Ok(setup) => self.reconfigure(setup),
+            // The supervisor reports a wrong `agent.md`. The turn goes on as it was set up.
+            Err(_) => Ok(()),
         }
-        let is_out_of_time = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
-        is_out_of_time.then_some(Ending::Exhausted(Resource::Time))
+    }
+
+    fn interruption(&mut self) -> Option<Interruption> {
+        self.interrupts.pending(&self.session.control, self.state())
     }
 
     fn asked_to_yield(&mut self) -> bool {

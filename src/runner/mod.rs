@@ -4,34 +4,41 @@ pub mod compaction;
 pub mod control;
 pub mod credentials;
 mod flags;
+mod interrupts;
 mod live;
 mod model_choice;
 pub mod printer;
 pub mod prompts;
+pub mod request;
 pub mod session;
 mod setup;
 pub mod skills;
+mod sources;
 pub mod system_prompt;
 mod task;
 mod turn;
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
-use crate::common::frames;
+use crate::common::files;
+use crate::piped;
 use crate::program::{self, misuse};
-use crate::trace::{Log, OWN_RUNNER};
+use crate::trace::{Log, OWN_RUNNER, Outcome};
 use control::Control;
 pub use flags::Flags;
 use live::Live;
-use printer::Printer;
+use printer::{Printer, Style};
 use prompts::{Prompt, Prompts};
 use session::Session;
-use setup::SettingSources;
+use sources::SettingSources;
 use task::Task;
 
 pub const NAME: &str = OWN_RUNNER;
+/// A supervisor sets this to its agent's trace. A runner that does not know it loses nothing by that,
+/// and an `agent` that a tool starts has another trace.
+pub const SUPERVISED_TRACE: &str = "AGENTD_TRACE";
 
 pub async fn main(flags: Flags) -> Result<u8> {
     if let Some(shell) = flags.completions {
@@ -50,43 +57,64 @@ pub async fn main(flags: Flags) -> Result<u8> {
 
     let log = trace.as_deref().map_or(Ok(Log::default()), Log::open).map_err(misuse)?;
     let printer = Printer::new(flags.style(), control.stdout.clone());
-    let mut live = Live::start(Session::new(control, printer, log), run_id, setup)?;
-    if let Some(focus) = flags.compact {
+    let is_supervised = trace.is_some() && files::env(SUPERVISED_TRACE).map(Into::into) == trace;
+    let session = Session::new(control, printer, log);
+    let mut live = Live::start(session, run_id, sources, setup, flags.driven && is_supervised)?;
+    if let Some(focus) = flags.compact.clone() {
         turn::compact_between_turns(&mut live, focus).await?;
     }
     match task {
         Some(task) => run_once(live, task).await,
-        None => serve_stdin(live, sources, flags.driven).await,
+        None => serve_stdin(live, &flags).await,
     }
 }
 
 async fn run_once(mut live: Live, task: Task) -> Result<u8> {
-    let outcome = match prompts::with_piped_input(&live.session.control, task.prompt).await? {
-        Some(prompt) => Some(turn::run(&mut live, prompt).await?),
-        None => None,
+    let reading = piped::read_unless_terminal(NAME);
+    let control = &live.session.control;
+    let Some(input) = control.unless(|asked| asked.cancel || asked.exit.is_some(), reading).await
+    else {
+        return live.session.finish_once(None).await;
     };
+    let prompt = piped::append(task.prompt, input?)?;
+    if let Some(problem) = prompts::lack_of_memory(prompt.len()) {
+        return Err(misuse(anyhow!(problem)));
+    }
+    let outcome = turn::run(&mut live, prompt).await?;
     live.session.finish_once(outcome).await
 }
 
-async fn serve_stdin(mut live: Live, mut sources: SettingSources, driven: bool) -> Result<u8> {
-    let mut prompts = Prompts::new(driven);
-    while let Some(prompt) = prompts.next(&live.session.control).await? {
-        // Every prompt gets a turn, even if only to fail, since its sender awaits a result.
-        let Prompt::Text(prompt) = prompt else {
-            turn::refuse(&mut live, String::new(), frames::too_long("the prompt"))?;
-            continue;
-        };
-        match sources.resolve_if_changed() {
-            Ok(None) => {}
-            Ok(Some(setup)) => live.reconfigure(setup)?,
-            // A driver sees that the prompt never ran, and keeps it for when the settings are right.
-            Err(error) if driven => return Err(misuse(error)),
-            Err(error) => {
-                turn::refuse(&mut live, prompt, format!("{error:#}"))?;
-                continue;
-            }
-        }
-        turn::run(&mut live, prompt).await?;
+async fn serve_stdin(mut live: Live, flags: &Flags) -> Result<u8> {
+    if live.session.state().open_turn.is_some() {
+        turn::go_on(&mut live).await?;
     }
-    live.session.shut_down().await
+    let mut prompts = Prompts::new(flags.driven);
+    let mut first_bad_outcome = None;
+    while let Some(prompt) = prompts.next(&live.session.control).await? {
+        let outcome = take_turn(&mut live, prompt, flags.driven).await?;
+        first_bad_outcome = first_bad_outcome.or(outcome.filter(|outcome| outcome.is_failure()));
+    }
+    let status = live.session.shut_down().await?;
+    // Events state each outcome, and a person has seen it. Otherwise only the status can.
+    let is_only_sign = !matches!(flags.style(), Style::Events { .. }) && !prompts.is_terminal();
+    Ok(match first_bad_outcome {
+        Some(outcome) if is_only_sign && status == 0 => outcome.exit_status(),
+        _ => status,
+    })
+}
+
+/// Every prompt gets a turn, even if only to fail, since its sender awaits a result.
+async fn take_turn(live: &mut Live, prompt: Prompt, driven: bool) -> Result<Option<Outcome>> {
+    let prompt = match prompt {
+        Prompt::Text(prompt) => prompt,
+        Prompt::Refused(cause) => return turn::refuse(live, String::new(), cause).map(Some),
+    };
+    match live.sources.resolve_if_changed() {
+        Ok(None) => {}
+        Ok(Some(setup)) => live.reconfigure(setup)?,
+        // A driver sees that the prompt never ran, and keeps it for when the settings are right.
+        Err(error) if driven => return Err(misuse(error)),
+        Err(error) => return turn::refuse(live, prompt, format!("{error:#}")).map(Some),
+    }
+    turn::run(live, prompt).await
 }

@@ -1,6 +1,6 @@
 //! Decides which model to call and where, and fills in what the settings leave out.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Url;
 use serde::Serialize;
 
@@ -25,6 +25,17 @@ no model is configured. Do one of these:
 
 pub fn choose(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Result<Model> {
     let (name, entry) = name_and_entry(settings, entries, layers);
+    if let Some(name) =
+        name.as_deref().filter(|_| entry.name.is_empty() && settings.provider.is_none())
+        && let Some(meant) = entries.mistyped_as(name)
+        && !PRESETS.iter().any(|preset| catalogue::find(preset.catalogue, name).is_some())
+    {
+        bail!(
+            "models.yaml has no entry {name:?}, but it has {:?}. If {name} is the server's own \
+             name for a model, pass --provider with it",
+            meant.name
+        );
+    }
     let url = settings.base_url.clone();
     let url = url.or_else(|| fill_in(layers, "base_url", ENTRY, entry.base_url.clone()));
     let preset = preset(settings, &entry, name.as_deref(), url.as_deref(), layers)?;
@@ -76,9 +87,9 @@ pub fn choose(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Re
         max_output_field: entry.max_output_field,
         tiers,
         timeouts: Timeouts {
-            connect: settings.connect_timeout.duration,
-            first_content: settings.first_content_timeout.duration,
-            stall: settings.stall_timeout.duration,
+            connect: settings.connect_timeout.or_for_ever(),
+            first_content: settings.first_content_timeout.or_for_ever(),
+            stall: settings.stall_timeout.or_for_ever(),
         },
     })
 }
@@ -162,17 +173,15 @@ fn infer_provider(
     PRESETS.iter().find(has_key).map(|preset| (preset, preset.key_variable))
 }
 
+/// The URL is shown in traces and in errors, so it may hold nothing secret.
 fn parse_base_url(text: &str) -> Result<Url> {
-    let url = Url::parse(text.trim())
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .with_context(|| {
-        format!("the base URL {text:?} is not like http://127.0.0.1:8080/v1")
-    })?;
-    // The URL is shown in traces and in errors.
     ensure!(
-        url.password().is_none() && url.query().is_none(),
-        "the base URL may hold no password and no query; put credentials under headers in models.yaml"
+        !text.contains('?') && !text.split('/').take(3).any(|part| part.contains('@')),
+        "the base URL may hold no user name, password or query; \
+         put credentials under headers in models.yaml"
     );
-    Ok(url)
+    Url::parse(text.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && url.username().is_empty())
+        .with_context(|| format!("the base URL {text:?} is not like http://127.0.0.1:8080/v1"))
 }

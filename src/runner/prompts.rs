@@ -1,20 +1,23 @@
-//! Where prompts come from: frames or lines on stdin, or input piped to a one-shot run.
+//! The prompts of stdin mode: NUL-terminated frames, or lines on a terminal.
 
 use std::io::{IsTerminal, Write};
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use anyhow::{Context, Result};
 
 use super::control::{Control, Requests};
 use crate::common::frames::{self, Frame, Frames, MAX_PROMPT};
 use crate::common::text;
-use crate::program::misuse;
-use crate::sys::stdio::{Stdin, note};
+use crate::piped;
+use crate::sys::memory;
+use crate::sys::stdio::Stdin;
+
+/// A turn holds a prompt in the history, in an event, on stdout and in a request, each with room to grow.
+const COPIES_OF_PROMPT: usize = 8;
 
 pub enum Prompt {
     Text(String),
-    OverLimit,
+    /// It cannot be used, for this reason.
+    Refused(String),
 }
 
 pub struct Prompts {
@@ -47,10 +50,8 @@ impl Prompts {
             let prompt = match read.context("cannot read stdin")? {
                 None => break,
                 Some(Frame::Unterminated(_)) if self.driven => break,
-                Some(Frame::TooLong) => Prompt::OverLimit,
-                Some(Frame::Whole(bytes) | Frame::Unterminated(bytes)) => {
-                    Prompt::Text(decode(bytes))
-                }
+                Some(Frame::TooLong) => Prompt::Refused(frames::too_long("the prompt")),
+                Some(Frame::Whole(bytes) | Frame::Unterminated(bytes)) => self.prompt_of(bytes),
             };
             if matches!(&prompt, Prompt::Text(text) if text::is_blank(text)) {
                 continue;
@@ -62,6 +63,18 @@ impl Prompts {
         Ok(None)
     }
 
+    fn prompt_of(&self, bytes: Vec<u8>) -> Prompt {
+        let cut = piped::cut_by_terminal(&bytes).filter(|_| self.terminal);
+        match cut.or_else(|| lack_of_memory(bytes.len())) {
+            Some(problem) => Prompt::Refused(problem),
+            None => Prompt::Text(piped::decode(bytes)),
+        }
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.terminal
+    }
+
     fn show(&self, control: &Control, text: &str) {
         if self.terminal {
             control.stdout.flush_now();
@@ -70,43 +83,8 @@ impl Prompts {
     }
 }
 
-fn decode(mut bytes: Vec<u8>) -> String {
-    if bytes.starts_with("\u{feff}".as_bytes()) {
-        bytes.drain(..3);
-    }
-    text::decode(bytes)
-}
-
-/// The whole prompt of a one-shot run, or `None` if a signal ended the wait for it.
-pub async fn with_piped_input(control: &Control, mut prompt: String) -> Result<Option<String>> {
-    let read = async {
-        let mut stdin = BufReader::new(Stdin::default());
-        let mut input = Vec::new();
-        if !std::io::stdin().is_terminal() {
-            if tokio::time::timeout(Duration::from_secs(1), stdin.fill_buf()).await.is_err() {
-                note(
-                    "agent: waiting for stdin to close, to add it to the prompt; use </dev/null to skip that",
-                );
-            }
-            stdin.take(MAX_PROMPT as u64 + 1).read_to_end(&mut input).await?;
-        }
-        std::io::Result::Ok(input)
-    };
-    let Some(input) = control.unless(|asked| asked.cancel || asked.exit.is_some(), read).await
-    else {
-        return Ok(None);
-    };
-    let input = input.context("cannot read stdin")?;
-    if prompt.len() + input.len() > MAX_PROMPT {
-        return Err(misuse(anyhow!(frames::too_long("the prompt"))));
-    }
-    let input = decode(input);
-    if !text::is_blank(&input) {
-        prompt.extend([if prompt.is_empty() { "" } else { "\n\n" }, &input]);
-    }
-    if text::is_blank(&prompt) {
-        Err(misuse(anyhow!("the prompt is empty")))
-    } else {
-        Ok(Some(prompt))
-    }
+/// Why a cap on memory rules out a prompt of this size, if it does.
+pub fn lack_of_memory(bytes: usize) -> Option<String> {
+    let has_room = memory::has_room_for(bytes * COPIES_OF_PROMPT);
+    (!has_room).then(|| format!("there is too little memory for a prompt of {} MiB", bytes >> 20))
 }

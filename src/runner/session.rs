@@ -26,10 +26,15 @@ impl Session {
         self.printer.mask(secrets.clone());
     }
 
-    /// Records the first event, and ends a turn that an earlier process left open.
+    /// Records the first event, and ends a turn that an earlier process left open unless it goes on.
     pub fn begin(&mut self, start: SessionStart) -> Result<()> {
+        let continues_turn = start.continues_turn;
         self.record(SessionStart { repaired_bytes: self.log.repaired_bytes(), ..start })?;
-        self.end_turn(Ending::Crashed)
+        if continues_turn { Ok(()) } else { self.end_turn(Ending::Crashed) }
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        self.log.secrets()
     }
 
     pub fn state(&self) -> &State {
@@ -63,11 +68,7 @@ impl Session {
 
     /// Ends a one-shot run, which has no outcome if a signal came before its turn.
     pub async fn finish_once(self, outcome: Option<Outcome>) -> Result<u8> {
-        let outcome = match outcome {
-            Some(outcome) => outcome,
-            None if self.control.requests().cancel => Outcome::Cancelled,
-            None => Outcome::Completed,
-        };
+        let outcome = outcome.unwrap_or(Outcome::Cancelled);
         self.control.forget_steering();
         self.flush().await?;
         Ok(outcome.exit_status())

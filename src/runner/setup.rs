@@ -1,44 +1,20 @@
-//! From the sources of settings to all that a runner works with.
-//!
-//! From the weakest source to the strongest: `models.yaml`, the environment, a script's front
-//! matter, and the flags. A `--settings` file ranks as flags in its place would.
+//! From settings to all that a runner works with.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value};
 
-use super::flags::Flags;
-use super::task::Task;
 use super::{credentials, model_choice, system_prompt};
 use crate::common::document::Document;
+use crate::common::secrets::Environment;
 use crate::common::{files, json, text};
 use crate::provider::Model;
 use crate::provider::entries::Entries;
-use crate::settings::{self, Given, Layers, Settings};
+use crate::settings::{Given, Layers, Settings};
 use crate::tools;
 use crate::tools::pipeline::ToolSettings;
 use crate::trace::{Configuration, Limits};
-
-const FLAG: &str = "flag";
-const VARIABLES: [(&str, &str); 3] =
-    [("AGENT_PROVIDER", "provider"), ("AGENT_MODEL", "model"), ("AGENT_BASE_URL", "base_url")];
-
-pub struct SettingSources {
-    cwd: PathBuf,
-    below_file: Layers,
-    file: Option<SettingsFile>,
-    above_file: Given,
-}
-
-struct SettingsFile {
-    path: PathBuf,
-    known_keys: Vec<String>,
-    /// A pipe can be read only once.
-    can_be_reread: bool,
-    /// The text that the present setup was made from.
-    text_in_use: String,
-}
 
 pub struct Setup {
     /// The part that the trace records.
@@ -48,85 +24,18 @@ pub struct Setup {
     pub layers: Layers,
 }
 
-impl SettingSources {
-    pub fn new(flags: &Flags, task: Option<&Task>) -> Result<Self> {
-        let mut below_file = Layers::default();
-        for (variable, key) in VARIABLES {
-            if let Some(value) = files::env(variable) {
-                let fields = Map::from_iter([(key.into(), value.into())]);
-                below_file.add(variable, &Given::from_json::<Settings>(&fields)?);
-            }
-        }
-        if let Some(task) = task {
-            below_file.add("front matter", &task.settings);
-        }
-        below_file.add(FLAG, &flags.earlier_settings);
-
-        let file = flags.settings_file.as_ref().map(|path| SettingsFile {
-            path: path.clone(),
-            // A supervisor passes its `agent.md`, and obeys that file's other keys itself.
-            known_keys: if flags.driven {
-                settings::agent_keys()
-            } else {
-                settings::keys_of::<Settings>()
-            },
-            can_be_reread: path.is_file(),
-            text_in_use: String::new(),
-        });
-        let cwd = files::working_dir()?;
-        Ok(Self { cwd, below_file, file, above_file: flags.later_settings.clone() })
-    }
-
-    pub fn resolve(&mut self) -> Result<Setup> {
-        let file_text = match &self.file {
-            Some(file) => text::read_authored(&file.path)?,
-            None => String::new(),
-        };
-        self.resolve_with(file_text)
-    }
-
-    /// `None` unless the settings file has other text than when it was last resolved.
-    pub fn resolve_if_changed(&mut self) -> Result<Option<Setup>> {
-        let Some(file) = self.file.as_ref().filter(|file| file.can_be_reread) else {
-            return Ok(None);
-        };
-        let file_text = text::read_authored(&file.path)?;
-        if file_text == file.text_in_use {
-            return Ok(None);
-        }
-        self.resolve_with(file_text).map(Some)
-    }
-
-    fn resolve_with(&mut self, file_text: String) -> Result<Setup> {
-        let mut layers = self.below_file.clone();
-        let mut document = None;
-        if let Some(file) = &self.file {
-            let parsed = document.insert(Document::parse(&file.path, &file_text)?);
-            parsed.check_keys(|key| settings::check_key(key, &file.known_keys))?;
-            let source = file.path.display().to_string();
-            layers.add(&source, &Given::from_document::<Settings>(parsed)?);
-        }
-        layers.add(FLAG, &self.above_file);
-
-        let setup = Setup::new(layers, document.as_ref(), &self.cwd)?;
-        if let Some(file) = &mut self.file {
-            file.text_in_use = file_text;
-        }
-        Ok(setup)
-    }
-}
-
 impl Setup {
-    fn new(mut layers: Layers, file: Option<&Document>, cwd: &Path) -> Result<Self> {
+    pub fn new(mut layers: Layers, settings_files: &[Document], cwd: &Path) -> Result<Self> {
         let settings = layers.settings()?;
         let models_file = settings.models_file.as_deref().map(files::expand_home);
         let entries = Entries::load(models_file.as_deref())?;
         let model = model_choice::choose(&settings, &entries, &mut layers)?;
-        let secrets = credentials::secrets(&entries, &settings.keep_env);
+        let secrets = credentials::secrets(&entries, &Environment::own(), &settings.keep_env);
         let tools = tools::select(&settings.tools.0)?;
         let tool_specs: Vec<_> = tools.iter().map(|tool| tool.spec.clone()).collect();
 
-        let system_prompt = system_prompt::assemble(&settings, &layers, file, cwd, &tool_specs)?;
+        let system_prompt =
+            system_prompt::assemble(&settings, &layers, settings_files, cwd, &tool_specs)?;
         for section in &system_prompt {
             let size = text::count(section.text.len() as u64, "byte");
             layers.note(&section.name, size, &section.source);

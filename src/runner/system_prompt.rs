@@ -40,7 +40,7 @@ const CONTEXT_FILE_NAMES: [&str; 8] = [
 pub(super) fn assemble(
     settings: &Settings,
     layers: &Layers,
-    settings_file: Option<&Document>,
+    settings_files: &[Document],
     cwd: &Path,
     tools: &[ToolSpec],
 ) -> Result<Vec<Section>> {
@@ -51,7 +51,7 @@ pub(super) fn assemble(
     for given in &settings.append_system_prompt {
         sections.push(text_or_file(APPENDED, given, cwd, "append_system_prompt")?);
     }
-    if let Some(file) = settings_file {
+    for file in settings_files {
         sections.push(section(APPENDED, &file.path.display().to_string(), &file.body));
     }
     if settings.context_files {

@@ -8,10 +8,7 @@ use super::flags::Flags;
 use crate::common::document::Document;
 use crate::common::files;
 use crate::program::is_flag;
-use crate::settings::{self, Given, Settings, looks_like_path};
-
-/// Keys of a script that are for people and for other programs. So is any that begins with `x-`.
-const DESCRIPTIVE_KEYS: [&str; 2] = ["name", "description"];
+use crate::settings::{self, FileKind, Given, Settings, looks_like_path};
 
 #[derive(Default)]
 pub struct Task {
@@ -52,14 +49,9 @@ impl Task {
 
     fn read_script(path: &Path) -> Result<Self> {
         let document = Document::read(path)?;
-        let mut known = settings::keys_of::<Settings>();
-        known.extend(DESCRIPTIVE_KEYS.map(String::from));
-        document.check_keys(|key| {
-            if key.starts_with("x_") { Ok(()) } else { settings::check_key(key, &known) }
-        })?;
         // A script is often run through a link on PATH, and its paths start from where it really is.
         let real_path = path.canonicalize().unwrap_or(path.into());
-        let settings = Given::from_document::<Settings>(&document)?
+        let settings = settings::read_front_matter(&document, FileKind::Script)?
             .with_paths_from::<Settings>(files::parent(&real_path));
         Ok(Self { prompt: document.body.trim().into(), settings })
     }

@@ -11,9 +11,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::keys::keys_of;
-use super::values::{as_typed, looks_like_path};
+use super::values::looks_like_path;
 use crate::common::document::Document;
-use crate::common::files;
+use crate::common::scalar::as_typed;
+use crate::common::{files, json, text};
 
 /// A struct in which each field is a setting.
 pub trait Group: clap::Args + Default + Serialize + DeserializeOwned {}
@@ -123,6 +124,12 @@ impl Given {
             }
         }
         self
+    }
+
+    /// The text of a settings file with these, and with the instructions.
+    pub fn to_document(&self, instructions: &str) -> String {
+        // JSON is YAML.
+        format!("---\n{}---\n{instructions}", text::decode(json::line(&self.0)))
     }
 
     /// The command-line words that give these settings.

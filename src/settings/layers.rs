@@ -75,6 +75,6 @@ fn shown(value: &Value) -> String {
         Value::Array(items) if !items.is_empty() => {
             items.iter().map(shown).collect::<Vec<_>>().join(", ")
         }
-        value => super::values::as_typed(value).unwrap_or("none".into()),
+        value => crate::common::scalar::as_typed(value).unwrap_or("none".into()),
     }
 }

@@ -4,6 +4,7 @@
 //! matter, in `agent.md`, in `agentd set` and over HTTP, and a fork inherits it. To add a setting,
 //! add a field here and read it where it matters.
 
+mod file;
 mod given;
 mod keys;
 mod layers;
@@ -15,12 +16,13 @@ use std::sync::LazyLock;
 use clap::{ArgAction, ValueHint};
 use serde::{Deserialize, Serialize};
 
+use crate::common::scalar::{one_or_many, parsed, some_parsed, switch};
 use crate::provider::Thinking;
+pub use file::{FileKind, read_front_matter};
 pub use given::{FromFlags, Given, Group};
 pub use keys::{check_key, keys_of};
 pub use layers::Layers;
 pub use values::{Cents, Names, Time, WindowSize, looks_like_path};
-use values::{one_or_many, parsed, some_parsed, switch};
 
 const MODEL: &str = "Model";
 const BUDGETS: &str = "Budgets for one turn";
@@ -133,17 +135,17 @@ pub struct Settings {
     #[serde(deserialize_with = "parsed")]
     pub retry_delay: Time,
 
-    /// To reach the server
+    /// To reach the server; 0 for no limit
     #[arg(long, value_name = "TIME", default_value = "30s", help_heading = NETWORK)]
     #[serde(deserialize_with = "parsed")]
     pub connect_timeout: Time,
 
-    /// Until a reply begins
+    /// Until a reply begins; 0 for no limit
     #[arg(long, value_name = "TIME", default_value = "15m", help_heading = NETWORK)]
     #[serde(deserialize_with = "parsed")]
     pub first_content_timeout: Time,
 
-    /// Between pieces of a reply; keep-alives do not count
+    /// Between pieces of a reply, not counting keep-alives; 0 for no limit
     #[arg(long, value_name = "TIME", default_value = "5m", help_heading = NETWORK)]
     #[serde(deserialize_with = "parsed")]
     pub stall_timeout: Time,

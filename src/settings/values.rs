@@ -1,14 +1,13 @@
 //! The kinds of value that settings have. Each is read from text, so a flag, `5` and `"5"` agree.
 
 use std::convert::Infallible;
-use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
 
+use crate::common::scalar::one_or_many;
 use crate::program::parse_duration;
 
 /// A length of time. It keeps its spelling, so that `10m` is not written back as `600`.
@@ -21,6 +20,11 @@ pub struct Time {
 }
 
 impl Time {
+    /// For a setting where 0 means no limit, in code that wants some time anyway.
+    pub fn or_for_ever(&self) -> Duration {
+        self.as_limit().unwrap_or(Duration::from_secs(u32::MAX.into()))
+    }
+
     /// For a setting where 0 means no limit.
     pub fn as_limit(&self) -> Option<Duration> {
         Some(self.duration).filter(|duration| !duration.is_zero())
@@ -89,56 +93,6 @@ impl<'de> Deserialize<'de> for Names {
 impl From<Names> for String {
     fn from(names: Names) -> Self {
         if names.0.is_empty() { NO_NAMES.into() } else { names.0.join(",") }
-    }
-}
-
-/// A value as it would be typed after a flag. `None` for a list or a map.
-pub(super) fn as_typed(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        // Rust shows 200.0 as 200, which then also reads as a whole number.
-        Value::Number(number) if number.is_f64() => number.as_f64().map(|float| float.to_string()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        Value::Null | Value::Array(_) | Value::Object(_) => None,
-    }
-}
-
-fn single<E: Error>(value: &Value) -> Result<String, E> {
-    as_typed(value).ok_or_else(|| E::custom("expected a single value"))
-}
-
-pub(super) fn parsed<'de, D, T>(input: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: FromStr<Err: Display>,
-{
-    let text = single(&Value::deserialize(input)?)?;
-    text.trim()
-        .parse()
-        .map_err(|error| D::Error::custom(format!("invalid value {text:?}: {error}")))
-}
-
-pub(super) fn some_parsed<'de, D, T>(input: D) -> Result<Option<T>, D::Error>
-where
-    D: Deserializer<'de>,
-    T: FromStr<Err: Display>,
-{
-    parsed(input).map(Some)
-}
-
-pub(super) fn switch<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
-    let word: String = parsed(input)?;
-    match word.to_lowercase().as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(D::Error::custom(format!("invalid value {word:?}: expected true or false"))),
-    }
-}
-
-pub(super) fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
-    match Value::deserialize(input)? {
-        Value::Array(items) => items.iter().map(single).collect(),
-        one => Ok(vec![single(&one)?]),
     }
 }
 

@@ -2,11 +2,13 @@
 #![allow(unsafe_code)]
 
 pub mod lock;
+pub mod memory;
 pub mod process;
 pub mod sessions;
 pub mod signals;
 pub mod stdio;
 pub mod sweeper;
+pub mod thread;
 pub mod watch;
 
 use std::io;

@@ -5,6 +5,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use nix::libc;
@@ -25,6 +26,25 @@ pub fn detach(command: &mut Command) -> &mut Command {
             Ok(SigSet::empty().thread_set_mask()?)
         })
     }
+}
+
+/// The end of the name of a process that outlives whoever started it.
+const INDEPENDENT: &str = " (detached)";
+
+/// Detaches the child, and marks it so that [`kill_children`] spares it in any ancestor.
+pub fn make_independent(command: &mut Command) {
+    let name = format!("{}{INDEPENDENT}", command.get_program().display());
+    detach(command.arg0(name));
+}
+
+fn is_independent(pid: Pid) -> bool {
+    arguments_of(pid).first().is_some_and(|name| name.ends_with(INDEPENDENT))
+}
+
+/// With the program's name first. Empty if the process has ended.
+pub fn arguments_of(pid: Pid) -> Vec<String> {
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&line).split_terminator('\0').map(String::from).collect()
 }
 
 /// Kills a child's process group when dropped, and also when this process dies in any way.
@@ -113,9 +133,11 @@ pub fn reap(spared: Option<Pid>) -> Option<Pid> {
     waitpid(pid, None).ok().map(|_| pid)
 }
 
-/// Kills and reaps every child but the `spared`, and then the orphans that this leaves us.
+/// Kills and reaps every child but the `spared` and the independent, and then the orphans that this leaves us.
 pub fn kill_children(spared: &[Pid]) {
-    let is_stray = |pid: &Pid| !spared.contains(pid) && waitid(Id::Pid(*pid), PEEK).is_ok();
+    let is_stray = |pid: &Pid| {
+        !spared.contains(pid) && waitid(Id::Pid(*pid), PEEK).is_ok() && !is_independent(*pid)
+    };
     while waitid(Id::All, PEEK).is_ok() {
         let killed = |pid: &Pid| kill(*pid, Signal::SIGKILL).is_ok();
         let strays: Vec<Pid> = all_pids().filter(is_stray).filter(killed).collect();
@@ -162,6 +184,9 @@ pub async fn parent_exit() {
 }
 
 /// Differs after each boot, when writes that were never synced may be gone.
-pub fn boot_id() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+pub fn boot_id() -> &'static str {
+    static ID: LazyLock<String> = LazyLock::new(|| {
+        std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+    });
+    ID.trim()
 }

@@ -3,9 +3,11 @@
 //! No handler or thread relays them, so once `kill` has returned in the sender, the next
 //! [`Signals::pending`] sees that signal. This is what keeps a late cancel from the next turn.
 
+use std::cell::OnceCell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use nix::libc;
 pub use nix::sys::signal::Signal;
@@ -16,6 +18,17 @@ use tokio::io::unix::AsyncFd;
 pub struct Signals {
     queue: SignalFd,
     readiness: AsyncFd<OwnedFd>,
+    first_sigterm: OnceCell<Instant>,
+}
+
+/// A SIGTERM this soon after the first is the same request: `timeout`, for one, sends two.
+const SAME_SIGTERM: Duration = Duration::from_millis(100);
+
+#[derive(PartialEq)]
+pub enum Termination {
+    First,
+    /// The sender has lost patience.
+    Repeated,
 }
 
 impl Signals {
@@ -27,7 +40,13 @@ impl Signals {
         set.thread_block()?;
         let queue = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         let readiness = super::register(queue.as_fd().try_clone_to_owned()?, Interest::READABLE)?;
-        Ok(Self { queue, readiness })
+        Ok(Self { queue, readiness, first_sigterm: OnceCell::new() })
+    }
+
+    /// Call this for each SIGTERM.
+    pub fn termination(&self) -> Termination {
+        let since_first = self.first_sigterm.get_or_init(Instant::now).elapsed();
+        if since_first < SAME_SIGTERM { Termination::First } else { Termination::Repeated }
     }
 
     pub fn pending(&self) -> Option<Signal> {

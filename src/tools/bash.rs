@@ -1,5 +1,6 @@
 //! `bash`: one command in a fresh shell.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -35,9 +36,11 @@ impl Tool for Bash {
             .filter(|seconds| *seconds > 0.0)
             .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let workspace = &context.workspace;
+        // In any other folder, a command that was meant for the lost one could do harm.
+        let stand_in = (!workspace.cwd.is_dir()).then(empty_folder).transpose()?;
         let invocation = Invocation {
             script: &arguments.command,
-            cwd: &workspace.cwd,
+            cwd: stand_in.as_ref().unwrap_or(&workspace.cwd),
             secrets: &workspace.secrets,
             limit: own_limit.or(context.bash_timeout),
             cancel: &workspace.cancel,
@@ -55,10 +58,26 @@ impl Tool for Bash {
             paragraphs.push("(no output)".into());
         }
         paragraphs.extend(captured.notice);
+        if let Some(folder) = stand_in {
+            // It stays if the command has left something there.
+            let _ = std::fs::remove_dir(&folder);
+            paragraphs.push(format!(
+                "[The working folder {} no longer exists, so this ran in the empty folder {}. \
+                 Make it again to go on there.]",
+                workspace.cwd.display(),
+                folder.display()
+            ));
+        }
         paragraphs.extend(problem(end));
         let text = paragraphs.join("\n\n");
         if end == CommandEnd::Exited(0) { Ok(text.into()) } else { Err(text) }
     }
+}
+
+fn empty_folder() -> Result<PathBuf, String> {
+    let made = tempfile::Builder::new().prefix("agent-no-folder-").tempdir();
+    let made = made.map_err(|error| format!("The working folder no longer exists: {error}"))?;
+    Ok(made.keep())
 }
 
 fn problem(end: CommandEnd) -> Option<String> {

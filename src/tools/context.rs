@@ -8,8 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::output::ToolOutcome;
 use super::shell::Shell;
+use super::versions::SeenFiles;
 use crate::common::files;
 use crate::common::secrets::Secrets;
+use crate::sys::thread::off_thread;
 
 /// Gets a call's output as it comes.
 pub type OutputListener = Rc<dyn Fn(&str)>;
@@ -26,6 +28,7 @@ pub struct Workspace {
     pub cwd: PathBuf,
     pub secrets: Secrets,
     pub cancel: CancellationToken,
+    pub seen_files: SeenFiles,
 }
 
 impl Context {
@@ -34,12 +37,9 @@ impl Context {
         self,
         work: impl FnOnce(&Workspace) -> ToolOutcome + Send + 'static,
     ) -> ToolOutcome {
-        let (sender, outcome) = tokio::sync::oneshot::channel();
         let workspace = self.workspace;
-        std::thread::Builder::new()
-            .spawn(move || sender.send(work(&workspace)))
-            .map_err(|error| format!("Cannot start a thread for this call: {error}"))?;
-        outcome.await.map_err(|_| "The call ended with no result")?
+        let outcome = off_thread(move || work(&workspace)).await;
+        outcome.map_err(|error| format!("The call did not run: {error}"))?
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 
+use crate::common::secrets::Secrets;
 use crate::common::text;
 
 const CONTEXT: usize = 4;
@@ -33,7 +34,7 @@ pub fn apply(old: &[u8], window: Range<usize>, splices: &[Splice]) -> Vec<u8> {
     new
 }
 
-pub fn details(old: &[u8], splices: &[Splice]) -> Value {
+pub fn details(old: &[u8], splices: &[Splice], secrets: &Secrets) -> Value {
     let mut diff = Diff { old_line: 1, new_line: 1, next_unshown: 1, ..Diff::default() };
     let mut done = 0;
     let touch = |a: &Splice, b: &Splice| surroundings(old, a).end >= surroundings(old, b).start;
@@ -47,7 +48,8 @@ pub fn details(old: &[u8], splices: &[Splice]) -> Value {
     diff.skip(&old[done..]);
     let line_after_the_last = diff.old_line + usize::from(!old.ends_with(b"\n"));
     diff.mark_gap_before(line_after_the_last);
-    json!({"diff": text::elide(&diff.text(), MAX_DIFF), "firstChangedLine": diff.first_changed})
+    let masked = secrets.mask(diff.text());
+    json!({"diff": text::elide(&masked, MAX_DIFF), "firstChangedLine": diff.first_changed})
 }
 
 /// A splice's own lines, and those of its context.

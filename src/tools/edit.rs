@@ -10,10 +10,14 @@ use serde_json::{Value, json};
 use super::context::{Context, Workspace};
 use super::diff::{self, Splice};
 use super::output::{Output, ToolOutcome, ensure_ordinary, error_code};
+use super::versions::ensure_encoding_kept;
 use super::{Effect, Tool};
 use crate::common::files;
+use crate::sys::memory;
 
 const MAX_FILE: u64 = 1 << 30;
+/// The old bytes, the new, and a simplified copy or the text of a diff.
+const COPIES_OF_FILE: usize = 4;
 
 pub struct Edit;
 
@@ -63,13 +67,22 @@ fn edit(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     }
     let path = workspace.resolve(name);
     ensure_ordinary(&path)?;
-    if path.metadata().is_ok_and(|found| found.len() > MAX_FILE) {
+    let size = path.metadata().map_or(0, |file| file.len());
+    if size > MAX_FILE {
         return Err(format!("Could not edit file: {name}. It is over the limit of 1 GiB."));
     }
+    if !memory::has_room_for(size as usize * COPIES_OF_FILE) {
+        return Err(format!("Could not edit file: {name}. There is too little memory for it."));
+    }
+    // After somebody else's change, the model still has not seen all of the file.
+    let is_seen = workspace.seen_files.is_unchanged(&path) == Some(true);
     let failed =
         |error| format!("Could not edit file: {name}. Error code: {}.", error_code(&error));
     let old = std::fs::read(&path).map_err(failed)?;
 
+    for edit in edits {
+        ensure_encoding_kept(name, &old, &edit.new_text)?;
+    }
     let splices = splices_for(&old, arguments)?;
     if splices.iter().all(|splice| old[splice.range.clone()] == *splice.text.as_bytes()) {
         let cause = match edits.len() {
@@ -82,10 +95,13 @@ fn edit(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
         return Err(format!("No changes made to {name}. {cause}"));
     }
     files::replace(&path, &diff::apply(&old, 0..old.len(), &splices), 0o666).map_err(failed)?;
+    if is_seen {
+        workspace.seen_files.note(&path);
+    }
     Ok(Output {
         text: format!("Successfully replaced {} block(s) in {name}.", edits.len()),
         images: Vec::new(),
-        details: Some(diff::details(&old, &splices)),
+        details: Some(diff::details(&old, &splices, &workspace.secrets)),
     })
 }
 

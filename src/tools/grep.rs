@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Mutex;
 
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{
@@ -13,14 +14,17 @@ use serde::Deserialize;
 
 use super::arguments::count;
 use super::context::{Context, Workspace};
-use super::output::{MAX_LINES, ToolOutcome, ensure_ordinary, listing};
+use super::output::{MAX_LINES, ToolOutcome, ensure_ordinary, listing, size};
 use super::walk::{self, Glob};
 use super::{Effect, Tool};
 use crate::common::secrets::Secrets;
+use crate::common::text;
 
 const DEFAULT_LIMIT: usize = 100;
 /// No more matches than this can fit in the output, whatever the limit.
 const MOST_MATCHES: usize = 4 * MAX_LINES;
+/// A line and its context are held whole, by each thread.
+const MAX_LINE_BYTES: usize = 16 << 20;
 const MAX_LINE_CHARS: usize = 500;
 const CUT: &str = "... [truncated]";
 
@@ -63,16 +67,31 @@ impl Tool for Grep {
 
 fn grep(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     let limit = count(arguments.limit).unwrap_or(DEFAULT_LIMIT);
-    let found = search(workspace, arguments, limit.min(MOST_MATCHES))?;
-    if found.is_empty() {
-        return Ok("No matches found".to_owned().into());
-    }
+    let unsearched = Mutex::new(Vec::new());
+    let found = search(workspace, arguments, limit.min(MOST_MATCHES), &unsearched)?;
     let more = (found.len() > limit).then(|| walk::limit_notice(limit, "matches"));
-    let lines: Vec<String> = found.into_iter().take(limit).flatten().collect();
-    let cut = lines.iter().any(|line| line.ends_with(CUT)).then(|| {
-        format!("Some lines truncated to {MAX_LINE_CHARS} chars. Use read tool to see full lines")
-    });
-    Ok(listing(&lines, more, cut.as_deref()))
+    let mut lines: Vec<String> = found.into_iter().take(limit).flatten().collect();
+    if lines.is_empty() {
+        lines.push("No matches found".into());
+    }
+
+    let mut notices = Vec::new();
+    if lines.iter().any(|line| line.ends_with(CUT)) {
+        notices.push(format!(
+            "Some lines truncated to {MAX_LINE_CHARS} chars. Use read tool to see full lines"
+        ));
+    }
+    let mut unsearched = unsearched.into_inner().unwrap_or_default();
+    if !unsearched.is_empty() {
+        unsearched.sort();
+        notices.push(format!(
+            "Not fully searched, as unreadable or with a line over {}: {}",
+            size(MAX_LINE_BYTES),
+            text::elide(&unsearched.join(", "), 1000)
+        ));
+    }
+    let notices = notices.join(". ");
+    Ok(listing(&lines, more, Some(&*notices).filter(|notices| !notices.is_empty())))
 }
 
 /// Each match with the lines around it. It stops once it has more than are `wanted`.
@@ -80,6 +99,7 @@ fn search(
     workspace: &Workspace,
     arguments: &Arguments,
     wanted: usize,
+    unsearched: &Mutex<Vec<String>>,
 ) -> Result<Vec<Vec<String>>, String> {
     let root = walk::root(workspace, &arguments.path)?;
     ensure_ordinary(&root)?;
@@ -105,6 +125,7 @@ fn search(
     Ok(walk::gather(workspace, &root, wanted, || {
         let mut searcher = SearcherBuilder::new()
             .binary_detection(BinaryDetection::quit(0))
+            .heap_limit(Some(MAX_LINE_BYTES))
             .before_context(lines_around)
             .after_context(lines_around)
             .build();
@@ -112,9 +133,10 @@ fn search(
         move |entry: &DirEntry, path: &Path| {
             let mut matches =
                 Matches { secrets, path, wanted, found: Vec::new(), before: Vec::new() };
-            if is_searched(entry) {
-                // A file that cannot be read has no matches.
-                let _ = searcher.search_path(&matcher, entry.path(), &mut matches);
+            if is_searched(entry)
+                && searcher.search_path(&matcher, entry.path(), &mut matches).is_err()
+            {
+                unsearched.lock().expect("no visitor panics").push(path.display().to_string());
             }
             matches.found
         }

@@ -14,6 +14,7 @@ mod output;
 pub mod pipeline;
 mod read;
 pub mod shell;
+mod versions;
 mod walk;
 mod write;
 

@@ -1,9 +1,11 @@
-//! The one way from a model's call to its result: validate, run, bound.
+//! The one way from a model's call to its result: validate, gate, run, bound.
 //!
 //! A call sees all that the calls before it did. So calls run in their order, and only neighbours
 //! that change nothing run side by side.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
@@ -11,8 +13,9 @@ use tokio_util::sync::CancellationToken;
 use super::context::{Context, OutputListener, Workspace};
 use super::output::{ABORTED, MAX_BYTES, Output, ToolOutcome};
 use super::shell::Shell;
-use super::{Effect, OfferedTool};
-use crate::common::secrets::Secrets;
+use super::versions::SeenFiles;
+use super::{Effect, OfferedTool, ValidCall};
+use crate::common::secrets::{MASK, Secrets};
 use crate::common::text;
 use crate::trace::{Call, ToolResult};
 
@@ -56,16 +59,13 @@ impl Toolbox {
     pub fn run(
         &self,
         call: &Call,
+        seen_files: Arc<HashMap<String, String>>,
         cancel: &CancellationToken,
         on_output: OutputListener,
     ) -> impl Future<Output = ToolResult> + use<> {
-        let validated = match self.find(&call.name) {
-            Some(tool) => {
-                (tool.validate)(&tool.spec, &call.arguments).map(|run| (tool.effect, run))
-            }
-            None => Err(format!("Tool {} not found", call.name)),
-        };
-        let context = self.context(cancel, on_output);
+        let validated = self.admit(call);
+        let seen_files = SeenFiles::new(seen_files);
+        let context = self.context(seen_files.clone(), cancel, on_output);
         let secrets = self.settings.secrets.clone();
         let cancel = cancel.clone();
         let call_id = call.id.clone();
@@ -82,16 +82,41 @@ impl Toolbox {
                 }
             };
             let duration_ms = started.elapsed().as_millis() as u64;
-            ToolResult { call_id, tool_name, duration_ms, ..bounded(outcome, &secrets) }
+            ToolResult {
+                call_id,
+                tool_name,
+                duration_ms,
+                seen: seen_files.noted(),
+                ..bounded(outcome, &secrets)
+            }
         }
     }
 
-    fn context(&self, cancel: &CancellationToken, on_output: OutputListener) -> Context {
+    fn admit(&self, call: &Call) -> Result<(Effect, ValidCall), String> {
+        let tool = self.find(&call.name).ok_or_else(|| format!("Tool {} not found", call.name))?;
+        let valid = (tool.validate)(&tool.spec, &call.arguments)?;
+        // The model has only ever seen the mask, and would write it over the real key.
+        if tool.effect == Effect::MayChange && call.arguments.to_string().contains(MASK) {
+            return Err(format!(
+                "Not run: the call holds {MASK}, which stands for a key that is hidden from you. \
+                 Writing it would destroy that key. Change only the other parts, with edit or sed."
+            ));
+        }
+        Ok((tool.effect, valid))
+    }
+
+    fn context(
+        &self,
+        seen_files: SeenFiles,
+        cancel: &CancellationToken,
+        on_output: OutputListener,
+    ) -> Context {
         Context {
             workspace: Workspace {
                 cwd: self.settings.cwd.clone(),
                 secrets: self.settings.secrets.clone(),
                 cancel: cancel.clone(),
+                seen_files,
             },
             shell: self.shell.clone(),
             bash_timeout: self.settings.bash_timeout,

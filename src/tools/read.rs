@@ -50,6 +50,8 @@ fn read(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     if path.is_dir() {
         return Err("EISDIR: illegal operation on a directory, read".into());
     }
+    // Before it is read, so that a change in the meantime counts as unseen.
+    workspace.seen_files.note(&path);
     let failed = |error| file_error(&error, "read", &path);
     let mut reader = BufReader::with_capacity(64 << 10, file);
     let start = reader.fill_buf().map_err(failed)?;
@@ -127,7 +129,15 @@ impl Window {
             );
         };
         self.bytes.truncate(end);
-        let text = text::decode(self.bytes);
+        let bad_line = text::first_line_not_utf8(&self.bytes);
+        let mut text = text::decode(self.bytes);
+        if let Some(line) = bad_line {
+            text += &format!(
+                "\n\n[This file is not UTF-8: from line {} on, bytes that are not show as \u{fffd}. \
+                 A change to it may add only ASCII.]",
+                first_line + line - 1
+            );
+        }
 
         let last_line = first_line + line_ends.len() - 1;
         let showing = format!("Showing lines {first_line}-{last_line} of {total_lines}");

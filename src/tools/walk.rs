@@ -3,11 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::available_parallelism;
 
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
 use super::context::Workspace;
+use crate::sys::thread;
+
+const MOST_THREADS: usize = 8;
+/// For the calls that start beside this one.
+const SPARE_THREADS: usize = 8;
+
+static PARALLEL_WALK: Mutex<()> = Mutex::new(());
 
 pub fn root(workspace: &Workspace, path: &str) -> Result<PathBuf, String> {
     let root = workspace.resolve(path);
@@ -59,22 +67,36 @@ where
     // Inside a repository, a `.gitignore` above its root has no say.
     let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
     walk.hidden(false).require_git(in_repository).filter_entry(|entry| entry.file_name() != ".git");
-    walk.build_parallel().run(|| {
+    let visit_with = |visit: &mut V, entry: Result<DirEntry, ignore::Error>| {
+        let Ok(entry) = entry else { return WalkState::Continue };
+        let relative = entry.path().strip_prefix(root).ok().filter(|_| entry.depth() > 0);
+        let items = visit(&entry, relative.unwrap_or(Path::new(entry.file_name())));
+        if !items.is_empty() {
+            count.fetch_add(items.len(), Ordering::Relaxed);
+            found.lock().expect("no visitor panics").push((entry.into_path(), items));
+        }
+        let has_enough = count.load(Ordering::Relaxed) > limit || workspace.cancel.is_cancelled();
+        if has_enough { WalkState::Quit } else { WalkState::Continue }
+    };
+    // The library panics if one of its threads cannot start. So one walk runs at a time, and only
+    // with room to spare: a thread that has just ended may still count.
+    let one_walk = PARALLEL_WALK.lock();
+    let threads = available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    if root.is_dir() && thread::has_room_for(2 * threads + SPARE_THREADS) {
+        walk.threads(threads).build_parallel().run(|| {
+            let mut visit = visitor();
+            let visit_with = &visit_with;
+            Box::new(move |entry| visit_with(&mut visit, entry))
+        });
+    } else {
         let mut visit = visitor();
-        let found = &found;
-        let count = &count;
-        Box::new(move |entry| {
-            let Ok(entry) = entry else { return WalkState::Continue };
-            let relative = entry.path().strip_prefix(root).ok().filter(|_| entry.depth() > 0);
-            let items = visit(&entry, relative.unwrap_or(Path::new(entry.file_name())));
-            if !items.is_empty() {
-                count.fetch_add(items.len(), Ordering::Relaxed);
-                found.lock().expect("no visitor panics").push((entry.into_path(), items));
+        for entry in walk.build() {
+            if visit_with(&mut visit, entry) == WalkState::Quit {
+                break;
             }
-            let enough = count.load(Ordering::Relaxed) > limit || workspace.cancel.is_cancelled();
-            if enough { WalkState::Quit } else { WalkState::Continue }
-        })
-    });
+        }
+    }
+    drop(one_walk);
     let mut found = found.into_inner().expect("no visitor panics");
     found.sort_by(|(a, _), (b, _)| a.cmp(b));
     found.into_iter().flat_map(|(_, items)| items).collect()

@@ -1,13 +1,20 @@
 //! `write`: create or replace a file.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::context::{Context, Workspace};
 use super::output::{ToolOutcome, ensure_ordinary, file_error};
+use super::versions::ensure_encoding_kept;
 use super::{Effect, Tool};
 use crate::common::files;
-use crate::common::secrets::MASK;
+
+/// How much of a file is looked at to tell its encoding.
+const SNIFFED_BYTES: usize = 4 << 20;
 
 pub struct Write;
 
@@ -35,17 +42,31 @@ fn write(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     let Arguments { path: name, content } = arguments;
     let path = workspace.resolve(name);
     ensure_ordinary(&path)?;
-    // The model has only ever seen the mask, and would write it over the real key.
-    if content.contains(MASK)
-        && std::fs::read(&path).is_ok_and(|old| workspace.secrets.appear_in(&old))
-    {
+    if workspace.seen_files.is_unchanged(&path) == Some(false) {
+        workspace.seen_files.note(&path);
         return Err(format!(
-            "{name} holds a key that is shown to you as {MASK}. Use edit, and leave that key alone."
+            "{name} was not written, as it has changed since you last saw it. Read it again and \
+             keep that change, or repeat this call to overwrite it."
         ));
+    }
+    if !content.is_ascii() {
+        ensure_encoding_kept(name, &whole_lines_at_start(&path), content)?;
     }
     let folder = files::parent(&path);
     std::fs::create_dir_all(folder).map_err(|error| file_error(&error, "mkdir", folder))?;
     files::replace(&path, content.as_bytes(), 0o666)
         .map_err(|error| file_error(&error, "open", &path))?;
+    workspace.seen_files.note(&path);
     Ok(format!("Successfully wrote {} bytes to {name}", content.len()).into())
+}
+
+/// Empty if there is no such file. A cut inside a line might be inside a character.
+fn whole_lines_at_start(path: &Path) -> Vec<u8> {
+    let mut start = Vec::new();
+    let _ =
+        File::open(path).and_then(|file| file.take(SNIFFED_BYTES as u64).read_to_end(&mut start));
+    if start.len() == SNIFFED_BYTES {
+        start.truncate(memchr::memrchr(b'\n', &start).unwrap_or(0));
+    }
+    start
 }

@@ -4,6 +4,7 @@
 use super::event::Kind;
 use super::inference::Failure;
 use super::payload::*;
+use super::revision::Withdrawal;
 use super::state::State;
 use crate::common::json;
 
@@ -14,6 +15,8 @@ pub enum Ending {
     Yielded,
     Exhausted(Resource),
     Failed(Failure),
+    /// It failed, and these must leave the history or every later turn would fail too.
+    Refused(Failure, Vec<Withdrawal>),
     Crashed,
 }
 
@@ -23,7 +26,7 @@ impl Ending {
     }
 
     pub fn rejected(message: impl Into<String>) -> Self {
-        Self::Failed(Failure { message: message.into(), ..Failure::default() })
+        Self::Failed(Failure::rejected(message))
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -32,7 +35,7 @@ impl Ending {
             Self::Cancelled => Outcome::Cancelled,
             Self::Yielded => Outcome::Yielded,
             Self::Exhausted(_) => Outcome::Exhausted,
-            Self::Failed(_) => Outcome::Failed,
+            Self::Failed(_) | Self::Refused(..) => Outcome::Failed,
             Self::Crashed => Outcome::Crashed,
         }
     }
@@ -43,7 +46,7 @@ impl Ending {
             Self::Cancelled => Some(Steering { message: Steer::Cancel }.into()),
             Self::Yielded => Some(Steering { message: Steer::Yield }.into()),
             Self::Exhausted(resource) => Some(Exhausted { resource: *resource }.into()),
-            Self::Completed(_) | Self::Failed(_) | Self::Crashed => None,
+            Self::Completed(_) | Self::Failed(_) | Self::Refused(..) | Self::Crashed => None,
         }
     }
 
@@ -56,7 +59,7 @@ impl Ending {
             Self::Exhausted(resource) => {
                 format!("the turn's {} budget ran out", json::name(resource))
             }
-            Self::Failed(failure) => failure.message.clone(),
+            Self::Failed(failure) | Self::Refused(failure, _) => failure.message.clone(),
             Self::Crashed => "the runner stopped in the middle of this turn".into(),
         }
     }
@@ -92,7 +95,10 @@ impl State {
 
         let text = ending.text();
         let mut result = self.result(ending.outcome(), text.clone());
-        if let Ending::Failed(failure) = ending {
+        if let Ending::Refused(_, withdrawals) = &ending {
+            result.withdrawn = withdrawals.clone();
+        }
+        if let Ending::Failed(failure) | Ending::Refused(failure, _) = ending {
             result.error_kind = Some(failure.kind);
             result.retry_at = failure.retry_at;
         }
@@ -116,6 +122,7 @@ impl State {
             error,
             error_kind: None,
             retry_at: None,
+            withdrawn: Vec::new(),
             totals: self.totals,
             learned: self.learned.clone(),
         }

@@ -21,6 +21,9 @@ pub struct SessionStart {
     /// The size of a torn last line that was cut off before this event.
     #[serde(skip_serializing_if = "is_default")]
     pub repaired_bytes: u64,
+    /// Whether this process goes on with the turn that is open, as if it had just had its prompt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub continues_turn: bool,
 }
 
 impl SessionStart {
@@ -31,7 +34,7 @@ impl SessionStart {
             runner: runner.into(),
             version: env!("CARGO_PKG_VERSION").into(),
             configuration,
-            repaired_bytes: 0,
+            ..Self::default()
         }
     }
 }

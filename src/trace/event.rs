@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::configuration::{Configuration, Learned, SessionStart};
 use super::inference::{InferEnd, InferStart};
 use super::payload::*;
-use super::revision::{Compaction, Reset, Withdrawal};
+use super::revision::{Compaction, Reset};
+use super::suspension::Suspension;
 use crate::common::json::is_default;
 
 pub const FORMAT: u32 = 1;
@@ -123,9 +124,20 @@ kinds! {
         Message(Message) = "message",
         Retry(Retry) = "retry",
         Compaction(Compaction) = "compaction",
-        Withdrawal(Withdrawal) = "withdrawal",
+        Suspension(Suspension) = "suspension",
         Reset(Reset) = "reset",
         Delta(Delta) = "delta",
+    }
+}
+
+impl Kind {
+    /// Whether it may take something out of the history that the provider refused.
+    pub fn withdraws(&self) -> bool {
+        match self {
+            Self::InferStart(start) => !start.purpose.without.is_empty(),
+            Self::Result(result) => !result.withdrawn.is_empty(),
+            _ => false,
+        }
     }
 }
 

@@ -82,6 +82,25 @@ impl Item {
         }
     }
 
+    /// Puts notes in place of what the withdrawal names here. Returns whether it names anything.
+    fn redact(&mut self, own_seq: u64, withdrawal: &Withdrawal) -> bool {
+        match withdrawal {
+            Withdrawal::Images(notes) if self.has_images() => self.replace_images(notes),
+            Withdrawal::Results { seq, note } if *seq == own_seq => self.replace_results(note),
+            _ => return false,
+        }
+        true
+    }
+
+    fn replace_results(&mut self, note: &str) {
+        if let Self::Reply { results, .. } = self {
+            for result in results.iter_mut().flatten() {
+                result.output = note.into();
+                result.images.clear();
+            }
+        }
+    }
+
     /// For when what precedes a reply has changed, which voids signatures over it.
     fn unbind(&mut self) {
         if let Self::Reply { origin, .. } = self {
@@ -218,15 +237,26 @@ impl History {
     }
 
     pub fn withdraw(&mut self, withdrawal: &Withdrawal) {
-        match withdrawal {
-            Withdrawal::Images(notes) => {
-                for mut entry in self.clear() {
-                    entry.item.replace_images(notes);
-                    entry.item.unbind();
-                    self.push(entry.seq, entry.item);
-                }
+        let mut prefix_has_changed = false;
+        for Entry { seq, mut item, .. } in self.clear() {
+            if prefix_has_changed {
+                item.unbind();
             }
-            Withdrawal::Unknown => {}
+            if *withdrawal == (Withdrawal::Entry { seq }) {
+                prefix_has_changed = true;
+                continue;
+            }
+            prefix_has_changed |= item.redact(seq, withdrawal);
+            self.push(seq, item);
         }
+    }
+
+    /// A copy with these taken out.
+    pub fn without(&self, withdrawals: &[Withdrawal]) -> Self {
+        let mut copy = self.clone();
+        for withdrawal in withdrawals {
+            copy.withdraw(withdrawal);
+        }
+        copy
     }
 }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::content::{Block, Origin};
+use super::revision::Withdrawal;
 use crate::common::json::is_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -12,9 +13,28 @@ pub struct InferStart {
     pub model: String,
     pub iteration: u64,
     pub digest: String,
-    /// Present when the call asks for a summary rather than for the next reply.
+    #[serde(flatten)]
+    pub purpose: Purpose,
+}
+
+/// What a model call is for. By default, it is for the next reply to the history as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Purpose {
     #[serde(skip_serializing_if = "is_default")]
     pub summarize: Option<SummaryPlan>,
+    /// It only tests whether the server is up, and sends nothing of the history.
+    #[serde(skip_serializing_if = "is_default")]
+    pub probe: bool,
+    /// These are left out on trial. They leave the history for good only if the call succeeds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub without: Vec<Withdrawal>,
+}
+
+impl Purpose {
+    pub fn summary(plan: &SummaryPlan) -> Self {
+        Self { summarize: Some(plan.clone()), ..Self::default() }
+    }
 }
 
 /// With the history, this determines a summary request.
@@ -50,6 +70,15 @@ pub struct InferEnd {
     /// The reply is a summary, and no part of the conversation.
     #[serde(skip_serializing_if = "is_default")]
     pub summary: bool,
+    /// Nor is the reply to a probe.
+    #[serde(skip_serializing_if = "is_default")]
+    pub probe: bool,
+}
+
+impl InferEnd {
+    pub fn joins_history(&self) -> bool {
+        self.stop_reason.is_kept() && !self.summary && !self.probe
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -108,12 +137,20 @@ pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
     #[serde(skip_serializing_if = "is_default")]
+    pub status: Option<u16>,
+    #[serde(skip_serializing_if = "is_default")]
     pub retry_after_ms: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub retry_at: Option<Timestamp>,
-    /// Stands for a `withdrawal` of images, in traces from before that event.
+    /// Stands for a withdrawal of images, in traces from before [`Purpose::without`].
     #[serde(skip_serializing_if = "is_default")]
     pub drops_images: bool,
+}
+
+impl Failure {
+    pub fn rejected(message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -47,6 +47,10 @@ impl Log {
         self.secrets = secrets;
     }
 
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
     pub fn state(&self) -> &State {
         &self.state
     }
@@ -74,7 +78,12 @@ impl Log {
             file.append(&line)?;
         }
         observe(&event, &line);
+        let was_waiting = self.state.turn_is_waiting();
         self.state.apply(event);
+        if was_waiting && !self.state.turn_is_waiting() {
+            // After a power cut, a turn that reads as waiting goes on. It must have run no tool since.
+            self.sync()?;
+        }
         Ok(())
     }
 
@@ -82,12 +91,16 @@ impl Log {
         self.record_with(kind.into(), |_, _| {})
     }
 
-    /// For adding to a trace between runners. Like a runner, it first ends a turn left open.
-    pub fn open_between_runs(path: &Path, writer: &str) -> Result<Self> {
+    fn sync(&self) -> Result<()> {
+        self.file.as_ref().map_or(Ok(()), Appender::sync)
+    }
+
+    /// For adding to a trace between runners. A turn that was left open gets the ending, if there is one.
+    pub fn open_between_runs(path: &Path, writer: &str, ending: Option<Ending>) -> Result<Self> {
         let mut log = Self::open(path)?;
         let start = SessionStart::new(writer, String::new(), Configuration::default());
         log.record(SessionStart { repaired_bytes: log.repaired_bytes(), ..start })?;
-        for kind in log.state.closing(Ending::Crashed) {
+        for kind in ending.map(|ending| log.state.closing(ending)).unwrap_or_default() {
             log.record(kind)?;
         }
         Ok(log)

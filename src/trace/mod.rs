@@ -12,6 +12,7 @@ mod payload;
 pub mod read;
 mod revision;
 pub mod state;
+mod suspension;
 pub mod verify;
 
 pub use closing::Ending;
@@ -25,6 +26,7 @@ pub use measure::Measure;
 pub use payload::*;
 pub use revision::*;
 pub use state::{OpenTurn, State};
+pub use suspension::*;
 
 /// The `runner` of the stretches that our own loop records.
 pub const OWN_RUNNER: &str = "agent";

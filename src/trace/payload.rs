@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::configuration::Learned;
 use super::content::{Block, Call, Image, Origin};
 use super::inference::{FailureKind, Usage};
+use super::revision::Withdrawal;
 use crate::common::json::is_default;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +61,16 @@ pub struct ToolResult {
     /// For people and programs; the model never sees it.
     #[serde(skip_serializing_if = "is_default")]
     pub details: Option<Value>,
+    /// The file that the model has now seen as it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub seen: Option<FileVersion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub path: String,
+    /// It differs after any change to the file.
+    pub version: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +115,9 @@ pub struct TurnResult {
     pub error_kind: Option<FailureKind>,
     #[serde(skip_serializing_if = "is_default")]
     pub retry_at: Option<Timestamp>,
+    /// What leaves the history with this turn, since the provider refused it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub withdrawn: Vec<Withdrawal>,
     #[serde(flatten)]
     pub totals: Totals,
     /// Repeated here, as the totals are, for a fold that starts at this event.
@@ -132,6 +146,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// A cancel or a steer is what somebody asked for, and so no failure.
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Completed | Self::Cancelled | Self::Yielded)
+    }
+
     pub fn exit_status(self) -> u8 {
         match self {
             Self::Completed => 0,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use super::suspension::is_waiting_after;
 use super::{Configuration, Event, FORMAT, Header, Kind, SessionStart, State, Totals, TurnResult};
 use crate::common::jsonl::{Backward, Forward, Line};
 
@@ -134,6 +135,8 @@ pub struct Standing {
     pub result: Option<TurnResult>,
     /// The prompt of the turn that has no result yet.
     pub open_prompt: Option<String>,
+    /// Whether that turn may be continued.
+    pub is_waiting: bool,
     pub last: Option<Event>,
 }
 
@@ -156,6 +159,7 @@ pub fn standing(path: &Path) -> Result<Standing> {
             Kind::AgentStart(start) => standing.open_prompt = Some(start.prompt.clone()),
             _ => {}
         }
+        standing.is_waiting = is_waiting_after(&event.kind, standing.is_waiting);
         standing.last = Some(event);
     }
     Ok(standing)

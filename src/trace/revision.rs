@@ -1,4 +1,4 @@
-//! The events that change the history other than by adding to it.
+//! What changes the history other than by adding to it.
 //!
 //! Each carries the words that it puts there, so a fold needs none of the runner's wording.
 
@@ -39,6 +39,10 @@ impl Compaction {
 pub enum Withdrawal {
     /// Every image so far gives way to a note.
     Images(ImageNotes),
+    /// The prompt or the reply that the event `seq` added.
+    Entry { seq: u64 },
+    /// The results of that reply's calls give way to a note.
+    Results { seq: u64, note: String },
     #[serde(other)]
     Unknown,
 }

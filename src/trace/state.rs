@@ -2,16 +2,20 @@
 //!
 //! The same fold runs live, on resume and in a replay, so the three cannot disagree.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::configuration::{Configuration, Learned};
 use super::content::{Call, Origin, parse_prompt};
 use super::event::{Event, Kind};
 use super::history::{History, Item};
-use super::inference::{InferEnd, InferStart, SummaryPlan};
+use super::inference::{InferEnd, InferStart, Purpose};
 use super::measure::Measure;
 use super::payload::*;
 use super::revision::{ImageNotes, Withdrawal};
+use super::suspension::is_waiting_after;
 
 /// Text that no server has counted is taken to be this dense, which errs towards too many tokens.
 const FEWEST_BYTES_PER_TOKEN: u64 = 3;
@@ -30,7 +34,11 @@ pub struct State {
     /// That of the last event.
     pub seq: u64,
     pub open_turn: Option<OpenTurn>,
+    /// The version of each file when the model last saw it. A running tool shares the map.
+    pub seen_files: Arc<HashMap<String, String>>,
     counted: Option<Counted>,
+    /// What the running model call leaves out.
+    on_trial: Vec<Withdrawal>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +47,27 @@ pub struct OpenTurn {
     /// That of its latest whole reply, or 0.
     pub iteration: u64,
     pub totals_before: Totals,
+    /// The time of its whole replies and of its tools.
+    pub worked_ms: u64,
+    /// Whether another process may go on with it.
+    pub is_waiting: bool,
+}
+
+impl OpenTurn {
+    fn note(&mut self, kind: &Kind) {
+        self.is_waiting = is_waiting_after(kind, self.is_waiting);
+        let worked_ms = match kind {
+            Kind::InferEnd(end) if end.stop_reason.is_kept() && !end.probe => end.duration_ms,
+            Kind::ToolResult(result) => result.duration_ms,
+            _ => 0,
+        };
+        self.worked_ms = self.worked_ms.saturating_add(worked_ms);
+        if let Kind::InferEnd(end) = kind
+            && end.joins_history()
+        {
+            self.iteration = end.iteration;
+        }
+    }
 }
 
 /// The provider's latest count of the context.
@@ -90,6 +119,9 @@ impl State {
     pub fn apply(&mut self, event: Event) {
         self.seq = event.seq.unwrap_or(self.seq);
         self.totals.apply(&event);
+        if let Some(turn) = &mut self.open_turn {
+            turn.note(&event.kind);
+        }
         match event.kind {
             Kind::SessionStart(start) => self.configure(start.configuration),
             Kind::Configuration(configuration) => self.configure(configuration),
@@ -99,25 +131,37 @@ impl State {
             }
             Kind::AgentStart(start) => {
                 let prompt_seq = self.seq;
-                self.open_turn =
-                    Some(OpenTurn { prompt_seq, iteration: 0, totals_before: self.totals });
+                self.open_turn = Some(OpenTurn {
+                    prompt_seq,
+                    iteration: 0,
+                    totals_before: self.totals,
+                    worked_ms: 0,
+                    is_waiting: false,
+                });
                 self.history.push(prompt_seq, Item::User(parse_prompt(&start.prompt)));
             }
+            Kind::InferStart(start) => self.on_trial = start.purpose.without,
             Kind::InferEnd(end) => self.end_inference(end),
-            Kind::ToolResult(result) => self.history.add(self.seq, Message::Tool(result)),
+            Kind::ToolResult(mut result) => {
+                if let Some(FileVersion { path, version }) = result.seen.take() {
+                    Arc::make_mut(&mut self.seen_files).insert(path, version);
+                }
+                self.history.add(self.seq, Message::Tool(result));
+            }
             Kind::Message(message) => self.history.add(self.seq, message),
-            Kind::Withdrawal(withdrawal) => self.history.withdraw(&withdrawal),
             Kind::Compaction(compaction) => {
                 self.history.compact(self.seq, compaction);
                 self.counted = None;
             }
             Kind::Reset(_) => {
                 self.history.clear();
+                self.seen_files = Arc::default();
                 self.counted = None;
             }
             Kind::Result(result) => {
                 self.open_turn = None;
                 self.learned = result.learned;
+                self.withdraw(&result.withdrawn);
             }
             _ => {}
         }
@@ -131,16 +175,24 @@ impl State {
         }
     }
 
-    fn end_inference(&mut self, end: InferEnd) {
-        if end.error.is_some_and(|failure| failure.drops_images) {
-            self.history.withdraw(&Withdrawal::Images(ImageNotes::implied()));
+    fn withdraw(&mut self, withdrawals: &[Withdrawal]) {
+        for withdrawal in withdrawals {
+            self.history.withdraw(withdrawal);
         }
-        if !end.stop_reason.is_kept() || end.summary {
+        // A count that covered what is now gone would overstate the context.
+        let bytes = self.history.measure().bytes;
+        self.counted.take_if(|counted| counted.history_bytes > bytes);
+    }
+
+    fn end_inference(&mut self, end: InferEnd) {
+        if end.error.as_ref().is_some_and(|failure| failure.drops_images) {
+            self.withdraw(&[Withdrawal::Images(ImageNotes::implied())]);
+        }
+        let on_trial = std::mem::take(&mut self.on_trial);
+        if !end.joins_history() {
             return;
         }
-        if let Some(turn) = &mut self.open_turn {
-            turn.iteration = end.iteration;
-        }
+        self.withdraw(&on_trial);
         self.history.add(self.seq, Message::Assistant { content: end.content, origin: end.origin });
         self.counted = (end.usage.prompt() > 0).then(|| Counted {
             tokens: end.usage.total(),
@@ -191,15 +243,19 @@ impl State {
         tokens.max(all_bytes / MOST_BYTES_PER_TOKEN)
     }
 
+    pub fn turn_is_waiting(&self) -> bool {
+        self.open_turn.is_some_and(|turn| turn.is_waiting)
+    }
+
     /// The event that announces the next model call.
-    pub fn next_inference(&self, summarize: Option<SummaryPlan>) -> InferStart {
+    pub fn next_inference(&self, purpose: Purpose) -> InferStart {
         let mut request = self.preamble;
         request.add(self.history.measure());
         InferStart {
             model: self.configuration.model.clone(),
             iteration: self.open_turn.map_or(0, |turn| turn.iteration + 1),
             digest: request.digest_in_hex(),
-            summarize,
+            purpose,
         }
     }
 

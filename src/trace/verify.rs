@@ -22,7 +22,7 @@ pub struct Verified {
     pub turns: u64,
     /// Those that end in a crash, or not yet. They are right as far as they go.
     pub unfinished: u64,
-    /// Those that another runner recorded.
+    /// Those that another runner recorded, or that end in a way which this release does not know.
     pub skipped: u64,
 }
 
@@ -52,6 +52,12 @@ struct Progress {
     was_interrupted: bool,
     running_inference: Option<InferStart>,
     last_inference: Option<Finished>,
+    /// The different failures since the last reply.
+    failures: Vec<Failure>,
+    /// The retries in a row of one model call.
+    retries: u32,
+    /// Whether a retry or a suspension has allowed the last call to be made again.
+    may_repeat: bool,
     /// The ids of the calls that have started, and have no result yet.
     running_calls: VecDeque<String>,
     /// Set by the first event that can only lead to the turn's end.
@@ -64,7 +70,7 @@ struct Progress {
 
 /// A model call that has ended.
 struct Finished {
-    summarize: Option<SummaryPlan>,
+    purpose: Purpose,
     stop_reason: StopReason,
     text: String,
     has_calls: bool,
@@ -74,7 +80,7 @@ struct Finished {
 impl Finished {
     /// The reply's text, if it is one with which a turn is complete.
     fn answer(&self) -> Option<&str> {
-        let is_final = self.summarize.is_none() && self.stop_reason == StopReason::Stop;
+        let is_final = self.purpose.summarize.is_none() && self.stop_reason == StopReason::Stop;
         (is_final && !self.has_calls && !text::is_blank(&self.text)).then_some(&self.text)
     }
 }
@@ -124,10 +130,15 @@ impl Verifier {
         match &event.kind {
             Kind::Unknown => Ok(()),
             Kind::SessionStart(start) => {
+                let may_continue = self.state.turn_is_waiting();
+                ensure!(
+                    may_continue || !start.continues_turn,
+                    "a turn goes on that was not waiting"
+                );
                 self.is_own_stretch = start.runner == OWN_RUNNER;
                 self.turn = Progress {
                     is_skipped: self.turn.is_skipped,
-                    was_interrupted: is_in_turn,
+                    was_interrupted: is_in_turn && !start.continues_turn,
                     ..Progress::default()
                 };
                 Ok(())
@@ -152,11 +163,13 @@ impl Verifier {
         let name = kind.name();
         let is_in_turn = self.state.open_turn.is_some();
         match kind {
+            Kind::Shutdown(_) if self.state.turn_is_waiting() => {}
             Kind::AgentStart(_) | Kind::Shutdown(_) | Kind::Reset(_) | Kind::Message(_) => {
                 ensure!(!is_in_turn, "{name} is recorded before the turn's result");
             }
             Kind::ToolCall(_)
             | Kind::ToolResult(_)
+            | Kind::Suspension(_)
             | Kind::Steering(_)
             | Kind::Exhausted(_)
             | Kind::AgentComplete(_)
@@ -189,6 +202,9 @@ impl Verifier {
             Kind::InferStart(start) => self.check_infer_start(start)?,
             Kind::InferEnd(end) => self.check_infer_end(end)?,
             Kind::Retry(retry) => self.check_retry(retry)?,
+            Kind::Suspension(_) => {
+                self.turn.may_repeat = true;
+            }
             Kind::Compaction(compaction) => self.check_compaction(compaction)?,
             Kind::ToolCall(call) => self.check_tool_call(call)?,
             Kind::ToolResult(result) => self.check_tool_result(result)?,
@@ -225,54 +241,94 @@ impl Verifier {
     }
 
     fn check_infer_start(&mut self, start: &InferStart) -> Result<()> {
-        ensure_equal("infer_start", start, &self.state.next_inference(start.summarize.clone()))?;
+        ensure_equal("infer_start", start, &self.state.next_inference(start.purpose.clone()))?;
         ensure!(!self.turn.is_closing, "the model is called after a call was left unrun");
+        ensure!(!self.turn.was_interrupted, "the model is called in a turn that has crashed");
         ensure!(self.last_answer().is_none(), "the model is called after it has answered");
         let is_in_turn = self.state.open_turn.is_some();
-        ensure!(is_in_turn || start.summarize.is_some(), "a reply is asked for outside any turn");
+        ensure!(
+            is_in_turn || start.purpose.summarize.is_some(),
+            "a reply is asked for outside any turn"
+        );
 
         // Budgets are checked between iterations, and not between the attempts of one.
         let follows_tools = self.turn.last_inference.as_ref().is_some_and(|last| last.has_calls);
         if let Some(resource) = self.state.spent_budget().filter(|_| follows_tools) {
             bail!("the model is called although the {} budget is spent", json::name(&resource));
         }
+        if !start.purpose.probe {
+            self.check_repeat(&start.purpose)?;
+        }
         self.turn.running_inference = Some(start.clone());
+        Ok(())
+    }
+
+    /// A call that failed may be changed and made again, but only a retry or a suspension repeats it.
+    fn check_repeat(&mut self, purpose: &Purpose) -> Result<()> {
+        let is_allowed = std::mem::take(&mut self.turn.may_repeat);
+        let is_same =
+            self.turn.last_inference.as_ref().is_some_and(|last| last.purpose == *purpose);
+        let has_failed_so = self.last_failure().is_some_and(|failure| failure.kind.is_outage());
+        let is_in_turn = self.state.open_turn.is_some();
+        ensure!(
+            is_allowed || !(is_in_turn && is_same && has_failed_so),
+            "a failed call is repeated with no retry"
+        );
+        if !is_allowed {
+            self.turn.retries = 0;
+        }
         Ok(())
     }
 
     fn check_infer_end(&mut self, end: &InferEnd) -> Result<()> {
         let start = self.turn.running_inference.take().context("infer_end has no infer_start")?;
         ensure_equal("infer_end.iteration", &end.iteration, &start.iteration)?;
-        ensure_equal("infer_end.summary", &end.summary, &start.summarize.is_some())?;
+        ensure_equal("infer_end.summary", &end.summary, &start.purpose.summarize.is_some())?;
         ensure_equal("infer_end.tokens", &end.tokens, &end.usage.total())?;
         let text = text_of(&end.content);
         ensure!(
             text.starts_with(&end.response_preview),
             "infer_end.response_preview is not how the reply begins"
         );
-        let is_conversation = end.stop_reason.is_kept() && !end.summary;
+        ensure_equal("infer_end.probe", &end.probe, &start.purpose.probe)?;
+        if end.probe {
+            return Ok(());
+        }
+        match &end.error {
+            None => self.turn.failures.clear(),
+            Some(failure)
+                if self.last_failure().is_some_and(|last| last.message == failure.message) => {}
+            Some(failure) => self.turn.failures.push(failure.clone()),
+        }
         self.turn.last_inference = Some(Finished {
-            summarize: start.summarize,
+            purpose: start.purpose,
             stop_reason: end.stop_reason,
             text,
-            has_calls: is_conversation && calls_of(&end.content).next().is_some(),
+            has_calls: end.joins_history() && calls_of(&end.content).next().is_some(),
             failure: end.error.clone(),
         });
         Ok(())
     }
 
-    fn check_retry(&self, retry: &Retry) -> Result<()> {
-        let failure = self.last_failure().context("a retry follows no failure")?;
-        let allowed = self.state.configuration().limits.retries;
-        ensure_equal("retry.error", &retry.error, &failure.message)?;
-        ensure_equal("retry.max_attempts", &retry.max_attempts, &allowed)?;
-        ensure!(retry.attempt <= allowed, "retry {} is over the limit of {allowed}", retry.attempt);
+    fn check_retry(&mut self, retry: &Retry) -> Result<()> {
+        let failure = self.last_failure().filter(|_| !self.turn.may_repeat);
+        let due = Retry {
+            attempt: self.turn.retries + 1,
+            max_attempts: self.state.configuration().limits.retries,
+            delay_ms: retry.delay_ms,
+            error: failure.context("a retry follows no failure")?.message.clone(),
+        };
+        ensure_equal("retry", retry, &due)?;
+        ensure!(due.attempt <= due.max_attempts, "retry {} is over the limit", due.attempt);
+        self.turn.retries = due.attempt;
+        self.turn.may_repeat = true;
         Ok(())
     }
 
     fn check_compaction(&self, compaction: &Compaction) -> Result<()> {
         let last = self.turn.last_inference.as_ref();
-        let Some((last, plan)) = last.and_then(|last| Some((last, last.summarize.as_ref()?)))
+        let Some((last, plan)) =
+            last.and_then(|last| Some((last, last.purpose.summarize.as_ref()?)))
         else {
             // An import may add one between turns.
             ensure!(self.state.open_turn.is_none(), "a compaction follows no call for a summary");
@@ -282,6 +338,10 @@ impl Verifier {
         let kept = entries.get(plan.entries..).context("more is summarised than there is")?;
         ensure_equal("compaction.reason", &compaction.reason, &plan.reason)?;
         ensure_equal("compaction.kept", &compaction.kept, &kept.len())?;
+        let prompt = self.state.open_turn.map(|turn| turn.prompt_seq);
+        let pinned =
+            prompt.filter(|seq| entries[..plan.entries].iter().any(|entry| entry.seq == *seq));
+        ensure_equal("compaction.pinned", &compaction.pinned, &pinned)?;
         let first_kept = kept.first().map(|entry| entry.seq);
         ensure_equal("compaction.kept_from", &compaction.kept_from, &first_kept)?;
         ensure!(
@@ -329,35 +389,41 @@ impl Verifier {
             Resource::Time | Resource::Unknown => true,
         };
         ensure!(is_spent, "the {} budget is not spent", json::name(&resource));
-        self.turn.announced = Some(Outcome::Exhausted);
+        let is_known = resource != Resource::Unknown;
+        self.turn.announced = Some(if is_known { Outcome::Exhausted } else { Outcome::Unknown });
         Ok(())
     }
 
     fn check_result(&mut self, recorded: &TurnResult) -> Result<()> {
         let verdict = self.turn.verdict.take();
-        let mut due = match verdict.context("agent_complete or agent_error is due before result")? {
+        let due = match verdict.context("agent_complete or agent_error is due before result")? {
             Verdict::Answer(response) => self.state.result(Outcome::Completed, response),
             Verdict::Error(message) => self.state.result(self.bad_outcome(), message),
         };
-        if due.outcome == Outcome::Failed {
-            due.error_kind = recorded.error_kind;
-            if let Some(failure) = self.last_failure() {
-                ensure!(
-                    due.text().contains(&failure.message),
-                    "result.error leaves out the provider's reason"
-                );
-                due.error_kind = Some(failure.kind);
-                due.retry_at = failure.retry_at;
-            }
-        }
-        if recorded.outcome == Outcome::Unknown && !due.success {
-            due.outcome = Outcome::Unknown;
-        }
-        ensure_equal("result", recorded, &due)?;
-        if due.outcome == Outcome::Crashed {
-            self.verified.unfinished += 1;
+        let is_unknown = due.outcome == Outcome::Unknown || recorded.outcome == Outcome::Unknown;
+        if is_unknown && !due.success {
+            self.verified.turns -= 1;
+            self.verified.skipped += 1;
+        } else if due.outcome == Outcome::Failed {
+            self.check_failure(recorded, due)?;
+        } else {
+            ensure_equal("result", recorded, &due)?;
+            self.verified.unfinished += u64::from(due.outcome == Outcome::Crashed);
         }
         self.turn = Progress::default();
+        Ok(())
+    }
+
+    /// How a failure is classed, and what it takes out of the history, the runner decides.
+    fn check_failure(&self, recorded: &TurnResult, due: TurnResult) -> Result<()> {
+        let TurnResult { error_kind, retry_at, withdrawn, .. } = recorded.clone();
+        ensure_equal("result", recorded, &TurnResult { error_kind, retry_at, withdrawn, ..due })?;
+        let failures = &self.turn.failures;
+        let is_stated = |failure: &Failure| recorded.text().contains(&failure.message);
+        ensure!(
+            failures.is_empty() || failures.iter().any(is_stated),
+            "result.error leaves out the provider's reason"
+        );
         Ok(())
     }
 

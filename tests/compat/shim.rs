@@ -303,3 +303,52 @@ fn a_change_of_model_level_or_setting_ends_no_background_job() {
     let limits = column(&home.trace(id.as_str().unwrap()), "configuration", "limits");
     assert_eq!(limits[0]["retries"], 0);
 }
+
+#[test]
+fn a_refused_prompt_does_not_come_back_with_the_session() {
+    let home = pi_home(json!({"refuses": [{"when": "forbidden", "status": 400}]}));
+    let mut shim = rpc(&home, SHIM, &["--session-id", "s"]);
+    shim.run("one");
+    shim.run("forbidden");
+    shim.close();
+    let mut shim = rpc(&home, SHIM, &["--session-id", "s"]);
+    shim.run("two");
+    assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two"]);
+}
+
+#[test]
+fn output_grows_in_step_with_the_calls_of_a_reply() {
+    let printed_bytes = |calls: usize| {
+        let call = json!({"name": "read", "args": {"path": "absent"}});
+        let home = pi_home(json!({"replies": [{"calls": vec![call; calls]}]}));
+        let mut shim = rpc(&home, SHIM, &[]);
+        shim.run("go");
+        assert_eq!(named(&shim.seen, "tool_execution_end").len(), calls);
+        json!(shim.seen).to_string().len()
+    };
+    assert!(printed_bytes(500) < 6 * printed_bytes(100));
+}
+
+#[test]
+fn sizes_and_prices_in_models_json_are_read_however_they_are_written() {
+    let home = pi_home(json!({}));
+    let write = |model: Value| {
+        let provider = json!({"baseUrl": home.model.base_url, "api": "openai-completions", "apiKey": "k", "models": [model]});
+        home.write(
+            "../.pi/agent/models.json",
+            json!({"providers": {"mock": provider}}).to_string(),
+        );
+    };
+    write(
+        json!({"id": "m1", "contextWindow": 32000.0, "maxTokens": "700", "cost": {"input": "2.5"}}),
+    );
+    let model = rpc(&home, SHIM, &[]).get("state")["model"].take();
+    assert_eq!(
+        json!([model["contextWindow"], model["maxTokens"], model["cost"]["input"]]),
+        json!([32_000, 700, 2.5])
+    );
+    write(json!({"id": "m1", "contextWindow": "32k"}));
+    home.pipe(SHIM, &["--mode", "rpc"], "")
+        .failure()
+        .stderr(contains("contextWindow").and(contains("models.json")));
+}

@@ -40,13 +40,107 @@ fn no_kill_of_a_runner_or_a_supervisor_loses_or_doubles_a_prompt() {
                     && home.status("a")["pid"].is_u64() == (victim == "pid")
             });
         }
-        home.shell("agentd start a; agentd wait a; agentd stop a").success();
+        home.shell("agentd start a; agentd send a --wait last; agentd stop a").success();
+        sent.push("last".into());
         let trace = home.trace("a");
         assert_eq!(column(&trace, "agent_start", "prompt"), json!(sent));
         assert_each_turn_has_one_result(&trace);
         assert_no_tool_ran_twice(&home);
         home.await_end_of("");
     }
+}
+
+#[test]
+fn outages_and_kills_at_random_moments_cost_no_prompt_that_waits() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut continued = 0;
+    for _ in 0..rounds(1, 20) {
+        let home = Home::with_outages(counting_model());
+        let start = "agentd start a --retries 1 --retry-delay 1ms --timeout 60";
+        let mut sent = Vec::new();
+        for _ in 0..25 {
+            home.shell(start).success();
+            let mut pause = || std::thread::sleep(Duration::from_micros(random.u64(..10_000)));
+            for _ in 0..3 {
+                sent.push(format!("work {}", sent.len()));
+                home.agentd(&["send", "a", sent.last().unwrap()]).success();
+            }
+            home.shell("rm -f down").success();
+            pause();
+            home.write("down", "");
+            pause();
+            let status = home.status("a");
+            let victim = if random.bool() { "pid" } else { "supervisor_pid" };
+            kill(status[victim].as_u64().unwrap(), Signal::SIGKILL);
+            eventually("the death", || {
+                let now = home.status("a");
+                now[victim] != status[victim] && now["pid"].is_u64() == (victim == "pid")
+            });
+        }
+        sent.push("last".into());
+        home.shell(&format!("rm down; {start}; agentd send a --wait last; agentd stop a"))
+            .success();
+
+        let trace = home.trace("a");
+        assert_eq!(column(&trace, "agent_start", "prompt"), json!(sent));
+        assert_each_turn_has_one_result(&trace);
+        assert_no_tool_ran_twice(&home);
+        // A kill may end a turn that is at work, but never one whose last model call met the outage.
+        let mut is_waiting = false;
+        for event in &trace {
+            match name(event) {
+                "infer_end" if event["stop_reason"] != "cancelled" => {
+                    is_waiting = event["error"].is_object()
+                }
+                "result" => assert!(!is_waiting, "{event}"),
+                _ => {}
+            }
+        }
+        continued += trace.iter().filter(|event| event["data"]["continues_turn"] == true).count();
+        home.await_end_of("");
+    }
+    assert!(continued > 3, "few kills met a waiting turn");
+}
+
+#[test]
+fn a_folder_that_is_replaced_or_removed_under_a_live_agent_runs_no_prompt_twice() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let changes = [
+        "sed -i s/^// ../state/agents/a/inbox.jsonl",
+        "sed -i s/^// ../state/agents/a/events.jsonl",
+        "rm ../state/agents/a/events.jsonl",
+        "rm ../state/agents/a/inbox.jsonl",
+        "mv ../state/agents/a ../old",
+        "until rm -rf ../state; do :; done",
+    ];
+    for round in 0..rounds(12, 300) {
+        let rules = (0..6).map(|n| json!({"when": format!("work {n}"), "calls": bash(&format!("echo {n} >>ran"))["calls"]}));
+        let home = Home::new(json!({"rules": rules.collect::<Value>(), "default": {"text": "ok"}}));
+        home.write("ran", "");
+        home.shell("agentd start a; agentd stop a; for n in 0 1 2 3 4 5; do agentd send a \"work $n\"; done").success();
+        let change = changes[round % changes.len()];
+        let pause = random.f64() * 0.02;
+        home.shell(&format!("agentd start a; sleep {pause:.4}; {change}")).success();
+        home.await_end_of("");
+        home.shell("agentd start a; agentd send a --wait last; agentd stop a").success();
+        assert_no_tool_ran_twice(&home);
+    }
+}
+
+#[test]
+fn an_older_copy_of_the_inbox_runs_no_prompt_again() {
+    let home = Home::new(json!({}));
+    home.shell(
+        "agentd start a; agentd stop a; inbox=../state/agents/a/inbox.jsonl
+         for prompt in one same same; do agentd send a $prompt; done; cp $inbox older
+         agentd start a; agentd wait a; agentd stop a; cp older $inbox
+         agentd send a same; agentd start a; agentd wait a",
+    )
+    .success();
+    let trace = home.trace("a");
+    let starts = named(&trace, "agent_start");
+    let prompts: Vec<_> = starts.iter().map(|start| &start["data"]["prompt"]).collect();
+    assert_eq!(prompts, ["one", "same", "same", "same"]);
 }
 
 #[test]
@@ -95,7 +189,10 @@ fn no_cancel_steer_or_stop_through_agentd_hits_the_wrong_prompt() {
                 "agentd send a --steer left",
                 "agentd stop a; agentd start a",
             ][random.usize(..3)];
-            home.shell(&format!("n=$(agentd send a 'work, raced'); {race}; agentd send a 'work, spared'; agentd wait a")).success();
+            home.shell(&format!(
+                "n=$(agentd send a 'work, raced'); {race}; agentd send a --wait 'work, spared'"
+            ))
+            .success();
         }
         let trace = home.trace("a");
         assert_each_turn_has_one_result(&trace);

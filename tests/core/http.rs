@@ -1,5 +1,7 @@
 //! `agentd daemon`.
 
+use std::net::TcpStream;
+
 use crate::support::*;
 
 pub struct Daemon<'a> {
@@ -19,6 +21,17 @@ impl<'a> Daemon<'a> {
             token: format!("authorization: Bearer {}", home.read("../state/token").trim()),
             _process: process,
         }
+    }
+
+    pub fn connect(&self) -> TcpStream {
+        let stream = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+    }
+
+    /// A request's head, but for the empty line that ends it.
+    pub fn head(&self, method_and_path: &str) -> String {
+        format!("{method_and_path} HTTP/1.1\r\nhost: a\r\nconnection: close\r\n{}\r\n", self.token)
     }
 
     pub fn request(&self, method: &str, path: &str, body: impl ToString) -> (u64, Value) {

@@ -1,14 +1,19 @@
 //! Black-box tests of `agent` and `agentd`, over real pipes, signals and HTTP.
 
+mod caps;
 mod compaction;
 mod configuration;
 mod docs;
 mod faults;
+mod file_safety;
 mod http;
 mod modes;
+mod outages;
 mod providers;
 mod recordings;
+mod refusals;
 mod retries;
+mod robustness;
 mod secrets;
 mod settings;
 mod shell;
@@ -19,5 +24,6 @@ mod supervision;
 mod support;
 mod tools;
 mod traces;
+mod truthfulness;
 mod verifying;
 mod views;

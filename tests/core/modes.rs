@@ -73,13 +73,11 @@ fn stdin_mode_keeps_history_skips_blanks_and_outlives_a_failure() {
          agent_start infer_start infer_end agent_error result \
          agent_start infer_start infer_end agent_complete result shutdown"
     );
+    assert_eq!(texts(&home.received()[1])[2], r#"{"type":"abort"}"#);
     assert_eq!(column(&events, "result", "turn"), json!([1, 2, 3]));
     assert_eq!(column(&events, "shutdown", "reason"), json!(["eof"]));
     assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
-    assert_eq!(
-        texts(&home.last_received()),
-        ["first\nline", "one", r#"{"type":"abort"}"#, "left at EOF"]
-    );
+    assert_eq!(texts(&home.last_received()), ["first\nline", "one", "left at EOF"]);
 }
 
 #[test]

@@ -257,3 +257,41 @@ fn ollamas_loaded_window_is_used_and_silent_truncation_is_reported() {
         .stderr(contains("may be cutting the prompt"));
     assert!(!named(&run.events(), "compaction").is_empty());
 }
+
+#[test]
+fn an_odd_value_in_a_field_that_is_not_needed_costs_no_answer() {
+    let messages_start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 900, "cache_read_input_tokens": 0.5}}});
+    for (provider, events) in [
+        (
+            "openai-compatible",
+            json!([
+                {"choices": [{"delta": {"reasoning_details": ["a"], "content": ["4", {"type": "text", "text": "2"}]}}]},
+                {"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 900, "cost": "n/a"}},
+            ]),
+        ),
+        (
+            "anthropic",
+            json!([
+                messages_start,
+                {"type": "content_block_start", "index": 0, "content_block": {}},
+                {"type": "content_block_start", "index": 1, "content_block": {"type": "text", "text": "42"}},
+                {"type": "message_stop"},
+            ]),
+        ),
+        (
+            "openai",
+            json!([
+                {"type": "x.y", "response": "s", "delta": {}},
+                {"type": "response.output_text.delta", "delta": "42"},
+                {"type": "response.completed", "response": {"incomplete_details": "", "usage": {"input_tokens": 900}}},
+            ]),
+        ),
+    ] {
+        let raw: String =
+            events.as_array().unwrap().iter().map(|event| format!("data: {event}\n\n")).collect();
+        let events =
+            Home::replying(json!([{"raw": raw}])).converse(&["--provider", provider], &["go"]);
+        assert_eq!(column(&events, "result", "response"), json!(["42"]), "{provider}");
+        assert_eq!(column(&events, "result", "tokens"), json!([900]), "{provider}");
+    }
+}

@@ -69,7 +69,7 @@ fn a_stream_that_never_ends_is_refused_at_its_limit() {
     ] {
         let home = Home::replying(json!([reply]));
         let printed =
-            home.shell("ulimit -d 400000; printf 'a\\0b' | agent --text --no-trace").success();
+            home.shell("ulimit -d 400000; printf 'a\\0b' | agent --text --no-trace").code(1);
         printed.stdout("echo: b\n").stderr(contains(format!("{what} is over the limit of 32 MiB")));
     }
 }

@@ -78,13 +78,53 @@ fn a_redirect_is_not_followed_with_the_key() {
 }
 
 #[test]
-fn the_mask_is_never_written_over_a_real_key() {
-    let home = Home::replying(json!([call(
-        "write",
-        json!({"path": ".env", "content": "A=[masked key]\nB=1"})
-    )]))
-    .with("AGENT_API_KEY", KEY);
-    home.write(".env", format!("A={KEY}"));
-    home.agent(&["go"]).stdout(contains("holds a key"));
-    assert_eq!(home.read(".env"), format!("A={KEY}"));
+fn a_key_is_masked_before_it_is_escaped_or_cut() {
+    let awkward = r#"sk-"quoted"\0123456789abcdef"#;
+    let long_error = format!("{} {KEY} and more", "x".repeat(1985));
+    let home = Home::replying(json!([
+        call("read", json!({"path": "f"})),
+        {"text": awkward, "calls": [{"name": "ls", "args": {"path": awkward}}]},
+        {"status": 401, "error": long_error},
+    ]))
+    .with("AGENT_API_KEY", awkward)
+    .with("XAI_API_KEY", KEY);
+    home.write("f", format!("{awkward} {}", json!(awkward)));
+    let printed = home.pipe("agent", &["--deltas"], awkward).success().text();
+    assert!(printed.contains("masked key"));
+    assert!(!printed.contains("quoted") && !printed.contains("sk-live"), "{printed}");
+}
+
+#[test]
+fn a_key_in_a_url_is_refused_and_not_repeated() {
+    let home = Home::new(json!({}));
+    for url in
+        ["http://sk-0123@127.0.0.1:1/v1", "http://a:sk-0123@127.0.0.1:1/v1", "sk-0123@127.0.0.1"]
+    {
+        let refused = contains("no user name").and(contains("sk-0123").not());
+        home.agent(&["--base-url", url, "hi"]).code(2).stderr(refused);
+        home.agentd(&["start", "a", "--base-url", url]).code(2);
+    }
+    home.shell("grep -r sk-0123 ..").code(1);
+}
+
+#[test]
+fn the_keys_in_the_file_for_systemd_are_masked_without_it() {
+    let home = Home::replying(json!([bash("cat ~/.config/agent/env")]));
+    let file = format!(
+        "GROQ_API_KEY=\"{KEY}\"\r\nexport MY_TOKEN=tok-0123456789abcdef\nHOST=a-long-host-name.example\n"
+    );
+    home.write("../.config/agent/env", file);
+    let shown = "echo: GROQ_API_KEY=\"[masked key]\"\r\nexport MY_TOKEN=[masked key]\nHOST=a-long-host-name.example\n";
+    home.agent(&["go"]).stdout(shown);
+}
+
+#[test]
+fn a_key_in_a_prompt_stays_out_of_the_inbox_even_if_only_the_agent_knows_it() {
+    let home = Home::new(json!({}));
+    home.shell(&format!(
+        "AGENT_API_KEY='{KEY}' agentd start a; agentd send a --wait 'use {KEY}'; agentd stop a
+         GROQ_API_KEY='{KEY}' agentd send a 'or {KEY}'; ! grep -rD skip sk-live ../state"
+    ))
+    .success()
+    .stdout("echo: use [masked key]\n2\n");
 }

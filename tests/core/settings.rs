@@ -150,7 +150,8 @@ fn a_bad_value_is_refused_even_while_the_agent_is_stopped() {
 fn one_of_our_flags_after_a_scripts_first_arg_is_an_error_unless_it_follows_two_dashes() {
     let home = Home::new(json!({}));
     home.write("s.md", "Review");
-    for late in ["--tools read", "--max-cost=5", "--max-iterations 2", "--no-trace"] {
+    for late in ["--tools read", "--max-cost=5", "--max-iterations 2", "--no-trace", "--max-itr 3"]
+    {
         home.shell(&format!("agent s.md main {late}")).code(2).stderr(contains("put it after --"));
         home.shell(&format!("agentd run s.md main {late}")).code(2);
     }
@@ -182,7 +183,7 @@ fn a_settings_file_ranks_as_flags_in_its_place_and_is_read_again_before_each_tur
     assert!(agent.ask("two")["error"].as_str().unwrap().contains("max_iterations"));
     assert_eq!(home.received().len(), 1);
 
-    home.write("s.md", "Speak Latin.");
+    home.write("s.md", "---\n---\nSpeak Latin.");
     assert_eq!(agent.ask("three")["outcome"], "completed");
     let received = home.last_received();
     assert!(received.model == "early" && received.system.contains("Latin"));
@@ -250,4 +251,55 @@ fn a_fork_of_a_run_whose_entry_is_gone_says_so() {
                   agentd fork r f; agentd start f; agentd send f --wait on";
     home.shell(script).success().stderr(contains("no entry mine"));
     assert_eq!(home.last_received().model, "real");
+}
+
+#[test]
+fn settings_that_are_not_front_matter_do_not_pass_for_instructions() {
+    let home = Home::new(json!({}));
+    home.write("plain.yaml", "tools: read\n");
+    home.agent(&["--settings=plain.yaml", "hi"]).code(2).stderr(contains("two lines of ---"));
+    for text in ["tools: read\n---\nhi", "<!-- mine -->\n---\ntools: read\n---\nhi"] {
+        home.write("s.md", text);
+        home.agent(&["s.md"]).code(2).stderr(contains("is not in the front matter"));
+    }
+    assert_eq!(home.received(), []);
+}
+
+#[test]
+fn several_settings_files_add_up_also_under_agentd() {
+    let home = Home::new(json!({}));
+    home.write("a.md", "---\ntools: read\nmodel: a\n---\n");
+    home.shell(
+        "agentd start a --runner 'agent --settings a.md' --model b; agentd send a --wait hi",
+    )
+    .success();
+    let received = home.last_received();
+    assert!(received.tools == ["read"] && received.model == "b");
+}
+
+#[test]
+fn refused_and_concurrent_changes_cost_no_other_change_no_prompt_and_no_runner() {
+    let home = Home::new(json!({}));
+    home.agentd(&["start", "a"]).success();
+    let runner = home.status("a")["pid"].clone();
+    home.shell(
+        "(for n in $(seq 100); do agentd send a hi; done) &
+         (for n in $(seq 15); do ! agentd set a tools=teleport; done) &
+         (for n in $(seq 15); do agentd set a retries=$n; done) &
+         for n in $(seq 15); do agentd set a max_iterations=$n; done; wait; agentd wait a",
+    )
+    .success();
+    let spec = home.read("../state/agents/a/agent.md");
+    assert!(spec.contains("retries: 15") && spec.contains("max_iterations: 15"), "{spec}");
+    assert!(!spec.contains("teleport"));
+    assert_eq!(home.status("a")["pid"], runner);
+    home.agentd(&["set", "a", "runner=/no/such/program"]).code(2);
+    assert_eq!(home.status("a")["pid"], runner);
+}
+
+#[test]
+fn a_fork_of_an_agent_keeps_the_model_that_came_from_its_environment() {
+    let home = Home::new(json!({}));
+    home.shell("agentd start a; agentd fork a b; AGENT_MODEL=other agentd start b; agentd send b --wait hi").success();
+    assert_eq!(home.last_received().model, "m1");
 }

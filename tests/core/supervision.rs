@@ -66,7 +66,11 @@ fn concurrent_senders_each_get_their_own_answer() {
     let home = started(json!({}));
     let senders: Vec<_> = (0..20)
         .map(|n| {
-            Process::spawn(home.command("agentd", &["send", "a", "--wait", &format!("from {n}")]))
+            let mut sender = Process::spawn(
+                home.command("agentd", &["send", "a", "--wait", &format!("from {n}")]),
+            );
+            sender.stdin = None;
+            sender
         })
         .collect();
     for (n, mut sender) in senders.into_iter().enumerate() {
@@ -135,41 +139,6 @@ fn start_recovers_from_a_dead_supervisor() {
     home.shell("agentd start a; agentd wait a 2").stdout("echo: second\n");
     assert_eq!(prompts(&home), json!(["first", "second"]));
     home.await_end_of("until [");
-}
-
-#[test]
-fn an_outage_parks_the_agent_instead_of_burning_its_queue() {
-    for refusal in [
-        json!({"status": 401, "error": "bad key"}),
-        json!({"status": 429, "error": "bad key", "headers": {"retry-after": "86400"}}),
-    ] {
-        let home = started(json!({"replies": [refusal]}));
-        home.shell("agentd send a one; agentd send a two; agentd wait a 1").code(1);
-        home.agentd(&["wait", "a", "2", "--timeout", "0.2"])
-            .code(124)
-            .stderr(contains("parked until"));
-        let status = home.status("a");
-        assert!(
-            status["queued"] == 1
-                && status["parked"]["reason"].as_str().unwrap().contains("bad key")
-        );
-        home.shell("agentd restart a; agentd wait a 2").stdout("echo: two\n");
-    }
-}
-
-#[test]
-fn a_parked_agent_goes_on_at_retry_at() {
-    let home = Home::replying(json!([{"status": 429, "headers": {"retry-after-ms": "300"}}]));
-    home.shell(
-        "agentd start a --runner 'agent --retries 0'; agentd send a one; agentd send a two --wait",
-    )
-    .stdout("1\necho: two\n");
-    let trace = home.trace("a");
-    let time = |value: &Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
-    assert!(
-        time(&named(&trace, "agent_start")[1]["timestamp"])
-            >= time(&named(&trace, "result")[0]["retry_at"])
-    );
 }
 
 #[test]
@@ -288,22 +257,6 @@ fn as_pid_1_it_reaps_orphans_and_finishes_the_turn_on_sigterm() {
     home.write("go", "");
     assert_eq!(container.exit_status(), Some(0));
     home.agentd(&["wait", "a", "1"]).stdout("echo: through\nagentd\n");
-}
-
-#[test]
-fn refusals_in_a_row_and_a_hint_that_proves_too_short_park_it_too() {
-    for (refusal, spent) in [
-        (json!({"status": 400}), 3),
-        (json!({"status": 429, "headers": {"retry-after-ms": "1"}}), 2),
-    ] {
-        let home = started(json!({"default": refusal}));
-        home.shell(&format!(
-            "for n in 1 2 3 4 5; do agentd send a '- item'; done; agentd wait a {spent}"
-        ))
-        .code(1);
-        home.agentd(&["wait", "a", "--timeout", "0.2"]).code(124);
-        assert_eq!(home.status("a")["queued"], 5 - spent);
-    }
 }
 
 #[test]

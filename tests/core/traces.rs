@@ -131,7 +131,7 @@ fn a_full_disk_is_fatal_and_leaves_the_trace_usable() {
 
 #[test]
 fn a_read_only_state_folder_and_a_deleted_working_folder_are_named() {
-    let home = Home::replying(json!([bash("rmdir $PWD"), bash("true")]));
+    let home = Home::new(json!({}));
     let confined = "mkdir -p $AGENTD_STATE_DIR; bwrap --dev-bind / / --ro-bind $AGENTD_STATE_DIR $AGENTD_STATE_DIR";
     home.shell(&format!("{confined} agent hi")).code(2).stderr(contains("Read-only file system"));
     home.shell(&format!("{confined} agentd start a"))
@@ -140,5 +140,4 @@ fn a_read_only_state_folder_and_a_deleted_working_folder_are_named() {
     home.shell("mkdir gone; cd gone; rmdir ../gone; agent hi")
         .code(2)
         .stderr(contains("working folder"));
-    home.shell("mkdir gone; cd gone; agent hi").success().stdout(contains("Cannot run bash in"));
 }

@@ -83,7 +83,7 @@ fn single_changes(value: &Value) -> Vec<(String, Value)> {
 fn any_change_to_what_was_said_done_or_counted_is_caught() {
     // Decisions, times and labels, which nothing else in a trace determines. An unknown name of a
     // kind or a reason is passed over on purpose.
-    const FREE: [&str; 12] = [
+    const FREE: [&str; 11] = [
         "/duration_ms",
         "/delay_ms",
         "/max_bytes",
@@ -95,7 +95,6 @@ fn any_change_to_what_was_said_done_or_counted_is_caught() {
         "/error/kind",
         "/content/0/type",
         "/outcome",
-        "/data/attempt",
     ];
     let home = Home::new(json!({}));
     let events = lines(STORED);
@@ -113,10 +112,9 @@ fn any_change_to_what_was_said_done_or_counted_is_caught() {
         }
     }
     assert!(tried > 500);
-    // These four read as a later release's names. The fifth is said once, and by the provider.
+    // Three read as a later release's names. The last is said once, and by the provider.
     let unknowable = [
-        "seq 18 retry/type",
-        "seq 18 retry/custom_type",
+        "seq 21 steering/message",
         "seq 27 tool_call/type",
         "seq 46 exhausted/resource",
         "seq 35 infer_end/error/message",
@@ -137,14 +135,13 @@ fn values_from_a_later_release_are_passed_over_by_every_reader() {
             _ => {}
         }
     }
-    for (custom_type, data) in [
-        ("message", json!({"role": "narrator", "content": 7})),
-        ("withdrawal", json!({"what": "sounds"})),
-    ] {
-        let seq = events.len() + 1;
-        let at = "2027-01-03T00:00:00Z";
-        events.push(json!({"type": "custom", "custom_type": custom_type, "data": data, "timestamp": at, "seq": seq}));
-    }
+    events.push(json!({
+        "type": "custom",
+        "custom_type": "message",
+        "data": {"role": "narrator", "content": 7},
+        "timestamp": "2027-01-03T00:00:00Z",
+        "seq": events.len() + 1,
+    }));
     home.write("t.jsonl", text_of(&events));
     for command in ["status", "logs", "replay", "debug", "replay --verify", "replay --html p.html"]
     {
@@ -153,4 +150,21 @@ fn values_from_a_later_release_are_passed_over_by_every_reader() {
             .stdout(contains("damaged").not());
     }
     home.agent(&["--trace", "t.jsonl", "next"]).success().stdout("echo: next\n");
+}
+
+#[test]
+fn attempts_past_the_limit_on_retries_are_caught() {
+    let home = Home::new(json!({"default": {"status": 500}}));
+    let events = home.converse(&["--retries=2", "--retry-delay=0"], &["go"]);
+    assert_eq!(names(&events[2..5]), "infer_start infer_end retry");
+    let more_retries = [&events[..5], &events[2..]].concat();
+    let no_retries: Vec<Value> =
+        events.iter().filter(|event| name(event) != "retry").cloned().collect();
+    for (mut tampered, cause) in [(more_retries, "retry.attempt"), (no_retries, "with no retry")] {
+        for (event, seq) in tampered.iter_mut().zip(1..) {
+            event["seq"] = json!(seq);
+        }
+        home.write("t.jsonl", text_of(&tampered));
+        home.agentd(&["replay", "t.jsonl", "--verify"]).code(1).stderr(contains(cause));
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const HOSTILE: &str = "\u{1b}]0;title\u{7}\u{9b}2J<script>alert(1)</script>";
+const HOSTILE: &str = "\u{1b}]0;title\u{7}\u{9b}2J\u{202e}<script>alert(1)</script>";
 
 fn recorded() -> Home {
     let home = Home::replying(json!([bash("cat hostile"), {"text": HOSTILE}]));
@@ -30,6 +30,7 @@ fn no_view_lets_content_drive_a_terminal_or_a_page() {
     home.agentd(&["replay", "r", "--html", "page.html"]).success();
     let page = home.read("page.html");
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("src="));
+    assert!(!page.contains(['\u{1b}', '\u{7}', '\u{9b}', '\u{202e}']));
     home.shell("agentd replay r | head -1").success().stderr("");
 }
 

@@ -125,11 +125,23 @@ pub struct Home {
 
 impl Home {
     pub fn new(script: Value) -> Self {
+        Self::with_script(|_| script)
+    }
+
+    /// Its model is down while the file `down` exists.
+    pub fn with_outages(mut script: Value) -> Self {
+        Self::with_script(|work| {
+            script["down_while"] = json!(work.join("down"));
+            script
+        })
+    }
+
+    fn with_script(script: impl FnOnce(&Path) -> Value) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
         let work = root.join("work");
         std::fs::create_dir(&work).unwrap();
-        let model = MockModel::start(&program("agentd"), &script, &[]).unwrap();
+        let model = MockModel::start(&program("agentd"), &script(&work), &[]).unwrap();
         let env = vec![("AGENT_BASE_URL", model.base_url.clone()), ("AGENT_MODEL", "m1".into())];
         Self { model, root, work, env, tools: None, _folder: folder }
     }

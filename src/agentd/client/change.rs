@@ -1,8 +1,10 @@
 //! Changes `agent.md`. A change that the supervisor cannot take up is undone.
 
+use std::fs::File;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use super::waiting::wait_while;
 use crate::agentd::socket::Request;
@@ -12,7 +14,10 @@ use crate::agentd::store::report::Report;
 use crate::agentd::store::spec::{self, Edit};
 use crate::common::files;
 use crate::program::misuse;
+use crate::sys::lock;
 use crate::sys::stdio::note;
+
+const EDIT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// How `agent.md` was before some edits.
 pub enum Before {
@@ -20,16 +25,22 @@ pub enum Before {
     Text(Vec<u8>),
 }
 
+/// Keeps other clients from changing `agent.md` until it is dropped. A new agent has no rivals yet.
+pub(super) async fn take_turn(folder: &Folder) -> Result<Option<File>> {
+    if !folder.exists() {
+        return Ok(None);
+    }
+    let file = files::open_private(&folder.edit_lock())?;
+    let is_ours = lock::take_within(&file, EDIT_PATIENCE).await?;
+    ensure!(is_ours, "another change of {} is still under way", folder.name);
+    Ok(Some(file))
+}
+
 /// Writes the edits, and creates the agent if it is new.
 pub fn write(folder: &Folder, edits: &[Edit]) -> Result<Before> {
     let before = std::fs::read(folder.spec()).map_or(Before::Absent, Before::Text);
-    let mut edits = edits.to_vec();
-    let names_cwd = edits.iter().any(|(key, value)| key == "cwd" && value.is_some());
-    if matches!(before, Before::Absent) && !names_cwd {
-        edits.push(("cwd".into(), Some(files::working_dir()?.display().to_string().into())));
-    }
     if !edits.is_empty() {
-        let text = spec::edited(folder, &edits).map_err(misuse)?;
+        let text = spec::edited(folder, edits).map_err(misuse)?;
         folder.create(text.as_bytes())?;
     }
     Ok(before)
@@ -54,10 +65,11 @@ pub(super) async fn undo(folder: &Folder, before: Before) -> Result<()> {
 
 /// `agentd set`. It does not wait for a running turn.
 pub async fn set(folder: &Folder, edits: &[Edit]) -> Result<()> {
+    let _turn = take_turn(folder).await?;
     let before = write(folder, edits)?;
     until_checked(folder).await?;
-    let needs_new_runner = Report::read(folder).pending_spec.is_some();
-    if needs_new_runner && Queue::read(&folder.inbox())?.dispatched.is_some() {
+    if Report::read(folder).awaits_new_runner && Queue::read(&folder.inbox())?.dispatched.is_some()
+    {
         note(format_args!(
             "agentd: this needs a new runner, which starts when the turn ends; \
              if it fails, `agentd status {}` says why",
@@ -72,22 +84,21 @@ pub async fn set(folder: &Folder, edits: &[Edit]) -> Result<()> {
     applied
 }
 
+fn has_seen_spec(report: &Report, folder: &Folder) -> bool {
+    report.spec == spec::fingerprint(folder) || report.stopping
+}
+
 /// Waits until the supervisor, if there is one, has looked at the present `agent.md`.
 async fn until_checked(folder: &Folder) -> Result<()> {
-    let is_unseen = || {
-        let report = Report::read(folder);
-        report.pending_spec.unwrap_or(report.spec) != spec::fingerprint(folder)
-    };
-    wait_while(folder, Request::Look, is_unseen).await
+    wait_while(folder, Request::Look, || !has_seen_spec(&Report::read(folder), folder)).await
 }
 
 /// Waits until the supervisor, if there is one, runs on the present `agent.md` or has refused it.
 pub async fn until_applied(folder: &Folder) -> Result<()> {
     let is_pending = || {
         let report = Report::read(folder);
-        let is_tried = report.spec == spec::fingerprint(folder) && report.pending_spec.is_none();
-        let has_verdict = report.runner_pid.is_some() || report.error.is_some();
-        !(is_tried && has_verdict)
+        let is_decided = report.runner_pid.is_some() || report.error.is_some();
+!has_seen_spec(&report, folder) || report.awaits_new_runner || !is_decided
     };
     wait_while(folder, Request::Look, is_pending).await?;
     match Report::read(folder).error {

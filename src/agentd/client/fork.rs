@@ -9,10 +9,12 @@ use serde_json::{Map, Value, json};
 
 use crate::agentd::store::folder::{self, Folder, Refusal};
 use crate::agentd::store::spec;
+use crate::common::document::Document;
 use crate::common::files;
 use crate::common::json::string;
 use crate::provider::entries::Entries;
 use crate::runner::system_prompt::{APPENDED, BUILT_IN, INSTRUCTIONS};
+use crate::settings::{Given, Settings};
 use crate::sys::stdio::note;
 use crate::trace::{Configuration, OWN_RUNNER, SessionStart, read};
 
@@ -23,56 +25,74 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>) -> Result<()> {
         bail!(Refusal::Conflict(format!("{} already exists", new.name)));
     }
     let end = read::offset_after(&source, at.unwrap_or(u64::MAX))?;
+    new.ensure_name_is_free()?;
+    let session = read::session(&source, Some(end))?.unwrap_or_default();
     // An `agent.md` that merely lies beside a trace file is somebody else's.
-    let is_in_state_folder = Path::new(id) != source;
-    let spec_text = match std::fs::read(source.with_file_name(folder::SPEC)) {
-        Ok(text) if is_in_state_folder => text,
-        _ => spec_of_run(new, read::session(&source, Some(end))?.unwrap_or_default())?.into_bytes(),
+    let own_spec = Some(source.with_file_name(folder::SPEC));
+    let spec_text = match own_spec.filter(|spec| Path::new(id) != source && spec.exists()) {
+        Some(path) => spec_of_agent(&path, &session.configuration)?,
+        None => spec_of_run(new, &session)?,
     };
 
     files::create_private_dir(&new.path)?;
     let mut copy = files::open_private(&new.trace())?;
     copy.set_len(0)?;
     std::io::copy(&mut File::open(&source)?.take(end), &mut copy)?;
-    new.create(&spec_text)
+    new.create(spec_text.as_bytes())
+}
+
+/// The agent's own `agent.md`, with what it took from its environment to choose its model.
+fn spec_of_agent(path: &Path, configuration: &Configuration) -> Result<String> {
+    const MODEL_KEYS: [&str; 3] = ["provider", "model", "base_url"];
+    let mut document = Document::read(path)?;
+    let given = Given::from_document::<Settings>(&document)?;
+    let recorded = &configuration.settings;
+    let is_as_recorded =
+        |key: &&str| given.fields().get(*key).is_none_or(|value| recorded.get(*key) == Some(value));
+    // After a change of model, the record is of another one.
+    if MODEL_KEYS.iter().all(is_as_recorded) {
+        for key in MODEL_KEYS.iter().filter(|key| !given.fields().contains_key(**key)) {
+            document.set(key, recorded.get(*key));
+        }
+    }
+    Ok(document.text())
 }
 
 /// The `agent.md` that gives a run's configuration again, so that its fork may do no more than it.
-fn spec_of_run(new: &Folder, session: SessionStart) -> Result<String> {
+fn spec_of_run(new: &Folder, session: &SessionStart) -> Result<String> {
     let configuration = &session.configuration;
+    let is_own = session.runner == OWN_RUNNER;
     let mut fields = if !configuration.has_model() {
         Map::new()
     } else if !configuration.settings.is_empty() {
         recorded_settings(configuration)
     } else {
-        settings_from_effects(configuration, session.runner == OWN_RUNNER)
+        settings_from_effects(configuration, is_own)
     };
     let cwd = match configuration.cwd.as_str() {
         "" => files::working_dir()?.display().to_string(),
         recorded => recorded.into(),
     };
     fields.insert("cwd".into(), cwd.into());
-
-    let mut appended = Vec::new();
-    let mut instructions = None;
-    for section in &configuration.system_prompt {
-        match section.name.as_str() {
-            APPENDED => appended.push(section.text.as_str()),
-            INSTRUCTIONS => instructions = Some(section),
-            _ => {}
-        }
-    }
-    match instructions {
-        Some(section) if section.source == BUILT_IN => {}
-        Some(section) => drop(fields.insert("system_prompt".into(), section.text.clone().into())),
-        // Instructions that were given as empty have no section.
-        None if session.runner == OWN_RUNNER => {
-            drop(fields.insert("system_prompt".into(), "".into()))
-        }
-        None => {}
+    if is_own {
+        fields.insert("system_prompt".into(), json!(given_instructions(configuration)));
     }
     let front_matter = spec::edited(new, &spec::edits_from(fields))?;
-    Ok(front_matter + &appended.join("\n\n"))
+    Ok(front_matter + &appended_instructions(configuration))
+}
+
+/// `None` for the built-in ones. Those that were given as empty have no section.
+fn given_instructions(configuration: &Configuration) -> Option<&str> {
+    match configuration.system_prompt.iter().find(|section| section.name == INSTRUCTIONS) {
+        Some(section) if section.source == BUILT_IN => None,
+        Some(section) => Some(&section.text),
+        None => Some(""),
+    }
+}
+
+fn appended_instructions(configuration: &Configuration) -> String {
+    let sections = configuration.system_prompt.iter().filter(|section| section.name == APPENDED);
+    sections.map(|section| section.text.as_str()).collect::<Vec<_>>().join("\n\n")
 }
 
 fn recorded_settings(configuration: &Configuration) -> Map<String, Value> {

@@ -1,25 +1,19 @@
-//! A client's dealings with an agent's queue: send, wait and cancel.
+//! Puts prompts into an agent's queue, and cancels them.
 
-use std::ops::RangeInclusive;
+use anyhow::{Result, anyhow, bail};
 
-use anyhow::{Result, bail};
-use serde::Serialize;
-
+use super::reset::recover_if_stopped;
 use crate::agentd::socket::{Request, Subscription};
 use crate::agentd::store::folder::{Folder, Refusal};
-use crate::agentd::store::inbox::{self, Done, Queue};
+use crate::agentd::store::inbox::{self, Queue};
+use crate::agentd::store::report::Report;
+use crate::agentd::store::spec::Spec;
+use crate::common::json::string;
+use crate::common::secrets::{Environment, SHORTEST_KEY};
+use crate::common::text;
+use crate::driver;
 use crate::program::misuse;
-use crate::trace::{Event, Kind, Outcome, read};
-
-#[derive(Serialize)]
-pub struct Answer {
-    pub n: u64,
-    pub outcome: Outcome,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub response: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
+use crate::runner::credentials;
 
 /// Returns the prompt's number once it is safe on disk.
 pub async fn send(
@@ -28,8 +22,12 @@ pub async fn send(
     steer: bool,
     key: Option<String>,
 ) -> Result<u64> {
-    let n =
-        inbox::add(&folder.inbox(), crate::driver::frameable(prompt).map_err(misuse)?, steer, key)?;
+    if key.as_deref().is_some_and(text::is_blank) {
+        // An unset variable gives this, and all such prompts would count as one.
+        return Err(misuse(anyhow!("the key is empty")));
+    }
+    let prompt = masked(driver::frameable(prompt).map_err(misuse)?, folder);
+    let n = inbox::add(&folder.inbox(), prompt, steer, key).await?;
     let subscription = Subscription::open(folder, Request::Look).await;
     if steer {
         subscription.acknowledged().await;
@@ -37,65 +35,40 @@ pub async fn send(
     Ok(n)
 }
 
+/// The inbox is kept for good, so it gets none of the keys that we or the agent know of.
+fn masked(prompt: String, folder: &Folder) -> String {
+    if prompt.len() < SHORTEST_KEY {
+        return prompt;
+    }
+    let models_file = Spec::read(folder).ok().and_then(|spec| {
+        let named = spec.get("models_file")?;
+        Some(spec.cwd().ok()?.join(crate::common::files::expand_home(string(&named))))
+    });
+    let supervisor = Report::read(folder).supervisor_pid.filter(|_| folder.is_alive());
+    let mut secrets = credentials::secrets_of(&Environment::own(), models_file.as_deref());
+    if let Some(environment) = supervisor.and_then(Environment::of_process) {
+        secrets.add_keys_of(&credentials::secrets_of(&environment, None));
+    }
+    secrets.mask(prompt).into_owned()
+}
+
 /// Returns the number of the prompt that was cancelled, if one was still open.
 pub async fn cancel(folder: &Folder, n: Option<u64>) -> Result<Option<u64>> {
     if let Some(n) = n {
         ensure_sent(folder, n)?;
     }
-    let cancelled = Queue::read(&folder.inbox())?.cancel(n)?;
+    let mut queue = Queue::read(&folder.inbox())?;
+    let cancelled = queue.cancel(n).await?;
+    if queue.running_is_cancelled() && !folder.is_alive() {
+        recover_if_stopped(folder).await?;
+    }
     Subscription::open(folder, Request::Look).await.acknowledged().await;
     Ok(cancelled)
 }
 
-fn ensure_sent(folder: &Folder, n: u64) -> Result<()> {
+pub(super) fn ensure_sent(folder: &Folder, n: u64) -> Result<()> {
     if !(1..=inbox::latest(&folder.inbox())?).contains(&n) {
         bail!(Refusal::Missing(format!("{} has no prompt {n}", folder.name)));
     }
     Ok(())
-}
-
-pub async fn wait(folder: &Folder, n: u64) -> Result<Answer> {
-    ensure_sent(folder, n)?;
-    wait_until_done(folder, n..=n).await?;
-    match inbox::done(&folder.inbox(), n)? {
-        Some(done) => answer(folder, done),
-        None => bail!(Refusal::Missing(format!("{} has no record of prompt {n}", folder.name))),
-    }
-}
-
-/// Waits for every prompt sent so far.
-pub async fn wait_for_all(folder: &Folder) -> Result<()> {
-    let latest = inbox::latest(&folder.inbox())?;
-    wait_until_done(folder, 0..=latest).await
-}
-
-async fn wait_until_done(folder: &Folder, prompts: RangeInclusive<u64>) -> Result<()> {
-    let mut subscription = Subscription::open(folder, Request::Look).await;
-    let mut queue = Queue::read(&folder.inbox())?;
-    while queue.open.range(prompts.clone()).next().is_some() {
-        subscription.changed().await?;
-        Folder::existing(&folder.name)?;
-        queue.refresh()?;
-    }
-    Ok(())
-}
-
-fn answer(folder: &Folder, Done { n, outcome, result, .. }: Done) -> Result<Answer> {
-    let Some((seq, at)) = result else {
-        let error = if outcome == Outcome::Cancelled {
-            "the prompt was cancelled before it ran"
-        } else {
-            "the trace has no record of how this prompt ended"
-        };
-        return Ok(Answer { n, outcome, response: None, error: Some(error.into()) });
-    };
-    match read::event_before(&folder.trace(), read::offset_after(&folder.trace(), seq)?)? {
-        Some(Event { kind: Kind::Result(result), timestamp, .. }) if timestamp == at => {
-            Ok(Answer { n, outcome, response: result.response, error: result.error })
-        }
-        _ => {
-            Err(Refusal::Missing(format!("the answer to prompt {n} is no longer in the trace"))
-                .into())
-        }
-    }
 }

@@ -1,9 +1,11 @@
 //! What can be done to an agent from outside its supervisor. Every front calls these.
 
+pub mod answers;
 pub mod change;
 pub mod fork;
 pub mod mail;
 pub mod reset;
+pub mod runs;
 pub mod start;
 pub mod stop;
 mod waiting;

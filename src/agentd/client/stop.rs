@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::waiting::wait_while;
-use crate::agentd::socket::Request;
+use crate::agentd::socket::{Request, Subscription};
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::inbox::Queue;
 use crate::agentd::store::report::Report;
@@ -23,11 +23,17 @@ pub async fn stop(folder: &Folder, now: bool) -> Result<()> {
         _ => true,
     };
     let request = if now { Request::StopNow } else { Request::Stop };
+    if folder.is_ours() {
+        // The turn that runs this command has to end first.
+        Subscription::open(folder, request).await.acknowledged().await;
+        return Ok(());
+    }
     wait_while(folder, request, is_still_there).await
 }
 
 /// Stops the agent and, unless purged, keeps its folder as a run. Returns that run's id.
 pub async fn remove(folder: &Folder, now: bool, purge: bool) -> Result<Option<String>> {
+    folder.refuse_from_inside("remove it")?;
     stop(folder, now).await?;
     let queued = Queue::read(&folder.inbox()).map_or(0, |queue| queue.open.len());
     if queued > 0 {

@@ -41,7 +41,7 @@ pub enum Command {
     /// Queue a prompt, and print its number
     Send {
         name: String,
-        /// By default, stdin
+        /// Piped input is appended to it
         #[arg(allow_hyphen_values = true, value_parser = parse_text)]
         text: Option<String>,
         /// Print the answer instead, and exit as agent would
@@ -57,7 +57,7 @@ pub enum Command {
         #[arg(long)]
         key: Option<String>,
     },
-    /// Wait for prompt N and print its answer, or wait for all
+    /// Wait for prompt N or for a run, and print its answer; or wait for all prompts
     Wait {
         name: String,
         n: Option<u64>,
@@ -65,11 +65,11 @@ pub enum Command {
         #[arg(long, value_name = "TIME", value_parser = parse_duration)]
         timeout: Option<Duration>,
     },
-    /// Cancel prompt N, or the running one
+    /// Cancel prompt N, the running one, or a detached run
     Cancel { name: String, n: Option<u64> },
     /// Let the turn finish, then stop; the queue is kept
     Stop(Halt),
-    /// Stop, then start with this shell's environment
+    /// Stop, then start with this shell's environment, unless that would fail
     Restart(Halt),
     /// Empty an agent's history; the trace is kept
     Reset {

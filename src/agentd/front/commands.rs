@@ -1,28 +1,23 @@
 //! Carries out a command line, and prints for it.
 
-use std::io::{self, BufWriter, IsTerminal, Read, Write};
-use std::time::Duration;
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::cli::{Cli, Command, Halt};
-use super::{http, unit, views};
-use crate::agentd::client::mail::{self, Answer};
-use crate::agentd::client::{change, fork, reset, start, stop};
-use crate::agentd::store::folder::{Folder, trace_of};
-use crate::agentd::store::report::Report;
-use crate::agentd::store::runs;
+use super::{awaiting, http, unit, views};
+use crate::agentd::NAME;
+use crate::agentd::client::{answers, change, fork, mail, reset, runs, start, stop};
+use crate::agentd::store::folder::{Folder, Target, trace_of};
 use crate::agentd::store::spec::{self, Edit};
 use crate::agentd::store::status::Status;
 use crate::agentd::supervisor::detached;
-use crate::common::frames::MAX_PROMPT;
 use crate::common::{json, text};
+use crate::piped;
 use crate::program;
 use crate::sys::stdio::note;
 use crate::trace::verify::{Verified, verify};
-
-const TIMED_OUT: u8 = 124;
 
 pub async fn main(cli: Cli) -> Result<u8> {
     let mut out = BufWriter::new(io::stdout());
@@ -46,27 +41,33 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
         Command::Supervise { name } => detached::main(Folder::existing(&name)?).await?,
         Command::Send { name, text, wait, timeout, steer, key } => {
             let folder = Folder::existing(&name)?;
-            let n = mail::send(&folder, text.map_or_else(read_stdin, Ok)?, steer, key).await?;
-            warn_if_held_up(&folder);
+            let prompt = read_prompt(text).await?;
             if wait {
-                return await_answer(&folder, Some(n), timeout, out).await;
+                folder.refuse_from_inside("wait for it")?;
+            }
+            let n = mail::send(&folder, prompt, steer, key).await?;
+            if wait {
+                return awaiting::wait(&name, Some(n), timeout, out).await;
+            }
+            if let Some(cause) = answers::hold_up(&folder) {
+                note(format_args!("agentd: {cause}"));
             }
             writeln!(out, "{n}")?;
         }
-        Command::Wait { name, n, timeout } => {
-            let folder = Folder::existing(&name)?;
-            warn_if_held_up(&folder);
-            return await_answer(&folder, n, timeout, out).await;
+        Command::Wait { name, n, timeout } => return awaiting::wait(&name, n, timeout, out).await,
+        Command::Cancel { name, n } => {
+            let cancelled = match Target::named(&name)? {
+                Target::Agent(folder) => mail::cancel(&folder, n).await?,
+                Target::Run(trace) => runs::cancel(&name, &trace)?,
+            };
+            match cancelled {
+                Some(n) => writeln!(out, "{n}")?,
+                None => note("agentd: there was nothing to cancel"),
+            }
         }
-        Command::Cancel { name, n } => match mail::cancel(&Folder::existing(&name)?, n).await? {
-            Some(n) => writeln!(out, "{n}")?,
-            None => note("agentd: there was nothing to cancel"),
-        },
         Command::Stop(Halt { name, now }) => stop::stop(&Folder::existing(&name)?, now).await?,
         Command::Restart(Halt { name, now }) => {
-            let folder = Folder::existing(&name)?;
-            stop::stop(&folder, now).await?;
-            start::start(&folder, &[]).await?;
+            start::restart(&Folder::existing(&name)?, now).await?
         }
         Command::Reset { name, purge } => reset::reset(&Folder::existing(&name)?, purge).await?,
         Command::Rm { halt: Halt { name, now }, purge } => {
@@ -77,7 +78,10 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
         Command::Set { name, assignments } => {
             change::set(&Folder::existing(&name)?, &edits_of(assignments)).await?
         }
-        Command::Run { arguments } => writeln!(out, "{}", runs::start(&arguments).await?)?,
+        Command::Run { arguments } => {
+            let input = piped::read_unless_terminal(NAME).await?;
+            writeln!(out, "{}", runs::start(&arguments, &input).await?)?;
+        }
         Command::Status { id, all, json } => {
             let statuses = match id {
                 Some(id) => vec![Status::of(&id)?],
@@ -136,56 +140,18 @@ fn verify_and_report(id: &str, out: &mut impl Write) -> Result<()> {
     );
     writeln!(
         out,
-        "verified {}, of which {unfinished} unfinished or crashed; skipped {skipped} by other runners",
+        "verified {}, of which {unfinished} unfinished or crashed; skipped {skipped} by other runners or later releases",
         text::count(turns, "turn")
     )?;
     Ok(())
 }
 
-fn read_stdin() -> Result<String> {
-    if io::stdin().is_terminal() {
+async fn read_prompt(text: Option<String>) -> Result<String> {
+    let input = if text.is_none() && io::stdin().is_terminal() {
         note("agentd: reading the prompt from the terminal; Ctrl-D ends it");
-    }
-    let mut bytes = Vec::new();
-    io::stdin().take(MAX_PROMPT as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(text::decode(bytes))
-}
-
-fn warn_if_held_up(folder: &Folder) {
-    let name = &folder.name;
-    let report = Report::read(folder);
-    if !folder.is_alive() {
-        note(format_args!("agentd: {name} is stopped; its prompts wait for `agentd start {name}`"));
-    } else if report.parked.is_some() || report.error.is_some() {
-        note(format_args!("agentd: {name}: {}", Status::of_agent(folder).summary));
-    }
-}
-
-async fn await_answer(
-    folder: &Folder,
-    n: Option<u64>,
-    timeout: Option<Duration>,
-    out: &mut impl Write,
-) -> Result<u8> {
-    let wait = async {
-        match n {
-            Some(n) => mail::wait(folder, n).await.map(Some),
-            None => mail::wait_for_all(folder).await.map(|()| None),
-        }
+        piped::read_from_terminal().await?
+    } else {
+        piped::read_unless_terminal(NAME).await?
     };
-    let Ok(answer) = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), wait).await else {
-        let n = n.map(|n| format!(" {n}")).unwrap_or_default();
-        note(format_args!("agentd: not done yet; `agentd wait {}{n}` waits on", folder.name));
-        return Ok(TIMED_OUT);
-    };
-    let Some(Answer { outcome, response, error, .. }) = answer? else { return Ok(0) };
-    if let Some(error) = error {
-        note(format_args!("agentd: {}: {error}", json::name(&outcome)));
-    }
-    if let Some(response) = response {
-        let response = response.trim_end_matches('\n');
-        let is_terminal = io::stdout().is_terminal();
-        writeln!(out, "{}", if is_terminal { text::printable(response) } else { response.into() })?;
-    }
-    Ok(outcome.exit_status())
+    piped::append(text.unwrap_or_default(), input)
 }

@@ -14,14 +14,17 @@ use axum::middleware::{self, Next};
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
+use axum::serve::Listener;
 use axum::{Json, Router};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use subtle::ConstantTimeEq;
+use tokio::net::TcpListener;
 
-use crate::agentd::client::{mail, start, stop};
+use crate::agentd::client::{answers, mail, start, stop};
 use crate::agentd::store::folder::{self, Folder, Refusal};
 use crate::agentd::store::spec;
 use crate::agentd::store::status::Status;
@@ -32,6 +35,9 @@ use crate::common::{files, text};
 use crate::program::{is_misuse, misuse};
 use crate::sys::watch::Watch;
 use crate::trace::read;
+
+const HEADER_PATIENCE: Duration = Duration::from_secs(10);
+const BODY_PATIENCE: Duration = Duration::from_secs(120);
 
 pub async fn serve(address: IpAddr, port: u16) -> Result<()> {
     let token_file = files::state_dir()?.join("token");
@@ -45,7 +51,7 @@ pub async fn serve(address: IpAddr, port: u16) -> Result<()> {
         .route("/agents/{id}/events", get(events))
         .layer(DefaultBodyLimit::max(MAX_PROMPT))
         .layer(middleware::from_fn_with_state(token, guard));
-    let listener = tokio::net::TcpListener::bind((address, port))
+    let listener = TcpListener::bind((address, port))
         .await
         .with_context(|| format!("cannot listen on port {port}"))?;
     writeln!(std::io::stdout(), "http://{}", listener.local_addr()?)?;
@@ -53,7 +59,20 @@ pub async fn serve(address: IpAddr, port: u16) -> Result<()> {
         "agentd: the bearer token is in {}",
         token_file.display()
     ));
-    Ok(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), app).await?)
+    serve_connections(listener, app).await
+}
+
+/// As `axum::serve`, which has no limit on how long a connection may stay silent.
+async fn serve_connections(mut listener: TcpListener, app: Router) -> ! {
+    loop {
+        let (stream, _) = Listener::accept(&mut listener).await;
+        let _ = stream.set_nodelay(true);
+        let connection = hyper::server::conn::http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADER_PATIENCE)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(app.clone()));
+        tokio::spawn(connection);
+    }
 }
 
 fn token(path: &std::path::Path) -> Result<String> {
@@ -102,7 +121,15 @@ async fn guard(State(token): State<Arc<str>>, request: Request, next: Next) -> R
     if let Some(refusal) = objection(request.headers(), &token) {
         return refusal;
     }
-    let response = next.run(request).await;
+    let (head, body) = request.into_parts();
+    let body = match tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(body, MAX_PROMPT))
+        .await
+    {
+        Ok(Ok(body)) => body,
+        Ok(Err(_)) => return refuse(StatusCode::PAYLOAD_TOO_LARGE, frames::too_long("the body")),
+        Err(_) => return refuse(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive"),
+    };
+    let response = next.run(Request::from_parts(head, body.into())).await;
     let status = response.status();
     if status.is_success()
         || response.headers().get("content-type").is_some_and(|name| name == "application/json")
@@ -126,6 +153,7 @@ impl IntoResponse for Failed {
         let status = match self.0.downcast_ref() {
             Some(Refusal::Missing(_)) => StatusCode::NOT_FOUND,
             Some(Refusal::Conflict(_)) => StatusCode::CONFLICT,
+            Some(Refusal::Down(_)) => StatusCode::SERVICE_UNAVAILABLE,
             None if is_misuse(&self.0) => StatusCode::BAD_REQUEST,
             None => StatusCode::INTERNAL_SERVER_ERROR,
         };
@@ -178,7 +206,12 @@ async fn create(body: Bytes) -> Reply {
     if folder.is_alive() {
         return Err(Refusal::Conflict(format!("{name} is already running")).into());
     }
-    let settings = settings.into_iter().map(|(key, value)| (plain_key(&key), value)).collect();
+    let given_keys = settings.len();
+    let settings: Map<_, _> =
+        settings.into_iter().map(|(key, value)| (plain_key(&key), value)).collect();
+    if settings.len() < given_keys {
+        return Err(misuse(anyhow!("a setting is given twice, in two spellings")).into());
+    }
     start::start(&folder, &spec::edits_from(settings)).await?;
     let mut created = json!(Status::of_agent(&folder));
     if let Some(prompt) = prompt {
@@ -225,7 +258,8 @@ async fn send(Path(id): Path<String>, body: Bytes) -> Reply {
         .map_err(|error| misuse(error.into()))?;
     let n = mail::send(&folder, send.message, send.steer, send.key).await?;
     if send.wait
-        && let Ok(answer) = tokio::time::timeout(patience, mail::wait(&folder, n)).await
+        && let Ok(answer) =
+            tokio::time::timeout(patience, answers::wait(&folder, n, &mut drop)).await
     {
         return reply(StatusCode::OK, answer?);
     }
@@ -254,7 +288,7 @@ async fn events(Path(id): Path<String>, Query(resume): Query<Resume>, headers: H
     let trace = trace_of(&id)?;
     let last_seen =
         headers.get("last-event-id").and_then(|value| value.to_str().ok()?.parse().ok());
-    let watch = Watch::new([&*trace])?;
+    let watch = Watch::new([files::parent(&trace)])?;
     let lines = Forward::open(
         &trace,
         read::offset_after(&trace, last_seen.or(resume.after).unwrap_or(0))?,
@@ -266,6 +300,9 @@ async fn events(Path(id): Path<String>, Query(resume): Query<Resume>, headers: H
                     .id(read::seq_of(&line)?.to_string())
                     .data(String::from_utf8_lossy(line.bytes));
                 return anyhow::Ok(Some((event, (lines, watch))));
+            }
+            if lines.is_detached() {
+                return Ok(None);
             }
             watch.changed().await?;
         }

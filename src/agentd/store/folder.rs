@@ -3,10 +3,11 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use crate::common::files::{self, TRACE};
 use crate::program::misuse;
+use crate::runner::SUPERVISED_TRACE;
 use crate::sys::lock;
 
 pub const SPEC: &str = "agent.md";
@@ -16,11 +17,13 @@ pub const SPEC: &str = "agent.md";
 pub enum Refusal {
     Missing(String),
     Conflict(String),
+    /// No supervisor is there to do it, and none was meant to stop.
+    Down(String),
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::Missing(message) | Self::Conflict(message)) = self;
+        let (Self::Missing(message) | Self::Conflict(message) | Self::Down(message)) = self;
         out.write_str(message)
     }
 }
@@ -36,8 +39,7 @@ pub struct Folder {
 impl Folder {
     /// Whether or not that agent exists.
     pub fn named(name: &str) -> Result<Self> {
-        let path =
-            files::state_dir()?.join("agents").join(files::check_name(name).map_err(misuse)?);
+        let path = files::agent_dir(name).map_err(misuse)?;
         Ok(Self { name: name.into(), path })
     }
 
@@ -58,10 +60,36 @@ impl Folder {
 
     /// Writes `agent.md`, and first whatever else an agent has. That file is what makes it one.
     pub fn create(&self, spec: &[u8]) -> Result<()> {
+        self.ensure_name_is_free()?;
         files::create_private_dir(&self.path)?;
         files::open_private(&self.inbox())?;
         files::open_private(&self.trace())?;
         files::save(&self.spec(), spec)
+    }
+
+    /// An agent and a run with one name could not be told apart.
+    pub fn ensure_name_is_free(&self) -> Result<()> {
+        if !self.exists() && files::run_dir(&self.name)?.exists() {
+            bail!(Refusal::Conflict(format!(
+                "{} is the id of a run; choose another name",
+                self.name
+            )));
+        }
+        Ok(())
+    }
+
+    /// Whether this process was started by one of that agent's own tools.
+    pub fn is_ours(&self) -> bool {
+        files::env(SUPERVISED_TRACE).is_some_and(|trace| self.trace() == Path::new(&trace))
+    }
+
+    /// For what waits until the turn has ended, as the turn would wait for it in turn.
+    pub fn refuse_from_inside(&self, action: &str) -> Result<()> {
+        if self.is_ours() {
+            let name = &self.name;
+            return Err(misuse(anyhow!("a command that {name} itself runs cannot {action}")));
+        }
+        Ok(())
     }
 
     pub fn exists(&self) -> bool {
@@ -101,6 +129,35 @@ impl Folder {
     pub fn reset_request(&self) -> PathBuf {
         self.path.join("reset")
     }
+
+    /// Likewise, for one that also deletes the trace.
+    pub fn purge_request(&self) -> PathBuf {
+        self.path.join("purge")
+    }
+
+    pub fn has_reset_request(&self) -> bool {
+        self.reset_request().exists() || self.purge_request().exists()
+    }
+
+    /// What the runner reads: the settings of the last `agent.md` that passed the check.
+    pub fn checked_settings(&self) -> PathBuf {
+        self.path.join("checked-agent.md")
+    }
+
+    /// Held by a client from its change of `agent.md` until that is accepted or undone.
+    pub fn edit_lock(&self) -> PathBuf {
+        self.path.join("edit.lock")
+    }
+}
+
+/// Holds a file with the pid of each, so that `status` need not look through every run there ever was.
+pub fn detached_runs() -> Result<PathBuf> {
+    Ok(files::state_dir()?.join("detached"))
+}
+
+pub fn run_ids(all: bool) -> Result<Vec<String>> {
+    let folder = if all { files::state_dir()?.join("runs") } else { detached_runs()? };
+    Ok(names_in(&folder))
 }
 
 pub fn names_in(folder: &Path) -> Vec<String> {
@@ -121,5 +178,22 @@ pub fn trace_of(id: &str) -> Result<PathBuf> {
         None => bail!(Refusal::Missing(format!(
             "{id} is no agent, run or trace file; `agentd status --all` lists them"
         ))),
+    }
+}
+
+/// What `wait` and `cancel` act on.
+pub enum Target {
+    Agent(Folder),
+    /// With its trace.
+    Run(PathBuf),
+}
+
+impl Target {
+    pub fn named(name: &str) -> Result<Self> {
+        let run = files::run_dir(name).map_err(misuse)?.join(TRACE);
+        match Folder::existing(name) {
+            Err(_) if run.is_file() => Ok(Self::Run(run)),
+            agent => agent.map(Self::Agent),
+        }
     }
 }

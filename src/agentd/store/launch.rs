@@ -1,80 +1,150 @@
 //! The command that an `agent.md` stands for.
 //!
-//! Our own runner reads the file itself, so a change of its settings leaves the command as it is.
-//! Any other runner gets them as flags, and must be replaced when they change.
+//! Our own runner reads its settings from a file, so a change of them leaves the command as it is.
+//! That file is a copy which has passed [`Launch::check`], so a bad or half-written `agent.md` never
+//! reaches a runner. Any other runner gets flags, and must be replaced when they change.
 
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::folder::Folder;
 use super::spec::Spec;
 use crate::common::{files, text};
+use crate::driver::Driver;
 use crate::runner;
 use crate::settings::Settings;
 
 const CHECK_PATIENCE: Duration = Duration::from_secs(20);
+const MOST_QUOTED_BYTES: usize = 2000;
 
-#[derive(PartialEq)]
 pub struct Launch {
-    program: PathBuf,
-    arguments: Vec<String>,
+    pub command_line: CommandLine,
+    /// The text of the settings file, for our own runner.
+    settings: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct CommandLine {
+    /// The words of the `runner` setting.
+    pub runner: Vec<String>,
+    flags: Vec<String>,
     cwd: PathBuf,
-    is_own_runner: bool,
 }
 
 impl Launch {
     pub fn of(spec: &Spec) -> Result<Self> {
-        let words = shlex::split(&spec.runner()).unwrap_or_default();
-        let Some((program, arguments)) = words.split_first() else {
-            bail!("the runner {:?} is not a command", spec.runner())
-        };
-        let cwd = spec.cwd();
+        let runner = shlex::split(&spec.runner()).unwrap_or_default();
+        ensure!(!runner.is_empty(), "the runner {:?} is not a command", spec.runner());
+        let cwd = spec.cwd()?;
         ensure!(
             cwd.is_dir(),
             "the working folder {} does not exist; `agentd set NAME cwd=DIR` changes it",
             cwd.display()
         );
 
-        let is_own_runner = runs_own_runner(&words);
-        let mut arguments = arguments.to_vec();
-        if is_own_runner {
-            arguments.extend(["--settings".into(), spec.path().display().to_string()]);
+        let mut flags = Vec::new();
+        let mut settings = None;
+        if runs_own_runner(&runner) {
+            settings = Some(spec.settings.to_document(spec.instructions()));
         } else {
-            arguments.extend(spec.settings.to_flags::<Settings>());
+            flags = spec.settings.to_flags::<Settings>();
             if !text::is_blank(spec.instructions()) {
-                arguments.extend(["--append-system-prompt".into(), spec.instructions().into()]);
+                flags.extend(["--append-system-prompt".into(), spec.instructions().into()]);
             }
         }
-        Ok(Self { program: files::sibling_program(program), arguments, cwd, is_own_runner })
+        Ok(Self { command_line: CommandLine { runner, flags, cwd }, settings })
     }
 
-    /// The caller adds the trace and `--driven`.
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
-        command.args(&self.arguments).env("PWD", &self.cwd).current_dir(&self.cwd);
+    pub fn is_own_runner(&self) -> bool {
+        self.settings.is_some()
+    }
+
+    /// Without the settings file and the trace.
+    pub fn bare_command(&self) -> Command {
+        let CommandLine { runner, flags, cwd } = &self.command_line;
+        let mut command = Command::new(files::sibling_program(&runner[0]));
+        command.args(&runner[1..]).args(flags).env("PWD", cwd).current_dir(cwd);
         command
     }
 
-    /// Asks the runner whether it would start, in this process's environment. Only our own can be
-    /// asked.
-    pub async fn check(&self) -> Result<()> {
-        if !self.is_own_runner {
-            return Ok(());
+    /// The caller has called [`Launch::publish_settings`].
+    pub fn command(&self, folder: &Folder) -> Command {
+        let mut command = self.bare_command();
+        if self.is_own_runner() {
+            command.arg("--settings").arg(folder.checked_settings());
         }
-        let mut command = tokio::process::Command::from(self.command());
-        command.args(["--driven", "--dry-run"]).stdin(Stdio::null()).kill_on_drop(true);
+        command.arg("--trace").arg(folder.trace()).env(runner::SUPERVISED_TRACE, folder.trace());
+        command
+    }
+
+    /// From now on, a runner's next turn has these settings.
+    pub fn publish_settings(&self, folder: &Folder) -> Result<()> {
+        let path = folder.checked_settings();
+        match &self.settings {
+            Some(text) if !std::fs::read(&path).is_ok_and(|old| old == text.as_bytes()) => {
+                files::save(&path, text.as_bytes())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A quick check in this process's environment. Only our own runner can be asked about its
+    /// settings; of another, this finds only whether it is there.
+    pub async fn check(&self) -> Result<()> {
+        let Some(settings) = &self.settings else { return self.ensure_program_exists() };
+        let mut input = crate::sys::memory::file("settings")?;
+        input.write_all(settings.as_bytes())?;
+        input.rewind()?;
+        let mut command = tokio::process::Command::from(self.bare_command());
+        command.args(["--settings", "/dev/stdin", "--dry-run"]).stdin(input).kill_on_drop(true);
         let output = tokio::time::timeout(CHECK_PATIENCE, command.output())
             .await
             .context("the runner took too long to check its settings")?
-            .with_context(|| format!("cannot run {}", self.program.display()))?;
+            .with_context(|| format!("cannot run {}", self.command_line.runner[0]))?;
         let said = text::decode(output.stderr);
         let cause = said.trim().trim_start_matches("agent: ");
-        ensure!(output.status.success(), "{}", text::tail(cause, 2000));
+        ensure!(output.status.success(), "{}", text::tail(cause, MOST_QUOTED_BYTES));
+        Ok(())
+    }
+
+    fn ensure_program_exists(&self) -> Result<()> {
+        let CommandLine { runner, cwd, .. } = &self.command_line;
+        let program = files::sibling_program(&runner[0]);
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        let mut folders: Vec<PathBuf> = std::env::split_paths(&search_path).collect();
+        if runner[0].contains('/') {
+            folders = vec![cwd.clone()];
+        }
+        // Joining an absolute path gives that path.
+        let is_found = folders.iter().any(|folder| folder.join(&program).is_file());
+        ensure!(is_found, "cannot run {}: there is no such program", runner[0]);
+        Ok(())
+    }
+
+    /// A check that any runner can sit: it is started on a scratch trace, and stopped again.
+    pub async fn rehearse(&self, folder: &Folder) -> Result<()> {
+        if self.is_own_runner() {
+            return self.check().await;
+        }
+        // A runner in a sandbox may be able to write nowhere else.
+        let trace = tempfile::NamedTempFile::new_in(&folder.path)?;
+        let mut command = self.bare_command();
+        command.arg("--trace").arg(trace.path()).stderr(Stdio::inherit());
+        let (driver, _) = Driver::start(command).await?;
+        driver.stop().await?;
+        if trace.as_file().metadata()?.len() == 0 {
+            bail!(NO_TRACE);
+        }
         Ok(())
     }
 }
+
+pub const NO_TRACE: &str = "the runner did not write to the trace, so its answers would be lost; \
+    if it runs in a sandbox, let it write to the agent's folder";
 
 /// Whether the command is `agent`, perhaps behind `env` and its assignments.
 fn runs_own_runner(words: &[String]) -> bool {

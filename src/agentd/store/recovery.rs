@@ -3,74 +3,123 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
 use super::folder::Folder;
-use super::inbox::Queue;
+use super::inbox::{self, Queue};
+use crate::agentd::NAME;
 use crate::common::files;
 use crate::common::jsonl::Backward;
-use crate::sys;
-use crate::trace::{Event, Log, Reset, read};
+use crate::sys::{lock, process};
+use crate::trace::{Ending, Event, Kind, Log, Reset, read};
 
 /// A runner whose supervisor was killed needs a moment to cancel its turn.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(30);
-pub const PURGE: &[u8] = b"purge";
 
+/// What to do with a turn that was left waiting.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WaitingTurn {
+    /// Leave it for the next runner, unless it is cancelled.
+    Keep,
+    Close,
+}
+
+#[derive(Default)]
 pub struct Recovered {
+    /// With one that is still open.
     pub turns: u64,
+    pub has_open_turn: bool,
     /// The result of the prompt that was in flight, if this settled it.
     pub result: Option<Event>,
 }
 
 /// Closes a turn that was cut short, settles the last dispatched prompt, and makes a reset that is due.
-pub async fn recover(folder: &Folder, queue: &mut Queue, boot: &str) -> Result<Recovered> {
+pub async fn recover(
+    folder: &Folder,
+    queue: &mut Queue,
+    waiting: WaitingTurn,
+) -> Result<Recovered> {
     let trace = folder.trace();
-    let file = files::open_private(&trace)?;
-    if sys::lock::is_held(&trace) {
-        let released = tokio::task::spawn_blocking(move || sys::lock::take(&file));
-        let released = tokio::time::timeout(ORPHAN_PATIENCE, released).await;
-        released
-            .with_context(|| format!("another process is writing {}", trace.display()))???;
+    if lock::is_held(&trace) {
+        let is_free = lock::take_within(&files::open_private(&trace)?, ORPHAN_PATIENCE).await?;
+        ensure!(is_free, "another process is writing {}", trace.display());
     }
-    queue.repair()?;
-    let reset = std::fs::read(folder.reset_request()).ok();
-    // Whatever happens next, a reset must not lie in wait for a later start.
-    let recovered = if reset.as_deref() == Some(PURGE) {
-        purge(&trace, queue)
-    } else {
-        settle(&trace, queue, boot, reset.is_some())
-    };
-    if reset.is_some() {
-        std::fs::remove_file(folder.reset_request())?;
+    // Each request is removed first: whatever happens next, it must not lie in wait for a later start.
+    if std::fs::remove_file(folder.purge_request()).is_ok() {
+        // This reads nothing of the trace and needs no space, so it is the way out of a damaged
+        // trace and of a full disk.
+        files::open_private(&trace)?.set_len(0)?;
     }
-    recovered
-}
+    let resets = std::fs::remove_file(folder.reset_request()).is_ok();
+    files::open_private(&trace)?;
+    if is_torn(&trace)? {
+        // This mends the last line, which may turn out to be a whole event.
+        Log::open_between_runs(&trace, NAME, None)?;
+    }
+    queue.repair().await?;
+    catch_up(folder, queue).await?;
 
-/// This reads nothing of the trace, so it is also the way out of a damaged one.
-fn purge(trace: &Path, queue: &mut Queue) -> Result<Recovered> {
-    if queue.dispatched.is_some() {
-        queue.finish(None)?;
+    let standing = read::standing(&trace)?;
+    let open_turn = standing.open_prompt.as_ref().map(|_| standing.totals.turns);
+    let is_dispatched = queue.dispatched.as_ref().is_some_and(|sent| Some(sent.turn) == open_turn);
+    let could_go_on = standing.is_waiting && is_dispatched;
+    let is_cancelled = could_go_on && (resets || queue.running_is_cancelled());
+    if could_go_on && !is_cancelled && waiting == WaitingTurn::Keep {
+        return Ok(Recovered { turns: standing.totals.turns, has_open_turn: true, result: None });
     }
-    files::open_private(trace)?.set_len(0)?;
-    Ok(Recovered { turns: 0, result: None })
-}
 
-fn settle(trace: &Path, queue: &mut Queue, boot: &str, reset: bool) -> Result<Recovered> {
-    let is_torn = Backward::open(trace, None)?.offset() < trace.metadata()?.len();
-    if reset || is_torn || read::standing(trace)?.open_prompt.is_some() {
-        let mut log = Log::open_between_runs(trace, crate::agentd::NAME)?;
-        if reset {
+    if resets || open_turn.is_some() {
+        let ending = if is_cancelled { Ending::Cancelled } else { Ending::Crashed };
+        let mut log = Log::open_between_runs(&trace, NAME, Some(ending))?;
+        if resets {
             log.record(Reset { reason: "agentd reset".into() })?;
         }
     }
-    let mut result = None;
-    if let Some(dispatch) = queue.dispatched.clone() {
-        result = read::result_of(trace, dispatch.turn)?;
-        // With no such turn the prompt never ran, and waits again; unless the machine went down,
-        // and with it the unsynced end of the trace.
-        if result.is_some() || dispatch.boot != boot {
-            queue.finish(result.as_ref())?;
+    let result = settle_dispatched(&trace, queue).await?;
+    Ok(Recovered { turns: read::standing(&trace)?.totals.turns, has_open_turn: false, result })
+}
+
+fn is_torn(trace: &Path) -> Result<bool> {
+    Ok(Backward::open(trace, None)?.offset() < trace.metadata()?.len())
+}
+
+/// Tells the inbox of turns that it does not know. It is behind the trace if an editor or a backup
+/// has put an older copy in its place, and those prompts must not run again.
+async fn catch_up(folder: &Folder, queue: &mut Queue) -> Result<()> {
+    let Some(oldest_sent) = queue.open.values().map(|open| open.sent_at).min() else {
+        return Ok(());
+    };
+    let known_turn = inbox::latest_turn(&folder.inbox())?;
+    let trace = folder.trace();
+    let mut lines = Backward::open(&trace, None)?;
+    let mut first_unknown = None;
+    while let Some(line) = lines.next_line()? {
+        let Some(start) = read::parse_if(&line, "\"agent_start\"")? else { continue };
+        if start.turn <= Some(known_turn) || start.timestamp < oldest_sent {
+            break;
+        }
+        first_unknown = Some(line.start);
+    }
+
+    let Some(offset) = first_unknown else { return Ok(()) };
+    for event in read::Events::open(&trace, offset)? {
+        if let Event { kind: Kind::AgentStart(start), turn: Some(turn), timestamp, .. } = event? {
+            settle_dispatched(&trace, queue).await?;
+            queue.dispatch_late(turn, &start.prompt, timestamp).await?;
         }
     }
-    Ok(Recovered { turns: read::standing(trace)?.totals.turns, result })
+    Ok(())
+}
+
+async fn settle_dispatched(trace: &Path, queue: &mut Queue) -> Result<Option<Event>> {
+    let Some(dispatch) = queue.dispatched.clone() else { return Ok(None) };
+    let result = read::result_of(trace, dispatch.turn)?;
+    // With no such turn the prompt never ran, and waits again. That is known only if the trace has
+    // lost nothing: to a power cut, a purge or a person.
+    let may_have_lost_events =
+        dispatch.boot != process::boot_id() || trace.metadata()?.len() < dispatch.trace_bytes;
+    if result.is_some() || may_have_lost_events {
+        queue.finish(result.as_ref()).await?;
+    }
+    Ok(result)
 }

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
 use super::folder::Folder;
 use crate::common::document::Document;
 use crate::common::files;
-use crate::settings::{self, Given, Settings, Supervision};
+use crate::settings::{self, FileKind, Given, Settings, Supervision};
 
 /// A key and its new value; `None` removes it.
 pub type Edit = (String, Option<Value>);
@@ -38,8 +38,12 @@ pub fn edited(folder: &Folder, edits: &[Edit]) -> Result<String> {
         if value.is_some() || !document.has_key(key) {
             settings::check_key(key, &known_keys)?;
         }
-        let checked = value.as_ref().map(|value| checked_value(key, value)).transpose()?;
-        document.set(key, checked.flatten().as_ref());
+        let checked = match value {
+            Some(value) => checked_value(key, value)?,
+            None => None,
+        };
+        ensure!(key != "cwd" || checked.is_some(), "an agent needs a cwd");
+        document.set(key, checked.as_ref());
     }
     Ok(document.text())
 }
@@ -60,13 +64,8 @@ pub fn edits_from(fields: Map<String, Value>) -> Vec<Edit> {
 impl Spec {
     pub fn read(folder: &Folder) -> Result<Self> {
         let document = Document::read(&folder.spec())?;
-        let known_keys = settings::agent_keys();
-        document.check_keys(|key| settings::check_key(key, &known_keys))?;
-        Ok(Self {
-            supervision: document.front_matter()?,
-            settings: Given::from_document::<Settings>(&document)?,
-            document,
-        })
+        let settings = settings::read_front_matter(&document, FileKind::Agent)?;
+        Ok(Self { supervision: document.front_matter()?, settings, document })
     }
 
     /// What the file says for a key.
@@ -88,8 +87,10 @@ impl Spec {
         &self.document.body
     }
 
-    pub fn cwd(&self) -> PathBuf {
-        let given = self.supervision.cwd.as_deref().unwrap_or_default();
-        files::parent(self.path()).join(files::expand_home(given))
+    pub fn cwd(&self) -> Result<PathBuf> {
+        let given = self.supervision.cwd.as_deref().with_context(|| {
+            format!("{} names no working folder; add cwd to it", self.path().display())
+        })?;
+        Ok(files::parent(self.path()).join(files::expand_home(given)))
     }
 }

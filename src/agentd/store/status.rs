@@ -9,7 +9,6 @@ use serde::Serialize;
 use super::folder::{self, Folder};
 use super::inbox::Queue;
 use super::report::{Parked, Report};
-use super::runs;
 use super::spec::Spec;
 use crate::common::{json, text};
 use crate::trace::read::{self, Standing};
@@ -23,6 +22,8 @@ const SUMMARY_BYTES: usize = 200;
 pub enum Phase {
     Running,
     Idle,
+    /// It waits for the provider.
+    Parked,
     #[default]
     Stopped,
     Failed,
@@ -51,7 +52,7 @@ pub struct Status {
 impl Status {
     /// Every agent and detached run; with `all`, every other run too.
     pub fn list(all: bool) -> Result<Vec<Self>> {
-        let runs = runs::ids(all)?.into_iter().filter_map(|id| Self::of(&id).ok());
+        let runs = folder::run_ids(all)?.into_iter().filter_map(|id| Self::of(&id).ok());
         Ok(Folder::all()?.iter().map(Self::of_agent).chain(runs).collect())
     }
 
@@ -84,6 +85,7 @@ impl Status {
                 format!("{} {}", call.tool_name, tools::gist(&call.tool_args))
             }
             Some(Kind::Retry(retry)) => format!("retrying after {}", retry.error),
+            _ if standing.is_waiting => "waiting for the provider to be back".into(),
             _ => "waiting for the model".into(),
         };
         let summary = match (&standing.open_prompt, &standing.result) {
@@ -139,20 +141,21 @@ impl Status {
             .map(|path| Timestamp::try_from(path.metadata().ok()?.modified().ok()?).ok());
         status.updated_at = changed.into_iter().fold(status.updated_at, Option::max);
 
-        let died = (!alive && report.supervisor_pid.is_some())
-            .then(|| format!("the supervisor died; `agentd start {}` recovers", folder.name));
-        if let Some(problem) =
-            died.or(report.error).or(spec.err().map(|error| format!("{error:#}")))
-        {
-            status.status = Phase::Failed;
-            status.summary = text::preview(&problem, 2 * SUMMARY_BYTES);
-        } else if alive {
+        let problem = Report::cause_of_death(folder)
+            .or(report.error)
+            .or(spec.err().map(|error| format!("{error:#}")));
+        if alive {
             status.prompt = queue.dispatched.map(|dispatch| dispatch.n);
+        }
+        if let Some(problem) = problem {
+            let hint = if is_disk_full(&folder.path) { "the disk is full: " } else { "" };
+            status.status = Phase::Failed;
+            status.summary = text::preview(&format!("{hint}{problem}"), 2 * SUMMARY_BYTES);
+        } else if let Some(parked) = report.parked.as_ref().filter(|_| alive) {
+            status.status = Phase::Parked;
+            status.summary = text::preview(&parked.to_string(), 2 * SUMMARY_BYTES);
+        } else if alive {
             status.status = if status.prompt.is_some() { Phase::Running } else { Phase::Idle };
-            if let Some(Parked { until, reason }) = &report.parked {
-                status.summary =
-                    format!("parked until {until:.0}: {}", text::preview(reason, SUMMARY_BYTES));
-            }
         }
         if alive {
             status.pid = report.runner_pid;
@@ -161,4 +164,10 @@ impl Status {
         }
         Ok(status)
     }
+}
+
+/// A process that finds it so may have nowhere to say it.
+fn is_disk_full(path: &Path) -> bool {
+    nix::sys::statvfs::statvfs(path)
+        .is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)
 }

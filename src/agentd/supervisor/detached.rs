@@ -22,7 +22,9 @@ pub async fn spawn(folder: &Folder) -> Result<bool> {
     command.env("AGENTD_STATE_DIR", files::state_dir()?);
     command.stdin(Stdio::null()).stdout(Stdio::piped());
     command.stderr(files::open_private(&folder.stderr())?);
-    process::detach(&mut command);
+    // It may be started by a tool of another agent, and is no part of that one.
+    command.env_remove(crate::runner::SUPERVISED_TRACE);
+    process::make_independent(&mut command);
     let mut child = tokio::process::Command::from(command).spawn().context("cannot run agentd")?;
 
     let mut said = String::new();

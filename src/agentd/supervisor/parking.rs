@@ -1,4 +1,6 @@
-//! Holds the queue back when the next prompt would fail just as the last one did.
+//! Holds the queue back after an outage has failed a turn, since the next would fail too.
+//!
+//! Only other runners need this. Ours waits out an outage inside the turn.
 
 use std::time::Duration;
 
@@ -8,15 +10,13 @@ use crate::agentd::store::report::Parked;
 use crate::trace::{FailureKind, TurnResult};
 
 const FIRST_PARK: Duration = Duration::from_secs(15);
+/// Each try costs a prompt, so tries are rare.
 const LONGEST_PARK: Duration = Duration::from_secs(3600);
-/// After this many refusals in a row, the cause is hardly the prompts.
-const SUSPICIOUS_FAILURES: u32 = 3;
 
 #[derive(Default)]
 pub struct Parking {
     parked: Option<Parked>,
-    /// Turns in a row that the provider has failed.
-    failures: u32,
+    outages_in_a_row: u32,
 }
 
 impl Parking {
@@ -25,19 +25,19 @@ impl Parking {
     }
 
     pub fn note_result(&mut self, result: &TurnResult) {
-        self.failures = if result.error_kind.is_some() { self.failures + 1 } else { 0 };
-        let is_outage = result.error_kind.is_some_and(FailureKind::is_outage);
-        if !is_outage && self.failures < SUSPICIOUS_FAILURES {
+        if !result.error_kind.is_some_and(FailureKind::is_outage) {
+            self.outages_in_a_row = 0;
             return;
         }
-        let growth = 4_u32.pow((self.failures - 1).min(8));
-        let own_time = Timestamp::now() + LONGEST_PARK.min(FIRST_PARK * growth);
+        let growth = 4_u32.saturating_pow(self.outages_in_a_row);
+        let own_time = Timestamp::now() + LONGEST_PARK.min(FIRST_PARK.saturating_mul(growth));
         let until = match result.retry_at {
-            Some(named) if self.failures == 1 => named,
+            Some(named) if self.outages_in_a_row == 0 => named,
             // A provider whose time has proved too early once is not taken at its word again.
             Some(named) => named.max(own_time),
             None => own_time,
         };
+        self.outages_in_a_row += 1;
         self.parked = Some(Parked { until, reason: result.text().into() });
     }
 }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::agentd::store::folder::Folder;
-use crate::agentd::store::launch::Launch;
+use crate::agentd::store::launch::{CommandLine, Launch, NO_TRACE};
+use crate::agentd::store::report::Parked;
 use crate::common::{files, text};
 use crate::driver::Driver;
 use crate::trace::{Event, Kind};
@@ -18,20 +20,28 @@ const MOST_QUOTED_BYTES: usize = 2000;
 
 pub struct Runner {
     pub driver: Driver,
-    pub launch: Launch,
+    pub command_line: CommandLine,
     pub started_at: Instant,
-    /// Whether `agent.md` now asks for another command.
-    pub is_outdated: bool,
+    /// Set while its turn is suspended.
+    pub parked: Option<Parked>,
     /// Whether it has been told to exit.
     pub is_retiring: bool,
     pub kill_at: Option<Instant>,
 }
 
+/// What the supervisor must know of all that a runner does.
+pub enum Notice {
+    Result(Box<Event>),
+    ParkingChanged,
+    Ended,
+}
+
 impl Runner {
     /// Returns once it is ready. In the `foreground` its stderr is ours, and otherwise the log.
-    pub async fn start(folder: &Folder, launch: Launch, foreground: bool) -> Result<Self> {
-        let mut command = launch.command();
-        command.arg("--trace").arg(folder.trace());
+    pub async fn start(folder: &Folder, launch: &Launch, foreground: bool) -> Result<Self> {
+        let mut command = launch.command(folder);
+        let trace_bytes = || folder.trace().metadata().map_or(0, |trace| trace.len());
+        let traced_before = trace_bytes();
         let log = files::open_private(&folder.stderr())?;
         if log.metadata()?.len() > MAX_STDERR_LOG {
             log.set_len(0)?;
@@ -43,30 +53,53 @@ impl Runner {
         let (driver, _) = Driver::start(command)
             .await
             .map_err(|error| with_last_words(error, folder, logged_before))?;
+        if trace_bytes() == traced_before {
+            driver.stop().await?;
+            bail!(NO_TRACE);
+        }
         Ok(Self {
             driver,
-            launch,
+            command_line: launch.command_line.clone(),
             started_at: Instant::now(),
-            is_outdated: false,
+            parked: None,
             is_retiring: false,
             kill_at: None,
         })
     }
 
-    /// `None` when the runner has ended. Dropping this future loses nothing.
-    pub async fn next_result(&mut self) -> Option<Event> {
-        loop {
-            let (event, _) = self.driver.next().await?;
-            if let Kind::Result(_) = event.kind {
-                return Some(event);
+    /// Dropping this future loses nothing.
+    pub async fn next_notice(&mut self) -> Notice {
+        while let Some((event, _)) = self.driver.next().await {
+            match &event.kind {
+                Kind::Result(_) => {
+                    self.parked = None;
+                    return Notice::Result(Box::new(event));
+                }
+                Kind::Suspension(suspension) => {
+                    let until = suspension.until.unwrap_or(Timestamp::MAX);
+                    self.parked = Some(Parked { until, reason: suspension.message.clone() });
+                    return Notice::ParkingChanged;
+                }
+                Kind::InferEnd(end) if end.joins_history() && self.parked.is_some() => {
+                    self.parked = None;
+                    return Notice::ParkingChanged;
+                }
+                _ => {}
             }
+        }
+        Notice::Ended
+    }
+
+    pub fn end_suspension(&mut self) {
+        if self.parked.is_some() {
+            self.driver.ask_to_look_again();
         }
     }
 
+    /// It starts no other turn, and exits.
     pub fn retire(&mut self) {
         self.is_retiring = true;
         self.driver.terminate();
-        self.expect_exit();
     }
 
     /// From now on it has only so long.

@@ -33,7 +33,8 @@ struct Delta {
     reasoning_content: Option<String>,
     reasoning: Option<String>,
     /// These two go back to the provider as they came.
-    reasoning_details: Option<Vec<Map<String, Value>>>,
+    #[serde(default, deserialize_with = "lenient")]
+    reasoning_details: Vec<Value>,
     extra_content: Option<Value>,
     tool_calls: Option<Vec<CallFragment>>,
 }
@@ -43,16 +44,19 @@ struct Delta {
 enum Content {
     Text(String),
     /// Mistral's form.
-    Parts(Vec<Part>),
+    List(Vec<Content>),
+    Part {
+        text: Option<String>,
+        #[serde(default, deserialize_with = "lenient")]
+        thinking: Vec<Thought>,
+    },
     /// A gateway may turn a token such as `42` or `true` into that JSON value.
     Other(Value),
 }
 
 #[derive(Deserialize)]
-struct Part {
+struct Thought {
     text: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    thinking: Vec<Part>,
 }
 
 #[derive(Deserialize)]
@@ -129,18 +133,13 @@ fn read_delta(delta: Delta, draft: &mut Draft) {
     } else if let Some(thought) = non_empty(delta.reasoning) {
         add_thinking(draft, "reasoning", &thought);
     }
-    match delta.content {
-        Some(Content::Text(text)) => add_text(draft, &text),
-        Some(Content::Other(token @ (Value::Number(_) | Value::Bool(_)))) => {
-            add_text(draft, &token.to_string());
-        }
-        Some(Content::Parts(parts)) => add_parts(draft, parts),
-        Some(Content::Other(_)) | None => {}
+    if let Some(content) = delta.content {
+        add_content(draft, content);
     }
     if let Some(refusal) = delta.refusal {
         add_text(draft, &refusal);
     }
-    for detail in delta.reasoning_details.into_iter().flatten() {
+    for detail in delta.reasoning_details {
         add_reasoning_detail(draft, detail);
     }
     if let Some(extra) = delta.extra_content {
@@ -151,12 +150,24 @@ fn read_delta(delta: Delta, draft: &mut Draft) {
     }
 }
 
-fn add_parts(draft: &mut Draft, parts: Vec<Part>) {
-    for part in parts {
-        for thought in part.thinking {
-            add_thinking(draft, "content", &thought.text.unwrap_or_default());
+fn add_content(draft: &mut Draft, content: Content) {
+    match content {
+        Content::Text(text) => add_text(draft, &text),
+        Content::List(parts) => {
+            for part in parts {
+                add_content(draft, part);
+            }
         }
-        add_text(draft, &part.text.unwrap_or_default());
+        Content::Part { text, thinking } => {
+            for thought in thinking {
+                add_thinking(draft, "content", &thought.text.unwrap_or_default());
+            }
+            add_text(draft, &text.unwrap_or_default());
+        }
+        Content::Other(token @ (Value::Number(_) | Value::Bool(_))) => {
+            add_text(draft, &token.to_string());
+        }
+        Content::Other(_) => {}
     }
 }
 
@@ -177,13 +188,15 @@ fn add_thinking(draft: &mut Draft, field: &str, piece: &str) {
 }
 
 /// OpenRouter streams a detail in pieces, with its signature last, and wants it back whole.
-fn add_reasoning_detail(draft: &mut Draft, piece: Map<String, Value>) {
-    draft.size += serde_json::json!(piece).to_string().len();
+fn add_reasoning_detail(draft: &mut Draft, piece: Value) {
+    draft.size += piece.to_string().len();
     let details = draft.opaque_fields().entry("reasoning_details");
     let Value::Array(details) = details.or_insert(Value::Array(Vec::new())) else { return };
-    match details.last_mut() {
-        Some(Value::Object(detail)) if continues(detail, &piece) => merge(detail, piece),
-        _ => details.push(piece.into()),
+    match (details.last_mut(), piece) {
+        (Some(Value::Object(detail)), Value::Object(piece)) if continues(detail, &piece) => {
+            merge(detail, piece)
+        }
+        (_, piece) => details.push(piece),
     }
 }
 

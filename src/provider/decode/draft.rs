@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use super::surrogates::SplitPair;
 use crate::common::json;
 use crate::trace::{Block, Call, Delta, DeltaKind, StopReason, Usage};
 
@@ -26,6 +27,7 @@ pub struct Draft<'a> {
     /// Grows with any content, and never with a keep-alive.
     pub size: usize,
     pub has_content: bool,
+    pub(super) split_pair: SplitPair,
     listener: Option<&'a mut dyn FnMut(Delta)>,
     /// A block, and where in its text the part begins that the listener has yet to get.
     untold: Option<(usize, usize)>,

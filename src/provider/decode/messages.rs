@@ -15,6 +15,7 @@ struct Event {
     index: Option<u64>,
     #[serde(default, deserialize_with = "lenient")]
     message: Message,
+    #[serde(default, deserialize_with = "lenient")]
     content_block: Option<ContentBlock>,
     delta: Option<Delta>,
     #[serde(default, deserialize_with = "lenient")]
@@ -37,7 +38,9 @@ enum EventKind {
 
 #[derive(Default, Deserialize)]
 struct Message {
+    #[serde(default, deserialize_with = "lenient")]
     id: Option<String>,
+    #[serde(default, deserialize_with = "lenient")]
     usage: Option<WireUsage>,
 }
 
@@ -76,9 +79,13 @@ struct Delta {
 /// Counts are cumulative, and a later event may leave some out.
 #[derive(Deserialize)]
 struct WireUsage {
+    #[serde(default, deserialize_with = "lenient")]
     input_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "lenient")]
     output_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "lenient")]
     cache_read_input_tokens: Option<u64>,
+    #[serde(default, deserialize_with = "lenient")]
     cache_creation_input_tokens: Option<u64>,
 }
 

@@ -8,6 +8,7 @@ mod draft;
 mod messages;
 mod openai_usage;
 mod responses;
+mod surrogates;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -29,6 +30,7 @@ pub fn read_event(
     data: &str,
     draft: &mut Draft,
 ) -> Result<(), Failure> {
+    let data = &*draft.split_pair.join(data);
     match api {
         Api::Messages => messages::read(data, draft),
         Api::Responses => responses::read(data, draft),

@@ -23,6 +23,7 @@ struct Event {
     /// Kept as it came, since a reasoning item goes back whole. It is read as an [`Item`].
     #[serde(default)]
     item: Value,
+    #[serde(default, deserialize_with = "lenient")]
     response: Option<Response>,
     error: Option<IgnoredAny>,
 }
@@ -62,7 +63,9 @@ enum EventKind {
 struct Response {
     #[serde(deserialize_with = "lenient")]
     id: Option<String>,
+    #[serde(deserialize_with = "lenient")]
     status: Option<String>,
+    #[serde(deserialize_with = "lenient")]
     incomplete_details: Option<IncompleteDetails>,
     #[serde(deserialize_with = "lenient")]
     usage: Option<WireUsage>,

@@ -5,78 +5,93 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::outage::Outage;
 use super::{Step, World, stop_if_interrupted};
 use crate::runner::compaction::window;
 use crate::trace::content::{calls_of, text_of};
 use crate::trace::*;
 
-/// A provider that asks for a longer wait ends the turn, with `retry_at`.
-const LONGEST_WAIT_MS: u64 = 60_000;
+/// A provider that asks for a longer wait is not retried in this way.
+const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(60);
+/// With the time that a try itself may take to connect, this makes one try a minute.
+pub const LONGEST_OWN_WAIT: Duration = Duration::from_secs(25);
 
 pub struct Reply {
+    /// That of its `infer_end`.
+    pub seq: u64,
     pub stop_reason: StopReason,
     pub text: String,
     pub has_calls: bool,
 }
 
 /// The inner error is a failure that waiting did not cure. The caller may know a remedy.
-pub async fn call_model(
-    world: &mut impl World,
-    summarize: Option<&SummaryPlan>,
-) -> Step<Result<Reply, Failure>> {
+pub async fn call_model(world: &mut impl World, purpose: &Purpose) -> Step<Result<Reply, Failure>> {
     let mut retries_made = 0;
+    let mut outage = Outage::default();
     loop {
-        let failure = match attempt(world, summarize).await? {
+        let failure = match attempt(world, purpose).await? {
             Ok(reply) => return Ok(Ok(reply)),
             Err(failure) => failure,
         };
-        let limits = &world.state().configuration().limits;
-        let Some(retry) = next_retry(limits, retries_made, &failure) else {
+        if !outage.has_begun()
+            && let Some(retry) = next_retry(world, retries_made, &failure)
+        {
+            retries_made = retry.attempt;
+            let delay = Duration::from_millis(retry.delay_ms);
+            world.record(retry)?;
+            world.wait(Some(delay)).await;
+            stop_if_interrupted(world)?;
+        } else if failure.kind.is_outage() && world.can_suspend() {
+            if !outage.wait_for_next_try(world, &failure, retries_made).await? {
+                return Ok(Err(Failure { kind: FailureKind::Rejected, ..failure }));
+            }
+        } else {
             return Ok(Err(failure));
-        };
-        retries_made = retry.attempt;
-        let delay = Duration::from_millis(retry.delay_ms);
-        world.record(retry)?;
-        world.wait(delay).await;
-        stop_if_interrupted(world)?;
+        }
     }
 }
 
-fn next_retry(limits: &Limits, retries_made: u32, failure: &Failure) -> Option<Retry> {
-    let doubling = 2_u64.saturating_pow(retries_made);
-    let backoff_ms = limits.retry_delay_ms.saturating_mul(doubling).min(LONGEST_WAIT_MS);
-    let delay_ms = failure.retry_after_ms.unwrap_or(backoff_ms);
-    let may_pass = failure.kind == FailureKind::Transient && delay_ms <= LONGEST_WAIT_MS;
+/// The first delay, doubled for each wait so far.
+pub fn backoff(first: Duration, waits_made: u32) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(waits_made))
+}
+
+fn next_retry(world: &impl World, retries_made: u32, failure: &Failure) -> Option<Retry> {
+    let limits = &world.state().configuration().limits;
+    let longest = if world.can_suspend() { LONGEST_OWN_WAIT } else { LONGEST_RETRY_WAIT };
+    let own_delay =
+        backoff(Duration::from_millis(limits.retry_delay_ms), retries_made).min(longest);
+    let delay = failure.retry_after_ms.map_or(own_delay, Duration::from_millis);
+    let may_pass = failure.kind == FailureKind::Transient && delay <= longest;
     (may_pass && retries_made < limits.retries).then(|| Retry {
         attempt: retries_made + 1,
         max_attempts: limits.retries,
-        delay_ms,
+        delay_ms: delay.as_millis() as u64,
         error: failure.message.clone(),
     })
 }
 
-async fn attempt(
-    world: &mut impl World,
-    summarize: Option<&SummaryPlan>,
-) -> Step<Result<Reply, Failure>> {
-    let start = world.state().next_inference(summarize.cloned());
+pub async fn attempt(world: &mut impl World, purpose: &Purpose) -> Step<Result<Reply, Failure>> {
+    let start = world.state().next_inference(purpose.clone());
     let iteration = start.iteration;
-    let max_output = match summarize {
+    let max_output = match purpose.summarize {
         Some(_) => Some(window::room_for_summary(world.state())),
         None => window::room_for_reply(world.state()),
     };
     world.record(start)?;
-    let mut end = world.infer(summarize, max_output).await;
+    let mut end = world.infer(purpose, max_output).await;
     make_ids_unique(&mut end.content, world.state());
 
     let reply = Reply {
+        seq: world.state().seq + 1,
         stop_reason: end.stop_reason,
         text: text_of(&end.content),
         has_calls: calls_of(&end.content).next().is_some(),
     };
     let failure = end.error.clone().unwrap_or_default();
     let loaded_window = end.context_window;
-    world.record(InferEnd { iteration, summary: summarize.is_some(), ..end })?;
+    let summary = purpose.summarize.is_some();
+    world.record(InferEnd { iteration, summary, probe: purpose.probe, ..end })?;
     if let Some(tokens) = loaded_window {
         learn_window(world, tokens)?;
     }

@@ -1,69 +1,13 @@
-//! Gets the next reply, making room first if the window is nearly full or proves to be.
+//! Replaces the older part of the history with a summary.
 
-use super::attempts::{Reply, call_model, learn_window};
+use super::attempts::{Reply, call_model};
 use super::{Step, World, stop_if_interrupted};
 use crate::common::text;
-use crate::provider::failure::stated_window;
-use crate::runner::compaction::{cut, summary, window};
+use crate::runner::compaction::{cut, summary};
 use crate::trace::*;
 
-/// How often a request that the provider refuses is changed and sent again.
-const MOST_REMEDIES: usize = 3;
 /// How often a summary request that overflows is halved.
 const MOST_HALVINGS: usize = 3;
-
-pub async fn next_reply(world: &mut impl World) -> Step<Reply> {
-    let state = world.state();
-    if state.configuration().limits.auto_compact && window::is_crowded(state) {
-        compact(world, CompactionReason::Threshold, None).await?;
-    }
-    let mut remedies_tried = 0;
-    loop {
-        let failure = match call_model(world, None).await? {
-            Ok(reply) => return Ok(reply),
-            Err(failure) => failure,
-        };
-        if remedies_tried == MOST_REMEDIES || !remedy(world, &failure).await? {
-            return Err(failure.into());
-        }
-        remedies_tried += 1;
-    }
-}
-
-/// Returns whether the next request differs from the one that failed.
-async fn remedy(world: &mut impl World, failure: &Failure) -> Step<bool> {
-    let state = world.state();
-    let blames_image = failure.message.to_lowercase().contains("image");
-    match failure.kind {
-        FailureKind::Overflow if state.configuration().limits.auto_compact => {
-            make_room(world, failure).await
-        }
-        FailureKind::Rejected if blames_image && state.history.has_images() => {
-            world.record(Withdrawal::Images(ImageNotes {
-                in_prompt: "(image left out: the provider refused the request with it)".into(),
-                in_result: "(The image is left out: the provider refused the request with it.)"
-                    .into(),
-            }))?;
-            Ok(true)
-        }
-        _ => Ok(false),
-    }
-}
-
-async fn make_room(world: &mut impl World, overflow: &Failure) -> Step<bool> {
-    let output_asked = window::room_for_reply(world.state());
-    // An overflow that names no window teaches nothing: it may be a limit on bytes.
-    if let Some(stated) = stated_window(&overflow.message)
-        && world.state().context_window().is_none_or(|believed| stated < believed)
-    {
-        learn_window(world, stated)?;
-    }
-    let asks_less_output = window::room_for_reply(world.state()) < output_asked;
-    if asks_less_output && !window::is_crowded(world.state()) {
-        return Ok(true);
-    }
-    compact(world, CompactionReason::Overflow, None).await
-}
 
 /// Returns whether the history shrank.
 pub async fn compact(
@@ -103,10 +47,10 @@ async fn ask_for_summary(
     mut plan: SummaryPlan,
 ) -> Step<Result<Reply, Failure>> {
     for _ in 0..MOST_HALVINGS {
-        match call_model(world, Some(&plan)).await? {
+        match call_model(world, &Purpose::summary(&plan)).await? {
             Err(failure) if failure.kind == FailureKind::Overflow => plan.max_bytes /= 2,
             answered => return Ok(answered),
         }
     }
-    call_model(world, Some(&plan)).await
+    call_model(world, &Purpose::summary(&plan)).await
 }

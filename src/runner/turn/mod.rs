@@ -5,22 +5,28 @@
 
 mod attempts;
 mod compacting;
+mod outage;
+mod refusal;
+mod replies;
 #[cfg(test)]
 mod scripted;
 #[cfg(test)]
 mod tests;
 mod world;
 
+use std::time::Duration;
+
 use anyhow::Result;
+use jiff::Timestamp;
 
 use crate::common::text;
 use crate::trace::*;
 use attempts::Reply;
-pub use world::World;
+pub use world::{Interruption, World};
 
 /// Why the loop cannot take its next step.
 enum Stop {
-    Ended(Ending),
+    Interrupted(Interruption),
     /// The trace cannot be written.
     Fatal(anyhow::Error),
 }
@@ -31,34 +37,38 @@ impl From<anyhow::Error> for Stop {
     }
 }
 
-impl From<Failure> for Stop {
-    fn from(failure: Failure) -> Self {
-        Self::Ended(Ending::Failed(failure))
-    }
-}
-
 type Step<T> = Result<T, Stop>;
 
-pub async fn run(world: &mut impl World, prompt: String) -> Result<Outcome> {
+/// `None` if the turn is left waiting for the next runner.
+pub async fn run(world: &mut impl World, prompt: String) -> Result<Option<Outcome>> {
     world.record(AgentStart { prompt })?;
+    go_on(world).await
+}
+
+/// Takes the open turn from where it stands to its end, as [`run`] does.
+pub async fn go_on(world: &mut impl World) -> Result<Option<Outcome>> {
     world.start_clock();
     match iterate(world).await {
-        Ok(ending) | Err(Stop::Ended(ending)) => close(world, ending),
+        Ok(ending) | Err(Stop::Interrupted(Interruption::End(ending))) => {
+            close(world, ending).map(Some)
+        }
+        Err(Stop::Interrupted(Interruption::Leave)) => Ok(None),
         Err(Stop::Fatal(error)) => Err(error),
     }
 }
 
-/// A turn that fails before the model is asked.
+/// A turn that fails before the model is asked. Its prompt does not stay in the history.
 pub fn refuse(world: &mut impl World, prompt: String, cause: String) -> Result<Outcome> {
     world.record(AgentStart { prompt })?;
-    close(world, Ending::rejected(cause))
+    let withdrawals = refusal::after_refused_request(world.state());
+    close(world, Ending::Refused(Failure::rejected(cause), withdrawals))
 }
 
 /// Only a fatal error is returned. Any other failure is in the trace.
 pub async fn compact_between_turns(world: &mut impl World, focus: Option<String>) -> Result<()> {
     match compacting::compact(world, CompactionReason::Manual, focus).await {
         Err(Stop::Fatal(error)) => Err(error),
-        Ok(_) | Err(Stop::Ended(_)) => Ok(()),
+        Ok(_) | Err(Stop::Interrupted(_)) => Ok(()),
     }
 }
 
@@ -72,8 +82,15 @@ fn close(world: &mut impl World, ending: Ending) -> Result<Outcome> {
 
 async fn iterate(world: &mut impl World) -> Step<Ending> {
     loop {
-        let reply = compacting::next_reply(world).await?;
-        if let Some(ending) = ending_of(reply) {
+        let reply = match replies::next_reply(world).await? {
+            Ok(reply) => reply,
+            // Another prompt would have failed too, so this one is not at fault.
+            Err(failure) if failure.kind.is_outage() => return Ok(Ending::Failed(failure)),
+            Err(failure) => {
+                return Ok(Ending::Refused(failure, refusal::after_refused_request(world.state())));
+            }
+        };
+        if let Some(ending) = ending_of(reply, world.state()) {
             return Ok(ending);
         }
         run_tools(world).await?;
@@ -88,11 +105,13 @@ async fn iterate(world: &mut impl World) -> Step<Ending> {
 }
 
 /// `None` if the reply has calls to run.
-fn ending_of(reply: Reply) -> Option<Ending> {
+fn ending_of(reply: Reply, state: &State) -> Option<Ending> {
     match reply.stop_reason {
         StopReason::Length => Some(Ending::Exhausted(Resource::Output)),
         StopReason::Refusal => {
-            Some(Ending::rejected(format!("the model refused. {}", reply.text).trim_end()))
+            let failure =
+                Failure::rejected(format!("the model refused. {}", reply.text).trim_end());
+            Some(Ending::Refused(failure, refusal::after_refusing_reply(state, reply.seq)))
         }
         _ if reply.has_calls => None,
         _ if text::is_blank(&reply.text) => Some(Ending::empty_reply()),
@@ -118,9 +137,24 @@ async fn run_tools(world: &mut impl World) -> Step<()> {
     Ok(())
 }
 
+/// Waits for `delay`, or until told to look again. The caller then finds out whether the reason
+/// still holds. So does the next runner, if this one exits meanwhile.
+async fn suspend(
+    world: &mut impl World,
+    reason: SuspensionReason,
+    message: &str,
+    delay: Option<Duration>,
+) -> Step<()> {
+    let until = delay.and_then(|delay| Timestamp::now().checked_add(delay).ok());
+    world.record(Suspension { reason, message: message.into(), until })?;
+    world.wait(delay).await;
+    stop_if_interrupted(world)?;
+    Ok(world.reload_settings()?)
+}
+
 fn stop_if_interrupted(world: &mut impl World) -> Step<()> {
     match world.interruption() {
-        Some(ending) => Err(Stop::Ended(ending)),
+        Some(interruption) => Err(Stop::Interrupted(interruption)),
         None => Ok(()),
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use super::World;
+use super::{Interruption, World};
 use crate::trace::verify::Verifier;
 use crate::trace::*;
 
@@ -40,11 +40,14 @@ pub struct Scripted {
     /// Once these have run out, the model answers `done`.
     pub answers: VecDeque<Answer>,
     pub summaries: VecDeque<Answer>,
+    pub probes: VecDeque<Answer>,
     /// The server's real window. It refuses a larger request, and says so.
     pub window: Option<u64>,
     /// These signals arrive once so many events have been recorded.
     pub cancel_after: Option<usize>,
     pub yield_after: Option<usize>,
+    pub stop_after: Option<usize>,
+    pub is_supervised: bool,
     pub waits: Vec<Duration>,
     running_calls: VecDeque<Call>,
 }
@@ -85,12 +88,15 @@ impl World for Scripted {
 
     fn start_clock(&mut self) {}
 
-    async fn infer(&mut self, summarize: Option<&SummaryPlan>, _: Option<u64>) -> InferEnd {
+    async fn infer(&mut self, purpose: &Purpose, _: Option<u64>) -> InferEnd {
         assert!(self.running_calls.is_empty(), "the model is called while tools run");
         if self.has_come(self.cancel_after) {
             return InferEnd { stop_reason: StopReason::Cancelled, ..InferEnd::default() };
         }
-        if summarize.is_some() {
+        if purpose.probe {
+            return self.probes.pop_front().unwrap_or(text("OK"));
+        }
+        if purpose.summarize.is_some() {
             return self.summaries.pop_front().unwrap_or(text("gist"));
         }
         match self.window.filter(|window| self.state.history.measure().tokens() > *window) {
@@ -102,8 +108,16 @@ impl World for Scripted {
         }
     }
 
-    async fn wait(&mut self, delay: Duration) {
-        self.waits.push(delay);
+    async fn wait(&mut self, delay: Option<Duration>) {
+        self.waits.extend(delay);
+    }
+
+    fn can_suspend(&self) -> bool {
+        self.is_supervised && self.state.open_turn.is_some()
+    }
+
+    fn reload_settings(&mut self) -> Result<()> {
+        Ok(())
     }
 
     fn batch_size(&self) -> usize {
@@ -126,8 +140,12 @@ impl World for Scripted {
         })
     }
 
-    fn interruption(&mut self) -> Option<Ending> {
-        self.has_come(self.cancel_after).then_some(Ending::Cancelled)
+    fn interruption(&mut self) -> Option<Interruption> {
+        if self.has_come(self.cancel_after) {
+            return Some(Interruption::End(Ending::Cancelled));
+        }
+        let is_waiting = self.is_supervised && self.state.turn_is_waiting();
+        (is_waiting && self.has_come(self.stop_after)).then_some(Interruption::Leave)
     }
 
     fn asked_to_yield(&mut self) -> bool {

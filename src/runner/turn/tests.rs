@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::FutureExt;
 
 use super::scripted::{Answer, Scripted, calls, failure, text};
-use super::{World, run};
+use super::{World, go_on, run};
 use crate::common::json;
 use crate::trace::*;
 
@@ -13,9 +13,63 @@ fn usual_limits() -> Limits {
     Limits { auto_compact: true, retries: 3, retry_delay_ms: 1000, ..Limits::default() }
 }
 
+/// Plays one turn to its end. If a stop leaves it waiting, a new session goes on with it.
 fn play(world: &mut Scripted, prompt: &str) -> Outcome {
-    let played = run(world, prompt.into()).now_or_never().expect("a scripted world never waits");
-    played.unwrap_or_else(|error| panic!("{error:#}, in {:?}", world.names()))
+    let mut played = run(world, prompt.into()).now_or_never();
+    loop {
+        let outcome = played.expect("a scripted world never waits");
+        match outcome.unwrap_or_else(|error| panic!("{error:#}, in {:?}", world.names())) {
+            Some(outcome) => return outcome,
+            None => {
+                let configuration = world.state().configuration().clone();
+                let start = SessionStart::new(OWN_RUNNER, "next".into(), configuration);
+                world.record(SessionStart { continues_turn: true, ..start }).unwrap();
+                world.stop_after = None;
+                played = go_on(world).now_or_never();
+            }
+        }
+    }
+}
+
+fn outage(status: u16) -> Answer {
+    let mut answer = failure(FailureKind::Transient, "down");
+    answer.error.as_mut().unwrap().status = Some(status);
+    answer
+}
+
+#[test]
+fn an_outage_of_any_length_is_waited_out_with_a_try_each_half_minute() {
+    for kind in [FailureKind::Transient, FailureKind::Access, FailureKind::Quota] {
+        let mut answers = vec![calls(&["bash"])];
+        answers.extend(vec![failure(kind, "down"); 3000]);
+        let mut world = Scripted::new(Limits { retries: 10, ..usual_limits() }, answers);
+        world.is_supervised = true;
+        assert_eq!(play(&mut world, "go"), Outcome::Completed);
+        assert_eq!(world.waits.len(), 3000);
+        assert_eq!(world.waits.iter().max().unwrap().as_secs(), 25);
+        assert_eq!(world.count("tool_call"), 1);
+    }
+}
+
+#[test]
+fn a_request_that_alone_gets_a_servers_error_fails_alone() {
+    let mut world = Scripted::new(usual_limits(), vec![outage(500); 100]);
+    world.is_supervised = true;
+    assert_eq!(play(&mut world, "poison"), Outcome::Failed);
+    assert!(world.state().history.entries().is_empty());
+}
+
+#[test]
+fn a_server_that_fails_probes_too_or_is_only_overloaded_is_waited_for() {
+    let flaky = [text("OK"), text("OK"), outage(500)];
+    for (status, probes) in
+        [(500, flaky.iter().cycle().take(100).cloned().collect()), (503, [].into())]
+    {
+        let mut world = Scripted::new(usual_limits(), vec![outage(status); 100]);
+        world.is_supervised = true;
+        world.probes = probes;
+        assert_eq!(play(&mut world, "go"), Outcome::Completed);
+    }
 }
 
 #[test]
@@ -116,6 +170,7 @@ fn random_world(random: &mut fastrand::Rng) -> Scripted {
         ..Limits::default()
     };
     let mut world = Scripted::new(limits, (0..60).map(|_| random_answer(random)));
+    world.is_supervised = random.bool();
     world.summaries = (0..4).map(|_| random_answer(random)).collect();
     world.window = random.bool().then(|| random.u64(1000..4000));
     world
@@ -132,6 +187,7 @@ fn whatever_happens_a_turn_ends_once_within_its_limits_and_answers_every_call() 
             let mut moment = || (random.u8(..5) == 0).then(|| first_event + random.usize(..20));
             world.cancel_after = moment();
             world.yield_after = moment();
+            world.stop_after = moment();
             let outcome = play(&mut world, &"word ".repeat(random.usize(1..300)));
             seen.insert(json::name(&outcome));
 
@@ -139,15 +195,21 @@ fn whatever_happens_a_turn_ends_once_within_its_limits_and_answers_every_call() 
             let entries = world.state().history.entries();
             let mut exchanges = entries.iter().flat_map(|entry| entry.item.exchanges());
             assert!(exchanges.all(|(_, result)| result.is_some()), "seed {seed}");
-            let is_reply = |kind: &&Kind| matches!(kind, Kind::InferEnd(end) if end.stop_reason.is_kept() && !end.summary);
+            let is_reply =
+                |kind: &&Kind| matches!(kind, Kind::InferEnd(end) if end.joins_history());
             let replies = world.events[first_event..].iter().filter(is_reply).count() as u64;
             let most = world.state().configuration().limits.max_iterations;
             assert!(most.is_none_or(|most| replies <= most), "seed {seed}");
         }
+        if world.count("session_start") > 1 {
+            seen.insert("restart".into());
+        }
         seen.extend(world.names().into_iter().map(String::from));
     }
     let outcomes = ["completed", "cancelled", "yielded", "exhausted", "failed"];
-    for expected in outcomes.into_iter().chain(["retry", "compaction", "learned"]) {
+    for expected in
+        outcomes.into_iter().chain(["retry", "compaction", "learned", "suspension", "restart"])
+    {
         assert!(seen.contains(expected), "no seed gave {expected}");
     }
 }

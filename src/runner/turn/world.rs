@@ -4,20 +4,29 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::trace::{Call, Ending, InferEnd, Kind, State, SummaryPlan, ToolResult};
+use crate::trace::{Call, Ending, InferEnd, Kind, Purpose, State, ToolResult};
+
+pub enum Interruption {
+    End(Ending),
+    /// The runner must exit, and the turn waits, so the next runner can go on with it.
+    Leave,
+}
 
 pub trait World {
     fn state(&self) -> &State;
     /// Appends the event to the trace, and applies it to the state.
     fn record(&mut self, kind: impl Into<Kind>) -> Result<()>;
-    /// From now on, the turn's time limit runs.
+    /// From now on, what is left of the turn's time runs.
     fn start_clock(&mut self);
 
     /// One attempt at a model call. It returns early on an interruption.
-    async fn infer(&mut self, summarize: Option<&SummaryPlan>, max_output: Option<u64>)
-    -> InferEnd;
-    /// It returns early on an interruption.
-    async fn wait(&mut self, delay: Duration);
+    async fn infer(&mut self, purpose: &Purpose, max_output: Option<u64>) -> InferEnd;
+    /// It returns early on an interruption, or when told to look again. `None` waits for that.
+    async fn wait(&mut self, delay: Option<Duration>);
+    /// Whether a turn may wait for any length of time, as it may under a supervisor.
+    fn can_suspend(&self) -> bool;
+    /// Resolves the settings afresh, since a new key or model may end a suspension.
+    fn reload_settings(&mut self) -> Result<()>;
 
     /// How many of the open calls may start together. At least one.
     fn batch_size(&self) -> usize;
@@ -27,7 +36,7 @@ pub trait World {
     /// call that was started has had its result.
     async fn next_tool_result(&mut self) -> Option<ToolResult>;
 
-    /// A cancel, or the end of the turn's time.
-    fn interruption(&mut self) -> Option<Ending>;
+    /// A cancel, or the end of the turn's time. While the turn waits, also a steer or a stop.
+    fn interruption(&mut self) -> Option<Interruption>;
     fn asked_to_yield(&mut self) -> bool;
 }

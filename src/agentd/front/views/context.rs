@@ -8,8 +8,7 @@ use serde::Serialize;
 
 use crate::common::colour::Colour;
 use crate::common::{json, text};
-use crate::runner::compaction::summary;
-use crate::runner::system_prompt::BUILT_IN;
+use crate::runner::request::{self, Content};
 use crate::trace::content::describe;
 use crate::trace::history::NO_RESULT;
 use crate::trace::*;
@@ -56,13 +55,17 @@ fn rebuild(trace: &Path, at: Option<u64>) -> Result<Context> {
         "the trace has no event with that seq; `agentd replay` lists them"
     );
     state.configure(read::session(trace, Some(end))?.unwrap_or_default().configuration);
-    if let Some(Event { kind: Kind::InferStart(start), .. }) = read::event_before(trace, end)?
-        && let Some(plan) = start.summarize
-    {
-        state = asking_for_summary(&state, &plan);
-    }
+    let purpose = match read::event_before(trace, end)? {
+        Some(Event { kind: Kind::InferStart(start), .. }) => start.purpose,
+        _ => Purpose::default(),
+    };
+    let Content { configuration, history } = request::content(&state, &purpose);
+    let estimated_tokens = if purpose == Purpose::default() {
+        state.context_tokens()
+    } else {
+        configuration.preamble().tokens() + history.measure().tokens()
+    };
 
-    let configuration = state.configuration();
     let section =
         |section: &Section| part(&section.name, section.source.clone(), section.text.clone());
     let tool = |tool: &ToolSpec| {
@@ -70,30 +73,12 @@ fn rebuild(trace: &Path, at: Option<u64>) -> Result<Context> {
     };
     Ok(Context {
         seq: state.seq,
-        estimated_tokens: state.context_tokens(),
+        estimated_tokens,
         model: configuration.model.clone(),
         system: configuration.system_prompt.iter().map(section).collect(),
         tools: configuration.tools.iter().map(tool).collect(),
-        messages: state.history.entries().iter().flat_map(messages).collect(),
+        messages: history.entries().iter().flat_map(messages).collect(),
     })
-}
-
-/// A state whose next request is the one for this summary.
-fn asking_for_summary(state: &State, plan: &SummaryPlan) -> State {
-    let instructions = Section {
-        name: "summary".into(),
-        source: BUILT_IN.into(),
-        text: summary::INSTRUCTIONS.into(),
-    };
-    let mut asking = State::default();
-    asking.seq = state.seq;
-    asking.history = summary::request(&state.history, plan);
-    asking.configure(Configuration {
-        model: state.configuration().model.clone(),
-        system_prompt: vec![instructions],
-        ..Configuration::default()
-    });
-    asking
 }
 
 fn messages(entry: &Entry) -> Vec<Part> {

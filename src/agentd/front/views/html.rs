@@ -28,7 +28,10 @@ impl Turn {
     fn apply(&mut self, kind: &Kind) {
         match kind {
             Kind::AgentStart(start) => {
-                *self = Self { prompt: text::preview(&start.prompt, 120), ..Self::default() }
+                *self = Self {
+                    prompt: text::printable(&text::preview(&start.prompt, 120)).into(),
+                    ..Self::default()
+                }
             }
             Kind::InferEnd(end) => {
                 self.spans.push(("model", end.duration_ms));
@@ -110,9 +113,9 @@ fn opening(title: &str, totals: Totals) -> Markup {
         meta charset="utf-8";
         meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
         meta name="viewport" content="width=device-width";
-        title { (title) }
+        title { (text::printable(title)) }
         style { (PreEscaped(include_str!("page.css"))) }
-        h1 { (title) }
+        h1 { (text::printable(title)) }
         p { (text::count(totals.turns, "turn")) " · " (text::count(totals.tokens, "token")) " · cost " (text::dollars(totals.cost_cents)) }
         .row.head {
             span { "Turn" } span { "Prompt" }
@@ -160,12 +163,13 @@ fn message(event: &Event) -> Markup {
         Kind::Compaction(cut) => cut.summary.clone(),
         Kind::AgentError(error) => error.message.clone(),
         Kind::Retry(retry) => retry.error.clone(),
+        Kind::Suspension(suspension) => suspension.message.clone(),
         Kind::Reset(reset) => reset.reason.clone(),
         _ => return html! {},
     };
     html! {
         details.message {
-            summary { code { (event.seq.unwrap_or(0)) " " (event.kind.name()) } " " (timeline::details(&event.kind, false)) }
+            summary { code { (event.seq.unwrap_or(0)) " " (event.kind.name()) } " " (text::printable(&timeline::details(&event.kind, false))) }
             pre { (text::printable(&body)) }
         }
     }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::agentd::store::folder::trace_of;
 use crate::common::colour::Colour;
 use crate::common::jsonl::{Backward, Forward, Line};
-use crate::common::{json, text};
+use crate::common::{files, json, text};
 use crate::sys::watch::Watch;
 use crate::tools;
 use crate::trace::content::{describe, parse_prompt, text_of};
@@ -32,7 +32,9 @@ pub async fn show(
     out: &mut impl Write,
 ) -> Result<()> {
     let traces = ids.iter().map(|id| trace_of(id)).collect::<Result<Vec<_>>>()?;
-    let watch = follow.then(|| Watch::new(traces.iter().map(|trace| &**trace))).transpose()?;
+    // Removing an agent moves its folder, of which a watch on the trace alone hears nothing.
+    let folders = traces.iter().map(|trace| files::parent(trace));
+    let watch = follow.then(|| Watch::new(folders)).transpose()?;
     let mut sources = Vec::new();
     for (id, trace) in ids.iter().zip(&traces) {
         let prefix = match as_json {
@@ -51,12 +53,14 @@ pub async fn show(
                 source.next = render(&line, &source.prefix, as_json)?;
             }
         }
+        let are_all_gone = |sources: &[Source]| sources.iter().all(|one| one.lines.is_detached());
         let waiting =
             sources.iter_mut().map(|source| &mut source.next).filter(|next| next.is_some());
         let earliest = waiting.min_by_key(|next| next.as_ref().map(|(at, _)| *at));
         match (earliest.and_then(Option::take), &watch) {
             (Some((_, entry)), _) => writeln!(out, "{entry}")?,
             (None, None) => return Ok(()),
+            (None, _) if are_all_gone(&sources) => return Ok(()),
             (None, Some(watch)) => {
                 out.flush()?;
                 tokio::select! {
@@ -105,7 +109,9 @@ fn entry(kind: Kind) -> Option<(Colour, String, String)> {
         Kind::Message(Message::Assistant { content, .. }) => {
             said(Colour::Green, "agent", text_of(&content))
         }
-        Kind::InferEnd(end) if !end.summary => said(Colour::Green, "agent", text_of(&end.content)),
+        Kind::InferEnd(end) if !end.summary && !end.probe => {
+            said(Colour::Green, "agent", text_of(&end.content))
+        }
         Kind::ToolCall(call) => {
             said(Colour::Yellow, &text::preview(&call.tool_name, 64), tools::gist(&call.tool_args))
         }
@@ -126,6 +132,7 @@ fn entry(kind: Kind) -> Option<(Colour, String, String)> {
                 said(Colour::Red, "error", lines.join("\n"))
             }
         }
+        Kind::Suspension(suspension) => said(Colour::Red, "parked", suspension.message),
         Kind::Retry(retry) => said(Colour::Red, "retry", retry.error),
         Kind::Compaction(cut) => {
             said(Colour::Dim, "compacted", format!("from about {} tokens", cut.tokens_before))

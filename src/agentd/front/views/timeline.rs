@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{duration, events_until};
 use crate::common::colour::Colour;
-use crate::common::json::{name, string};
+use crate::common::json::{items, name, string};
 use crate::common::text::{self, preview};
 use crate::trace::content::describe;
 use crate::trace::{Configuration, Kind, Message};
@@ -52,10 +52,16 @@ pub(super) fn details(kind: &Kind, whole_arguments: bool) -> String {
         }
         Kind::Configuration(configuration) => json!(configuration.settings).to_string(),
         Kind::Learned(learned) => json!(learned).to_string(),
-        Kind::Withdrawal(withdrawal) => string(&json!(withdrawal)["what"]).into(),
+        Kind::Suspension(suspension) => preview(&suspension.message, WIDTH),
         Kind::AgentStart(start) => preview(&start.prompt, WIDTH),
-        Kind::InferStart(start) if start.summarize.is_some() => {
+        Kind::InferStart(start) if start.purpose.summarize.is_some() => {
             format!("{}, for a summary", start.model)
+        }
+        Kind::InferStart(start) if start.purpose.probe => format!("{}, as a probe", start.model),
+        Kind::InferStart(start) if !start.purpose.without.is_empty() => {
+            let left_out = json!(start.purpose.without);
+            let kinds: Vec<&str> = items(&left_out).map(|one| string(&one["what"])).collect();
+            format!("{}, iteration {}, without {}", start.model, start.iteration, kinds.join(", "))
         }
         Kind::InferStart(start) => format!("{}, iteration {}", start.model, start.iteration),
         Kind::InferEnd(end) => {
