@@ -34,7 +34,7 @@ pub const RULES: [Rule; 16] = [
     ("call-ids", call_ids),
 ];
 
-fn list<'a>(value: &'a mut Value, name: &str) -> impl Iterator<Item = &'a mut Value> {
+fn list<'a>(value: &'a mut Value, name: &str) -> impl DoubleEndedIterator<Item = &'a mut Value> {
     value.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
@@ -116,24 +116,40 @@ fn call_order(side: &mut Value) {
     }
 }
 
-/// Only the request that was refused holds that prompt.
+/// Only the request that was refused holds that prompt, or those results.
 fn refused_prompt(side: &mut Value) {
     let mut prompt = Value::Null;
-    let mut refused = Vec::new();
+    let mut latest_calls = Vec::new();
+    let mut refused_prompts = Vec::new();
+    let mut refused_calls = Vec::new();
     for event in list(side, "events") {
         if event["custom_type"] == "agent_start" {
             prompt = event["data"]["prompt"].clone();
+            latest_calls.clear();
+        } else if event["stop_reason"] == "tool_use" {
+            latest_calls = items(&event["content"]).map(|block| block["id"].clone()).collect();
         } else if event["error_kind"] == "rejected" {
-            refused.push(prompt.clone());
+            if latest_calls.is_empty() {
+                refused_prompts.push(prompt.clone());
+            }
+            refused_calls.append(&mut latest_calls);
             remove_fields(event, &["withdrawn"]);
         }
     }
     for request in list(side, "requests") {
         let last = items(&request["messages"]).next_back().cloned();
         keep(request, "messages", |message| {
-            let is_refused = message["role"] == "user" && refused.contains(&message["text"]);
+            let is_refused =
+                message["role"] == "user" && refused_prompts.contains(&message["text"]);
             !is_refused || Some(message) == last.as_ref()
         });
+        let earlier =
+            list(request, "messages").rev().skip_while(|message| message["role"] == "tool");
+        for result in earlier.filter(|message| message["role"] == "tool") {
+            if refused_calls.contains(&result["answers"]) {
+                remove_fields(result, &["text"]);
+            }
+        }
     }
 }
 

@@ -7,7 +7,23 @@ use crate::pi::*;
 use crate::support::*;
 
 /// One for each row of the table in `MIGRATION.md` that names the shim.
-const RULES: [Rule; 6] = [
+const RULES: [Rule; 7] = [
+    ("refused-prompt", |side| {
+        let is_refusal = |event: &Value| event["message"]["errorMessage"] == "400 Bad request";
+        if !events(side).iter().any(is_refusal) {
+            return;
+        }
+        let is_refused = |message: &Value| {
+            message["text"] == "refused" || message["content"][0]["text"] == "refused"
+        };
+        let remove_from = |holder: &mut Value| {
+            holder["messages"].as_array_mut().unwrap().retain(|message| !is_refused(message))
+        };
+        side["requests"].as_array_mut().unwrap().iter_mut().skip(1).for_each(remove_from);
+        for response in events(side).iter_mut().filter(|event| event["command"] == "get_messages") {
+            remove_from(&mut response["data"]);
+        }
+    }),
     ("newer-protocol", |side| {
         events(side)
             .retain(|event| !["agent_settled", "bash_execution_update"].contains(&name(event)));

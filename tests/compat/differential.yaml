@@ -127,7 +127,7 @@
     replies: [{status: 400, error: Bad request}, {status: 500, error: Internal server error}, {text: At last}]
     rules: [{when: doomed, status: 503, error: Service unavailable}]
   commands:
-    - {type: prompt, message: one}
+    - {type: prompt, message: refused}
     - {type: prompt, message: two}
     - {until: agent_end}
     - {type: prompt, message: doomed, until: auto_retry_end}

@@ -98,7 +98,7 @@ pub async fn until_applied(folder: &Folder) -> Result<()> {
     let is_pending = || {
         let report = Report::read(folder);
         let is_decided = report.runner_pid.is_some() || report.error.is_some();
-!has_seen_spec(&report, folder) || report.awaits_new_runner || !is_decided
+        !has_seen_spec(&report, folder) || report.awaits_new_runner || !is_decided
     };
     wait_while(folder, Request::Look, is_pending).await?;
     match Report::read(folder).error {

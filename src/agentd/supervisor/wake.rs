@@ -108,7 +108,7 @@ impl Supervisor {
         if !runner.is_retiring && !self.report.stopping {
             let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
             self.note_failure(format!("the runner ended ({status})"));
-self.report.awaits_new_runner = true;
+            self.report.awaits_new_runner = true;
         }
     }
 }
