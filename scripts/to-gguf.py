@@ -1,4 +1,4 @@
-"""Convert a SmolLM2 checkpoint to a 16-bit GGUF file, without torch."""
+"""Convert a SmolLM2 checkpoint to a 16-bit or 8-bit GGUF file, without torch."""
 
 import argparse
 import json
@@ -13,7 +13,6 @@ from safetensors.numpy import load_file
 
 
 def add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -39,7 +38,9 @@ def add_tokenizer(writer: gguf.GGUFWriter, source: Path) -> None:
     gguf.SpecialVocab(source, load_merges=True).add_to_gguf(writer)
 
 
-def add_weights(writer: gguf.GGUFWriter, source: Path, config: dict[str, Any]) -> None:
+def add_weights(
+    writer: gguf.GGUFWriter, source: Path, config: dict[str, Any], quantise: bool
+) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     head_size = config["hidden_size"] // config["num_attention_heads"]
     for key, weight in sorted(load_file(source / "model.safetensors").items()):
@@ -50,21 +51,33 @@ def add_weights(writer: gguf.GGUFWriter, source: Path, config: dict[str, Any]) -
             # The checkpoint's rotary pairs lie half a head apart; llama.cpp's adjoin.
             pairs = np.arange(len(weight)).reshape(-1, 2, head_size // 2)
             weight = weight[pairs.transpose(0, 2, 1).ravel()]
-        # llama.cpp needs the norm vectors in 32 bits.
-        dtype = np.float32 if weight.ndim == 1 else np.float16
-        writer.add_tensor(name, weight.astype(dtype))
+        if weight.ndim == 1:
+            # llama.cpp needs the norm vectors in 32 bits.
+            writer.add_tensor(name, weight.astype(np.float32))
+        elif quantise:
+            q8 = gguf.GGMLQuantizationType.Q8_0
+            blocks = gguf.quantize(weight.astype(np.float32), q8)
+            writer.add_tensor(name, blocks, raw_dtype=q8)
+        else:
+            writer.add_tensor(name, weight.astype(np.float16))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="the checkpoint's folder")
     parser.add_argument("target", type=Path, help="the GGUF file to write")
+    parser.add_argument("--quantise", action="store_true", help="write 8 bits (Q8_0)")
     args = parser.parse_args()
     config = json.loads((args.source / "config.json").read_bytes())
     writer = gguf.GGUFWriter(None, "llama")
+    if args.quantise:
+        writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    else:
+        writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     add_shape(writer, config)
     add_tokenizer(writer, args.source)
-    add_weights(writer, args.source, config)
+    add_weights(writer, args.source, config, args.quantise)
     # Rename last, so that an interrupted run leaves nothing that looks finished.
     partial = Path(f"{args.target}.{os.getpid()}.partial")
     try:
