@@ -60,15 +60,15 @@ pub fn scenario(seed: u64) -> Scenario {
     let mut replies = Vec::new();
     let mut steps = Vec::new();
     let mut expect = Vec::new();
-    for _ in 0..random.usize(2..5) {
+    for turn in 0..random.usize(2..5) {
         for _ in 0..random.usize(..4) {
             replies.push(
                 json!({"thinking": random.bool().then(|| words(random)), "calls": calls(random)}),
             );
         }
-        let mut step = json!({"prompt": words(random)});
+        let mut step = json!({"prompt": format!("{turn} {}", words(random))});
         let (reply, outcome) = match random.usize(..6) {
-            0 => (json!({"status": 400}), "failed"),
+            0 => (json!({"status": 400, "sticks": true}), "failed"),
             1 => {
                 (step["when"], step["do"]) = (json!("text"), json!(["abort"]));
                 (json!({"text": "partial", "end": "hang"}), "cancelled")

@@ -1,14 +1,17 @@
 //! One rule for each row of the table in `MIGRATION.md`, which gives the reasons.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::edits::{Rule, each_object, each_text, remove_fields};
 use crate::common::json::{items, string};
+use crate::mock::received::Received;
 
-pub const RULES: [Rule; 16] = [
+pub const RULES: [Rule; 17] = [
     ("set-up", set_up),
     ("compaction", compaction),
     ("call-order", call_order),
+    ("trials", trials),
     ("refused-prompt", refused_prompt),
     ("rounding", rounding),
     ("broken-stream", |side| same_if(side, &["the stream broke", "terminated"])),
@@ -79,10 +82,13 @@ fn compaction(side: &mut Value) {
     let Some(summary) = summaries.first().map(string) else { return };
     keep(side, "events", |event| {
         event["custom_type"] != "compaction"
+            && event["custom_type"] != "configuration"
             && event["summarize"].is_null()
             && event["summary"] != true
     });
-    keep(side, "requests", |request| request["tools"] != json!([]));
+    keep(side, "requests", |request| {
+        !Received::deserialize(request).is_ok_and(|read| read.asks_for_summary())
+    });
     for event in list(side, "events") {
         remove_fields(
             event,
@@ -98,6 +104,7 @@ fn compaction(side: &mut Value) {
     {
         let last = items(&request["messages"]).next_back().cloned();
         request["messages"] = json!([summary, last]);
+        keep(request, "tools", |tool| tool != "search_history");
     }
 }
 
@@ -113,6 +120,28 @@ fn call_order(side: &mut Value) {
                 event["seq"] = seq;
             }
         }
+    }
+}
+
+/// Leaves out the attempts that follow a refusal, up to the end of that turn.
+fn trials(side: &mut Value) {
+    let is_refusal = |event: &Value| event["error"]["kind"] == "rejected";
+    let Some(events) = side.get_mut("events").and_then(Value::as_array_mut) else { return };
+    if !events.iter().any(is_refusal) {
+        return;
+    }
+    let mut is_on_trial = false;
+    events.retain(|event| {
+        let is_trial = is_on_trial && string(&event["type"]).starts_with("infer_");
+        is_on_trial = is_trial || is_refusal(event);
+        !is_trial
+    });
+    for (event, seq) in events.iter_mut().filter(|event| event["seq"].is_u64()).zip(1..) {
+        event["seq"] = seq.into();
+    }
+    let last_message = |request: &Value| items(&request["messages"]).next_back().cloned();
+    if let Some(requests) = side["requests"].as_array_mut() {
+        requests.dedup_by(|later, earlier| last_message(later) == last_message(earlier));
     }
 }
 

@@ -123,6 +123,7 @@ impl Sandbox {
             "--model",
             &self.stage.model,
             "--max-iter=0",
+            "--context-budget=0",
             "--retries=2",
             "--retry-delay=200ms",
             "--run-id=parity",

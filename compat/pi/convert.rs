@@ -54,9 +54,12 @@ pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result
     };
     for entry in &wanted[start..] {
         match entry.item.clone() {
-            Item::Summary { preface, summary } => {
-                log.record(Compaction { preface: Some(preface), summary, ..Compaction::default() })?
-            }
+            Item::Summary { preface, summary, prompts } => log.record(Compaction {
+                preface: Some(preface),
+                summary,
+                prompts,
+                ..Compaction::default()
+            })?,
             Item::User(content) => log.record(Message::User { content })?,
             Item::Reply { content, origin, results } => {
                 log.record(Message::Assistant { content, origin })?;
@@ -201,7 +204,8 @@ pub fn append_compaction(
     let id = session.unused_id();
     let first_kept_id = kept.first().filter(|_| pinned.is_none()).map_or(&id, |entry| &entry.id);
     let details = json!({"readFiles": [], "modifiedFiles": []});
-    let result = json!({"summary": compaction.summary, "firstKeptEntryId": first_kept_id, "tokensBefore": compaction.tokens_before, "details": details});
+    let summary = with_prompts(&compaction.summary, &compaction.prompts);
+    let result = json!({"summary": summary, "firstKeptEntryId": first_kept_id, "tokensBefore": compaction.tokens_before, "details": details});
 
     let mut entry = result.clone();
     entry["id"] = id.into();

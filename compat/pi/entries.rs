@@ -11,7 +11,7 @@ use super::registry::{Registry, preset_of};
 use super::setup::Setup;
 use crate::common::json::{items, string};
 use crate::provider::entries::Entry;
-use crate::provider::presets;
+use crate::provider::{catalogue, presets};
 use crate::trace::Api;
 
 impl Registry {
@@ -75,7 +75,12 @@ impl Registry {
             name: model.reference(),
             provider: Some(
                 vendor
-                    .filter(|preset| preset.api == api)
+                    .filter(|preset| {
+                        catalogue::find(preset.name, &model.id)
+                            .and_then(|listing| listing.api)
+                            .unwrap_or(preset.api)
+                            == api
+                    })
                     .map_or(usual, |preset| preset.name)
                     .into(),
             ),
@@ -100,6 +105,7 @@ impl Registry {
             cache_read,
             cache_write,
             headers,
+            ..Entry::default()
         })
     }
 

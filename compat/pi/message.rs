@@ -112,6 +112,7 @@ pub fn assistant(end: &InferEnd, provider: &str, prices: &Value) -> Value {
 
 /// The reply as a session file keeps it.
 pub fn stored(mut message: Value, end: &InferEnd) -> Value {
+    add_item_ids(&mut message["content"], &end.content);
     let exact = (blocks(&message["content"]) != end.content).then_some(&end.content);
     if exact.is_some() || end.origin.provider.is_some() {
         message[OUR_FIELD] = without_nulls(
@@ -138,14 +139,40 @@ pub fn tool_result(result: &ToolResult) -> Value {
 }
 
 /// To the id of a Responses call, pi joins that of its item.
-fn call_id(id: &Value) -> String {
-    string(id).split("|fc_").next().unwrap_or_default().into()
+pub fn split_call_id(id: &Value) -> (String, Option<String>) {
+    match string(id).split_once("|fc_") {
+        Some((call, item)) => (call.into(), Some(format!("fc_{item}"))),
+        None => (string(id).into(), None),
+    }
+}
+
+/// Without these, pi would send reasoning that is tied to items which it cannot name.
+fn add_item_ids(parts: &mut Value, content: &[Block]) {
+    let shown = content.iter().filter(|one| block(one).is_some());
+    for (part, block) in parts.as_array_mut().into_iter().flatten().zip(shown) {
+        match block {
+            Block::Text { item_id: Some(id), phase, .. } => {
+                part["textSignature"] =
+                    without_nulls(json!({"v": 1, "id": id, "phase": phase})).to_string().into();
+            }
+            Block::ToolCall(Call { id, item_id: Some(item), .. }) if item.starts_with("fc_") => {
+                part["id"] = format!("{id}|{item}").into();
+            }
+            _ => {}
+        }
+    }
+}
+
+fn text_block(part: &Value) -> Block {
+    let signature: Value = string(&part["textSignature"]).parse().unwrap_or_default();
+    let field = |name: &str| signature[name].as_str().map(String::from);
+    Block::Text { text: string(&part["text"]).into(), phase: field("phase"), item_id: field("id") }
 }
 
 pub fn blocks(content: &Value) -> Vec<Block> {
     let read = |part: &Value| {
         Some(match string(&part["type"]) {
-            "text" => Block::text(string(&part["text"])),
+            "text" => text_block(part),
             "thinking" => Block::Thinking {
                 text: string(&part["thinking"]).into(),
                 signature: part["thinkingSignature"]
@@ -159,7 +186,8 @@ pub fn blocks(content: &Value) -> Vec<Block> {
                 data: string(&part["data"]).into(),
             }),
             "toolCall" => Block::ToolCall(Call {
-                id: call_id(&part["id"]),
+                id: split_call_id(&part["id"]).0,
+                item_id: split_call_id(&part["id"]).1,
                 name: string(&part["name"]).into(),
                 arguments: part["arguments"].clone(),
                 ..Call::default()
@@ -202,7 +230,7 @@ pub fn read_reply(message: &Value) -> InferEnd {
 pub fn read_result(message: &Value) -> ToolResult {
     let blocks = blocks(&message["content"]);
     ToolResult {
-        call_id: call_id(&message["toolCallId"]),
+        call_id: split_call_id(&message["toolCallId"]).0,
         tool_name: string(&message["toolName"]).into(),
         success: message["isError"] != true,
         output: blocks.iter().filter_map(Block::as_text).collect::<Vec<_>>().join("\n"),

@@ -4,12 +4,13 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::message;
-use super::model::{Model, split_level};
+use super::model::{LEVELS, Model, split_level};
 use super::setup::{Setup, read_json};
-use crate::common::json::{items, string};
-use crate::common::scalar;
-use crate::provider::catalogue;
+use crate::common::json::{self, items, string};
+use crate::common::{files, scalar};
+use crate::provider::catalogue::{self, Listing};
 use crate::provider::presets::{PRESETS, Preset};
+use crate::provider::thinking::ThinkingFormat;
 use crate::trace::Api;
 
 /// The providers that both we and pi know by name.
@@ -20,25 +21,6 @@ fn built_in() -> impl Iterator<Item = (&'static str, &'static Preset)> {
 
 pub(super) fn preset_of(provider: &str) -> Option<&'static Preset> {
     built_in().find(|(name, _)| *name == provider).map(|(_, preset)| preset)
-}
-
-/// The catalogue does not say which models reason, so this goes by their families' names.
-fn reasons(id: &str) -> bool {
-    let families = [
-        "claude",
-        "gpt-5",
-        "gpt-6",
-        "gpt-oss",
-        "gemini-2.5",
-        "gemini-3",
-        "deepseek-v4",
-        "deepseek-reasoner",
-    ];
-    let older =
-        ["claude-2", "claude-3-5", "claude-3-haiku", "claude-3-opus", "claude-3-sonnet", "-chat"];
-    (families.iter().any(|family| id.contains(family))
-        || ["o1", "o3", "o4"].iter().any(|family| id.starts_with(family)))
-        && !older.iter().any(|old| id.contains(old))
 }
 
 /// Makes each size and price a plain number, however it was written.
@@ -94,11 +76,10 @@ impl Registry {
         let shared = &self.providers[provider];
         let preset = preset_of(provider);
         let declared = items(&shared["models"]).find(|model| model["id"] == id);
-        let own = declared.or(shared["modelOverrides"].get(id)).cloned().unwrap_or_default();
-        let field = |name: &str| own[name].as_str().or(shared[name].as_str()).map(str::to_owned);
+        let mut own = declared.or(shared["modelOverrides"].get(id)).cloned().unwrap_or_default();
         let vendor = preset.filter(|_| declared.is_none());
         let listing =
-            vendor.and_then(|preset| catalogue::find(preset.catalogue, id)).unwrap_or_default();
+            vendor.and_then(|preset| catalogue::find(preset.name, id)).unwrap_or_default();
         let prices = listing
             .tiers
             .first()
@@ -106,31 +87,38 @@ impl Registry {
         let cost = message::PRICED.iter().zip(prices).map(|(kind, listed)| {
             (*kind, message::number(own["cost"][kind].as_f64().unwrap_or(listed)))
         });
-        // pi's URLs for Anthropic's API leave out the version.
-        let usual_url = preset.map(|preset| {
-            if preset.api == Api::Messages {
-                preset.base_url.trim_end_matches("/v1")
-            } else {
-                preset.base_url
-            }
+        let cost: Value = cost.collect();
+        let api = listing.api.or(preset.map(|preset| preset.api));
+        let listed_url = Some(listing.base_url).filter(|url| !url.is_empty());
+        let usual_url = listed_url.or(preset.map(|preset| preset.base_url)).map(|url| {
+            // pi's URLs for Anthropic's API leave out the version.
+            let url = if api == Some(Api::Messages) { url.trim_end_matches("/v1") } else { url };
+            shellexpand::env_with_context_no_errors(url, files::env).into_owned()
         });
+        let reasons = listing.thinking_format.is_some_and(|format| format != ThinkingFormat::None);
+        let takes_images = listing.takes_images.unwrap_or(vendor.is_some());
+        if !listing.thinking_levels.is_empty() && own.get("thinkingLevelMap").is_none() {
+            let word = |name: &str| {
+                let level =
+                    listing.thinking_levels.iter().find(|one| json::name(&one.level) == name);
+                level.map(|level| level.word.clone())
+            };
+            own["thinkingLevelMap"] = LEVELS.map(|name| (name, word(name))).into_iter().collect();
+        }
+        let field = |name: &str| own[name].as_str().or(shared[name].as_str()).map(str::to_owned);
         Some(Model {
             id: id.into(),
             name: own["name"].as_str().unwrap_or(id).into(),
-            api: field("api").or(preset.map(|preset| message::api_name(preset.api).into()))?,
+            api: field("api").or(api.map(|api| message::api_name(api).into()))?,
             provider: provider.into(),
-            base_url: field("baseUrl").or(usual_url.map(String::from))?,
-            reasoning: own["reasoning"].as_bool().unwrap_or(vendor.is_some() && reasons(id)),
+            base_url: field("baseUrl").or(usual_url)?,
+            reasoning: own["reasoning"].as_bool().unwrap_or(reasons),
             input: own.get("input").cloned().unwrap_or_else(|| {
-                if vendor.is_some() { json!(["text", "image"]) } else { json!(["text"]) }
+                if takes_images { json!(["text", "image"]) } else { json!(["text"]) }
             }),
-            cost: cost.collect(),
+            cost,
             context_window: own["contextWindow"].as_u64().or(listing.window).unwrap_or(128_000),
-            max_tokens: own["maxTokens"].as_u64().unwrap_or(if vendor.is_some() && reasons(id) {
-                32_000
-            } else {
-                16_384
-            }),
+            max_tokens: own["maxTokens"].as_u64().or(listing.max_output).unwrap_or(16_384),
             own,
         })
     }
@@ -149,16 +137,10 @@ impl Registry {
         });
         let listed =
             built_in().filter(|(name, _)| self.has_key(setup, name)).flat_map(|(name, preset)| {
-                let converses = |id: &&str| {
-                    let listing = catalogue::find(preset.catalogue, id).unwrap_or_default();
-                    !id.ends_with("-latest")
-                        && listing.window > Some(60_000)
-                        && listing.tiers.iter().any(|tier| tier.output > 0.0)
-                };
-                [preset.default_model]
-                    .into_iter()
-                    .chain(catalogue::names(preset.catalogue).filter(converses))
-                    .map(move |id| (name, id))
+                let current = catalogue::of_provider(preset.name).filter(Listing::is_complete);
+                let ids =
+                    [preset.default_model].into_iter().chain(current.map(|listing| listing.id));
+                ids.filter(|id| !id.is_empty()).map(move |id| (name, id))
             });
         let mut seen = std::collections::HashSet::new();
         let wanted = declared
@@ -172,8 +154,7 @@ impl Registry {
     pub fn find(&self, setup: &Setup, provider: &str, id: &str) -> Option<Model> {
         let declared = items(&self.providers[provider]["models"]).any(|model| model["id"] == id);
         let known = declared
-            || preset_of(provider)
-                .is_some_and(|preset| catalogue::find(preset.catalogue, id).is_some());
+            || preset_of(provider).is_some_and(|preset| catalogue::find(preset.name, id).is_some());
         self.describe(provider, id).filter(|_| known && self.has_key(setup, provider))
     }
 
@@ -211,7 +192,9 @@ impl Registry {
         let candidates = self.available(setup).into_iter().filter(|model| {
             named.is_none_or(|named| named == model.provider) && model.matches(pattern)
         });
-        match (candidates.max_by_key(|model| (model.id == pattern, model.id.clone())), exact) {
+        // Of equals this takes the last, which is the first in the list: a vendor before its resellers.
+        match (candidates.rev().max_by_key(|model| (model.id == pattern, model.id.clone())), exact)
+        {
             (Some(model), _) => Ok(model),
             (None, Some((provider, id))) => {
                 self.describe(provider, id).with_context(|| unknown(provider))

@@ -44,6 +44,7 @@ pub fn agent_settings(setup: &Setup) -> Result<Given> {
     let settings = json!({
         "max_iterations": 0,
         "bash_timeout": 0,
+        "context_budget": 0,
         "retries": retries,
         "retry_delay": format!("{delay}ms"),
         "tools": tool_names(setup)?,

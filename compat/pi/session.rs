@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::message;
-use crate::common::json::string;
+use super::message::split_call_id;
+use crate::common::json::{items, string};
 use crate::common::jsonl::Appender;
 use crate::common::{files, json, text};
 use crate::sys::stdio::note;
@@ -53,6 +54,8 @@ pub struct Session {
     pub path: Option<PathBuf>,
     pub entries: Vec<Entry>,
     ids: HashMap<String, usize>,
+    /// How the reply that was appended last spells the id of each call. Its results must do the same.
+    call_ids: HashMap<String, Value>,
     /// The parent of the next entry.
     pub leaf: Option<usize>,
     /// How many entries the file has in today's format. With none, it is written whole.
@@ -83,6 +86,7 @@ impl Session {
             path,
             entries: Vec::new(),
             ids: HashMap::new(),
+            call_ids: HashMap::new(),
             leaf: None,
             written: 0,
             file: None,
@@ -211,7 +215,13 @@ impl Session {
         if kind == "message" || self.written > 0 { self.save() } else { Ok(()) }
     }
 
-    pub fn append_message(&mut self, message: Value) -> Result<()> {
+    pub fn append_message(&mut self, mut message: Value) -> Result<()> {
+        if message["role"] == "assistant" {
+            let ids = items(&message["content"]).filter_map(|part| part.get("id"));
+            self.call_ids = ids.map(|id| (split_call_id(id).0, id.clone())).collect();
+        } else if let Some(id) = self.call_ids.get(string(&message["toolCallId"])) {
+            message["toolCallId"] = id.clone();
+        }
         self.append("message", [("message", message)].into_iter().collect())
     }
 

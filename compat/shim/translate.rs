@@ -30,6 +30,8 @@ pub struct Translator {
     tools: Option<(Value, Vec<ToolOutput>, Vec<Value>)>,
     /// A failed reply. It joins the session only if no retry follows.
     failed: Option<Value>,
+    /// Whether the agent tries a refused request in another form. Clients hear of that only if it works.
+    is_on_trial: bool,
     retries: u32,
     compacting: Option<CompactionReason>,
 }
@@ -48,6 +50,7 @@ impl Translator {
             streaming: None,
             tools: None,
             failed: None,
+            is_on_trial: false,
             retries: 0,
             compacting: None,
         }
@@ -121,6 +124,10 @@ impl Translator {
         match kind {
             Kind::AgentStart(_) => self.in_turn = true,
             _ if !self.in_turn => {}
+            Kind::InferEnd(InferEnd { probe: true, .. }) => {}
+            Kind::Message(Message::User { content }) => {
+                session.append_message(message::user(&content))?
+            }
             Kind::InferStart(InferStart {
                 purpose: Purpose { summarize: Some(plan), .. }, ..
             }) if self.compacting.is_none() => {
@@ -132,8 +139,10 @@ impl Translator {
             }
             Kind::InferStart(InferStart { purpose: Purpose { summarize: None, .. }, .. }) => {
                 self.end_compaction(None);
-                self.failed = None;
-                self.ensure_open();
+                self.is_on_trial = self.failed.is_some();
+                if !self.is_on_trial {
+                    self.ensure_open();
+                }
             }
             Kind::Compaction(compaction) => {
                 let result =
@@ -141,6 +150,13 @@ impl Translator {
                 self.end_compaction(Some(result));
             }
             _ if self.compacting.is_some() => {}
+            Kind::InferEnd(end) if self.is_on_trial && end.error.is_some() => {}
+            Kind::Delta(_) | Kind::InferEnd(_) if self.is_on_trial => {
+                self.is_on_trial = false;
+                self.failed = None;
+                self.ensure_open();
+                self.translate(kind, session)?;
+            }
             Kind::Delta(delta) if delta.kind == DeltaKind::Output => {
                 let output =
                     self.tools.as_mut().and_then(|(_, outputs, _)| outputs.get_mut(delta.index));

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from . import chart, peers, scale
+from . import bill, chart, peers, scale
 from .peers import Figures, Workload
 from .stage import APIS, OURS, PIS, staged
 
@@ -43,13 +43,17 @@ def side_by_side(api: str, tls: bool) -> dict[Workload, tuple[float, float]]:
 
 def main() -> None:
     links = [f"{api}-{scheme}" for scheme in ("https", "http") for api in APIS]
-    parts = links + list(scale.PARTS)
+    parts = ["bill", *links, *scale.PARTS]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"by default all of: {' '.join(parts)}")
     parser.add_argument("--chart", type=Path, help="draw the first table's ratios in this SVG file")
     options = parser.parse_args()
     for part in options.parts or parts:
-        if part in scale.PARTS:
+        if part == "bill":
+            heading("The bill", *bill.COLUMNS)
+            for figures in bill.rows():
+                row(*figures)
+        elif part in scale.PARTS:
             heading(part.capitalize(), "Workload", "Measured", "Target")
             for cells in scale.PARTS[part]():
                 row(*cells)

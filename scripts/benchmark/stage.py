@@ -88,10 +88,8 @@ def configure_pi(root: Path, api: Api, url: str) -> None:
     (folder / "settings.json").write_text(json.dumps(settings | {"enableInstallTelemetry": False}))
 
 
-@contextmanager
-def staged(script: Json, api: str = "chat", tls: bool = False) -> Iterator[Stage]:
-    root = Path(tempfile.mkdtemp(prefix="bench-"))
-    env = {
+def clean_environment(root: Path) -> dict[str, str]:
+    return {
         "PATH": f"{BINARIES}:{PEERS}/tools/bin:/usr/bin:/bin",
         "HOME": str(root),
         "TMPDIR": str(root),
@@ -99,6 +97,12 @@ def staged(script: Json, api: str = "chat", tls: bool = False) -> Iterator[Stage
         "PI_SKIP_VERSION_CHECK": "1",
         "PI_TELEMETRY": "0",
     }
+
+
+@contextmanager
+def staged(script: Json, api: str = "chat", tls: bool = False) -> Iterator[Stage]:
+    root = Path(tempfile.mkdtemp(prefix="bench-"))
+    env = clean_environment(root)
     stage = Stage(root, APIS[api], env)
     (root / "script.json").write_text(json.dumps(script))
     if tls:
@@ -183,7 +187,8 @@ class Runner:
         """pi may refuse a prompt that comes straight after its last event."""
         while not self.is_agent:
             self.send({"type": "get_state"})
-            if b'"isStreaming":false' in self.until(b'"get_state"'):
+            state = self.until(b'"get_state"')
+            if b'"isStreaming":false' in state and b'"isCompacting":true' not in state:
                 return
 
     def ask(self, text: str) -> None:

@@ -116,6 +116,12 @@ impl Document {
         self.line_index_of(key).is_some()
     }
 
+    /// What follows the key on its line, as it is written.
+    pub fn rest_of_line(&self, key: &str) -> Option<String> {
+        let line = self.front.lines().nth(self.line_index_of(key)?)?;
+        Some(line.split_once(':')?.1.trim().into())
+    }
+
     fn line_index_of(&self, key: &str) -> Option<usize> {
         let sets_key = |line| top_level_key(line).is_some_and(|found| plain_key(found) == key);
         self.front.lines().position(sets_key)

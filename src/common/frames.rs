@@ -41,6 +41,10 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         }
     }
 
+    pub fn is_in_frame(&self) -> bool {
+        !self.partial.is_empty()
+    }
+
     /// `None` at the end of the stream. Dropping this future loses nothing.
     pub async fn next(&mut self) -> io::Result<Option<Frame>> {
         loop {

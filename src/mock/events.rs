@@ -87,7 +87,7 @@ fn chat(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
     };
     let details =
         json!({"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write});
-    let usage = json!({"prompt_tokens": usage.prompt(), "completion_tokens": usage.output, "prompt_tokens_details": details});
+    let usage = json!({"prompt_tokens": usage.prompt(), "completion_tokens": usage.output, "total_tokens": usage.total(), "prompt_tokens_details": details});
     let usage = format!("data: {}\n\n", json!({"id": "scripted", "choices": [], "usage": usage}));
     Events {
         content,
@@ -169,7 +169,7 @@ fn responses(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
     }
     let details =
         json!({"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write});
-    let usage = json!({"input_tokens": usage.prompt(), "output_tokens": usage.output, "input_tokens_details": details});
+    let usage = json!({"input_tokens": usage.prompt(), "output_tokens": usage.output, "total_tokens": usage.total(), "input_tokens_details": details});
     let status = if reply.end == End::Length { "incomplete" } else { "completed" };
     closing.push(named(json!({"type": format!("response.{status}"), "response": {"id": "scripted", "status": status, "usage": usage}})));
     Events { content, closing }

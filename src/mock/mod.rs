@@ -5,6 +5,7 @@
 mod events;
 mod handle;
 pub mod received;
+mod rules;
 pub mod script;
 mod server;
 

@@ -125,6 +125,11 @@ impl Received {
         self.messages.push(reply);
     }
 
+    pub fn asks_for_summary(&self) -> bool {
+        let says_so = |last: &ReceivedMessage| last.text.contains("reply with the summary only");
+        self.tools.is_empty() || self.messages.last().is_some_and(says_so)
+    }
+
     pub fn tokens(&self) -> u64 {
         let size = |read: &ReceivedMessage| {
             read.text.len()

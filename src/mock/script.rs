@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::received::Received;
-use crate::trace::Usage;
+use super::received::{Received, ReceivedMessage};
+use super::rules;
+use crate::trace::{Api, Usage};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -16,26 +17,33 @@ pub struct Script {
     pub replies: VecDeque<Reply>,
     /// The first whose `when` is in the last message answers, as often as it comes.
     pub rules: Vec<Reply>,
-    /// The first whose `when` is anywhere in the messages answers, before anything else does.
+    /// The first whose `when` is anywhere in the request answers, before anything else does.
     pub refuses: Vec<Reply>,
     /// While this file exists, every request gets a 503.
     pub down_while: Option<PathBuf>,
-    /// For a request that offers no tools, as one for a summary does.
+    /// For a request that asks for a summary.
     pub summary: Option<Reply>,
     /// For when `replies` have run out. By default the model echoes the last message.
     pub default: Option<Reply>,
     /// Refuses a request of more tokens than this, at four bytes to a token.
     pub window: Option<u64>,
+    /// That refusal, in place of the usual one.
+    pub overflow: Option<Reply>,
     /// What Ollama's `/api/ps` says of the model `m1`.
     pub loaded_window: Option<u64>,
     /// Reported in place of a count of the request.
     pub usage: Option<Usage>,
+    /// The last message of a request that a reply which `sticks` has answered, and that reply.
+    #[serde(skip)]
+    stuck: Option<(ReceivedMessage, Reply)>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reply {
     pub when: String,
+    /// It also answers the next requests, for as long as they end with the same message.
+    pub sticks: bool,
     pub thinking: Option<String>,
     /// Streamed a word at a time, `repeat` times over.
     pub text: Option<String>,
@@ -90,25 +98,33 @@ impl Reply {
 }
 
 impl Script {
-    pub fn answer(&mut self, received: &Received) -> Reply {
+    pub fn answer(&mut self, api: Api, body: &Value) -> Reply {
+        let received = Received::read(body);
         if self.down_while.as_ref().is_some_and(|file| file.exists()) {
             return Reply { status: Some(503), error: Some("down".into()), ..Reply::default() };
         }
-        let is_anywhere = |text: &str| received.messages.iter().any(|one| one.text.contains(text));
+        let is_anywhere = |text: &str| {
+            received.messages.iter().any(|one| one.text.contains(text))
+                || body.to_string().contains(text)
+        };
         if let Some(refusal) = self.refuses.iter().find(|rule| is_anywhere(&rule.when)) {
             return refusal.clone();
         }
-        if let Some(flaw) = received.flaw() {
+        if let Some(flaw) = received.flaw().or_else(|| rules::breach(api, body)) {
             return Reply::refusal(format!("invalid request: {flaw}"));
         }
         let tokens = received.tokens();
         if let Some(window) = self.window.filter(|window| tokens > *window) {
-            return Reply::refusal(format!(
+            let usual = format!(
                 "This model's maximum context length is {window} tokens, but the request has {tokens}."
-            ));
+            );
+            return self.overflow.clone().unwrap_or(Reply::refusal(usual));
         }
         let last = received.messages.last().map_or("", |message| &message.text);
-        let reply = (self.summary.clone().filter(|_| received.tools.is_empty()))
+        let stuck =
+            self.stuck.take().filter(|(message, _)| received.messages.last() == Some(message));
+        let reply = (stuck.map(|(_, reply)| reply))
+            .or_else(|| self.summary.clone().filter(|_| received.asks_for_summary()))
             .or_else(|| self.rules.iter().find(|rule| last.contains(&rule.when)).cloned())
             .or_else(|| self.replies.pop_front())
             .or_else(|| self.default.clone())
@@ -116,6 +132,9 @@ impl Script {
                 text: Some(format!("echo: {}", crate::common::text::head(last, 200))),
                 ..Reply::default()
             });
+        if reply.sticks {
+            self.stuck = received.messages.last().map(|last| (last.clone(), reply.clone()));
+        }
         let output = reply.text.as_ref().map_or(0, String::len) * reply.repeat.unwrap_or(1) / 4 + 1;
         let counted = Usage { input: tokens, output: output as u64, ..Usage::default() };
         Reply { usage: reply.usage.or(self.usage).or(Some(counted)), ..reply }

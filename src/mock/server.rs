@@ -19,7 +19,6 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::events::{Events, events_of};
-use super::received::Received;
 use super::script::{End, Reply, Script};
 use crate::program::misuse;
 use crate::trace::Api;
@@ -110,7 +109,7 @@ async fn answer(
         ));
     }
     model.requests += 1;
-    let reply = model.script.answer(&Received::read(&body));
+    let reply = model.script.answer(api, &body);
     let number = model.requests;
     for times in model.times.iter_mut() {
         drop(times.write_all(format!("{arrived} {}\n", now()).as_bytes()));

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::catalogue::Tier;
+use super::thinking::{Level, ThinkingFormat};
 use crate::common::json::is_default;
 use crate::common::scalar::{some_parsed, some_switch};
 use crate::common::{document, files, text};
@@ -33,6 +35,8 @@ pub struct Entry {
     #[serde(skip_serializing_if = "is_default")]
     pub api_key: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
+    pub api_key_command: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub api_id: Option<String>,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
     pub context: Option<u64>,
@@ -42,6 +46,10 @@ pub struct Entry {
     pub max_output_field: Option<String>,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "some_switch")]
     pub images: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub thinking_format: Option<ThinkingFormat>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub thinking_levels: Vec<Level>,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
     pub input: Option<f64>,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
@@ -52,6 +60,8 @@ pub struct Entry {
     pub cache_write: Option<f64>,
     #[serde(skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub body: Map<String, Value>,
 }
 
 impl Entries {
@@ -73,12 +83,17 @@ impl Entries {
 
     pub fn parse(yaml: &str, source: &str) -> Result<Self> {
         let entries: Self =
-            document::parse_yaml(&document::with_plain_keys(yaml, &["headers"]), source)?;
+            document::parse_yaml(&document::with_plain_keys(yaml, &["headers", "body"]), source)?;
         for entry in entries.iter() {
             let prices = [entry.input, entry.output, entry.cache_read, entry.cache_write];
             let are_sound =
                 prices.into_iter().flatten().all(|price| price.is_finite() && price >= 0.0);
             ensure!(are_sound, "{source}: a price of {} is not a number from 0 up", entry.name);
+            let has_two_keys = entry.api_key.is_some() && entry.api_key_command.is_some();
+            ensure!(!has_two_keys, "{source}: {} has both api_key and api_key_command", entry.name);
+            let sets_history =
+                ["messages", "input"].iter().any(|key| entry.body.contains_key(*key));
+            ensure!(!sets_history, "{source}: the body of {} may not set the messages", entry.name);
         }
         Ok(entries)
     }
@@ -108,8 +123,23 @@ impl Entry {
         self.headers.iter().filter(|(name, _)| names_a_credential(name)).map(|(_, value)| value)
     }
 
+    /// What any model on the same server needs, and nothing of this one.
+    pub fn only_access(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            base_url: self.base_url.clone(),
+            api_key: self.api_key.clone(),
+            api_key_command: self.api_key_command.clone(),
+            headers: self.headers.clone(),
+            body: self.body.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn has_credentials(&self) -> bool {
-        self.api_key.is_some() || self.credential_headers().next().is_some()
+        self.api_key.is_some()
+            || self.api_key_command.is_some()
+            || self.credential_headers().next().is_some()
     }
 
     /// The names of the variables that hold its credentials.

@@ -26,6 +26,8 @@ const SPENT: &[&str] = &[
     "insufficient credits",
     "spend limit",
     "usage limit",
+    "spend_limit",
+    "usage_limit",
 ];
 const BAD_KEY: &[&str] = &[
     "authentication_error",
@@ -40,18 +42,22 @@ const OVERFLOWED: &[&str] = &[
     "prompt too long",
     "request_too_large",
     "context_length_exceeded",
-    "exceeds the context window",
+    "context window",
+    "context length",
+    "input length",
+    "model token limit",
+    "prompt exceeds max length",
     "exceed context limit",
-    "maximum context length",
     "input token count",
     "exceed_context_size",
     "exceeds the available context size",
-    "greater than the context length",
     "input is too long",
     "maximum prompt length",
     "reduce the length of the messages",
     "too large for model with",
 ];
+/// Codes that stand for a status where a stream can give none.
+const REFUSED: &[&str] = &["invalid_prompt", "_policy", "content_filter", "invalid_image"];
 /// What precedes the real window in an overflow's wording.
 const BEFORE_WINDOW: &[&str] = &[
     "maximum context length is ",
@@ -109,6 +115,16 @@ struct WireError {
     /// Google's.
     #[serde(deserialize_with = "lenient")]
     details: Vec<Detail>,
+    /// OpenRouter's.
+    #[serde(deserialize_with = "lenient")]
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    /// What the model's own provider said.
+    raw: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -131,10 +147,16 @@ pub fn from_response(status: Option<u16>, headers: &HeaderMap, body: &str) -> Fa
     let described = error_in(body);
     let error = WireError::deserialize(&described).unwrap_or_default();
     let wording = error.message.as_deref().or(described.as_str()).unwrap_or(body);
-    let message = match status {
-        Some(status) => format!("{status} {wording}").trim_end().into(),
+    let mut message = match status {
+        Some(status) => format!("{status} {wording}").trim_end().to_owned(),
         None => wording.into(),
     };
+    let code = described["code"].as_str();
+    for detail in error.metadata.raw.as_deref().into_iter().chain(code) {
+        if !message.contains(detail) {
+            message += &format!(" ({detail})");
+        }
+    }
     let delay = retry_delay(headers, &error);
     let clues = Clues {
         status: status.or(error.code),
@@ -164,16 +186,20 @@ impl Clues {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| self.words.contains(phrase));
         match self.status {
             _ if says(SPENT) => FailureKind::Quota,
+            // No wait lets through a request that is larger than the whole allowance.
+            _ if says(&["request too large"]) && says(&["per min"]) => FailureKind::Rejected,
+            _ if says(&["tool_use_failed"]) => FailureKind::Unusable,
+            None if says(REFUSED) => FailureKind::Rejected,
             _ if says(THROTTLED) => FailureKind::Transient,
             Some(429) => FailureKind::Transient,
             _ if says(OVERFLOWED) => FailureKind::Overflow,
             _ if says(BAD_KEY) => FailureKind::Access,
             Some(413) => FailureKind::Overflow,
             Some(402) if !self.names_a_delay => FailureKind::Quota,
-            Some(300..400 | 401 | 403 | 404) => FailureKind::Access,
+            Some(300..400 | 401 | 403 | 404 | 407) => FailureKind::Access,
             _ if self.should_retry == Some(false) => FailureKind::Rejected,
             Some(400..500) if self.should_retry == Some(true) => FailureKind::Transient,
-            Some(400 | 405..=407 | 410..500) => FailureKind::Rejected,
+            Some(400 | 405 | 406 | 410..500) => FailureKind::Rejected,
             _ => FailureKind::Transient,
         }
     }

@@ -9,12 +9,16 @@ mod encode;
 pub mod entries;
 pub mod failure;
 mod http;
+pub mod key;
 mod model;
 mod ollama;
 pub mod presets;
 mod stream;
+mod table;
+pub mod thinking;
 
 pub use client::Client;
 pub use decode::Draft;
 pub use encode::Request;
-pub use model::{Model, Thinking, Timeouts};
+pub use model::{Model, Timeouts};
+pub use thinking::Thinking;

@@ -1,13 +1,26 @@
-//! The providers that are known by name.
+//! The providers that are known by name, from `catalogue/providers.tsv`.
+
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
 
+use super::table;
 use crate::trace::Api;
 
+pub const COMPATIBLE: &str = "openai-compatible";
+
+/// With nothing configured, the first that is chosen by its key is used.
+pub static PRESETS: LazyLock<Vec<Preset>> = LazyLock::new(|| {
+    table::rows(include_str!("../../catalogue/providers.tsv")).filter_map(Preset::parse).collect()
+});
+
 /// The ways in which servers of one API differ.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Dialect {
     Plain,
+    Codex,
     DeepSeek,
     Gemini,
     Mistral,
@@ -17,124 +30,54 @@ pub enum Dialect {
     Xai,
 }
 
+/// Empty fields do not apply to the provider.
 #[derive(Debug)]
 pub struct Preset {
     pub name: &'static str,
+    /// That of its models which the catalogue does not list.
     pub api: Api,
     pub dialect: Dialect,
-    /// Empty fields do not apply to the provider.
+    /// It may hold `${VARIABLE}`.
     pub base_url: &'static str,
+    /// The variable with which the vendor's own library is pointed at a gateway.
+    pub url_variable: &'static str,
     pub key_variable: &'static str,
-    pub catalogue: &'static str,
+    pub bearer_header: &'static str,
+    /// Whether its key alone, being set, is a wish to use it.
+    pub is_chosen_by_key: bool,
     pub default_model: &'static str,
 }
 
-const ANY_SERVER: Preset = Preset {
-    name: COMPATIBLE,
-    api: Api::Chat,
-    dialect: Dialect::Plain,
-    base_url: "",
-    key_variable: "",
-    catalogue: "",
-    default_model: "",
-};
+impl Preset {
+    fn parse(row: &'static str) -> Option<Self> {
+        let mut fields = table::fields(row);
+        Some(Self {
+            name: fields.next()?,
+            api: table::variant(fields.next()?)?,
+            dialect: table::variant(fields.next()?)?,
+            base_url: fields.next()?,
+            url_variable: fields.next()?,
+            key_variable: fields.next()?,
+            bearer_header: fields.next()?,
+            is_chosen_by_key: table::switch(fields.next()?)?,
+            default_model: fields.next()?,
+        })
+    }
 
-/// With nothing configured, the first whose key is in the environment is used.
-pub static PRESETS: [Preset; 11] = [
-    Preset {
-        name: "anthropic",
-        api: Api::Messages,
-        dialect: Dialect::Plain,
-        base_url: "https://api.anthropic.com/v1",
-        key_variable: "ANTHROPIC_API_KEY",
-        catalogue: "anthropic",
-        default_model: "claude-sonnet-5-5",
-    },
-    Preset {
-        name: "openai",
-        api: Api::Responses,
-        dialect: Dialect::OpenAi,
-        base_url: "https://api.openai.com/v1",
-        key_variable: "OPENAI_API_KEY",
-        catalogue: "openai",
-        default_model: "gpt-5.5",
-    },
-    Preset {
-        name: "openrouter",
-        api: Api::Chat,
-        dialect: Dialect::OpenRouter,
-        base_url: "https://openrouter.ai/api/v1",
-        key_variable: "OPENROUTER_API_KEY",
-        catalogue: "openrouter",
-        default_model: "anthropic/claude-sonnet-4.6",
-    },
-    Preset {
-        name: "gemini",
-        api: Api::Chat,
-        dialect: Dialect::Gemini,
-        base_url: "https://generativelanguage.googleapis.com/v1beta/openai",
-        key_variable: "GEMINI_API_KEY",
-        catalogue: "google",
-        default_model: "gemini-3.8-flash",
-    },
-    Preset {
-        name: "groq",
-        api: Api::Chat,
-        dialect: Dialect::Plain,
-        base_url: "https://api.groq.com/openai/v1",
-        key_variable: "GROQ_API_KEY",
-        catalogue: "groq",
-        default_model: "openai/gpt-oss-120b",
-    },
-    Preset {
-        name: "deepseek",
-        api: Api::Chat,
-        dialect: Dialect::DeepSeek,
-        base_url: "https://api.deepseek.com/v1",
-        key_variable: "DEEPSEEK_API_KEY",
-        catalogue: "deepseek",
-        default_model: "deepseek-v4-pro",
-    },
-    Preset {
-        name: "mistral",
-        api: Api::Chat,
-        dialect: Dialect::Mistral,
-        base_url: "https://api.mistral.ai/v1",
-        key_variable: "MISTRAL_API_KEY",
-        catalogue: "mistral",
-        default_model: "mistral-large-latest",
-    },
-    Preset {
-        name: "xai",
-        api: Api::Chat,
-        dialect: Dialect::Xai,
-        base_url: "https://api.x.ai/v1",
-        key_variable: "XAI_API_KEY",
-        catalogue: "x-ai",
-        default_model: "grok-4.7",
-    },
-    Preset {
-        name: "ollama",
-        api: Api::Chat,
-        dialect: Dialect::Ollama,
-        base_url: "http://127.0.0.1:11434/v1",
-        key_variable: "",
-        catalogue: "",
-        default_model: "",
-    },
-    Preset {
-        name: "llama.cpp",
-        api: Api::Chat,
-        dialect: Dialect::Plain,
-        base_url: "http://127.0.0.1:8080/v1",
-        key_variable: "",
-        catalogue: "",
-        default_model: "local",
-    },
-    ANY_SERVER,
-];
-
-pub const COMPATIBLE: &str = "openai-compatible";
+    /// Whether `url` is on the vendor's own server.
+    pub fn owns(&self, url: &str) -> bool {
+        let Some(own) = self.base_url.strip_prefix("https://") else { return false };
+        let Some(other) = url.strip_prefix("https://") else { return false };
+        let labels = |address: &'_ str| {
+            let host = address.split('/').next().unwrap_or_default();
+            host.split('.').map(str::to_owned).collect::<Vec<_>>()
+        };
+        let own = labels(own);
+        let other = labels(other);
+        let fits = |(own, other): (&String, &String)| own == other || own.starts_with('$');
+        own.len() == other.len() && own.iter().zip(&other).all(fits)
+    }
+}
 
 pub fn named(name: &str) -> Result<&'static Preset> {
     PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(name.trim())).with_context(|| {
@@ -145,15 +88,16 @@ pub fn named(name: &str) -> Result<&'static Preset> {
 
 /// The preset to use for any server that speaks this API.
 pub fn for_api(api: Api) -> Option<&'static str> {
-    PRESETS.iter().rfind(|preset| preset.api == api).map(|preset| preset.name)
+    match api {
+        Api::Chat => Some(COMPATIBLE),
+        Api::Messages => Some("anthropic"),
+        Api::Responses => Some("openai"),
+        Api::Other => None,
+    }
 }
 
-/// The vendor whose own server `url` is on.
+/// The vendor whose own server `url` is on. Where several share one, the path decides.
 pub fn serving(url: &str) -> Option<&'static Preset> {
-    fn origin(url: &str) -> impl Iterator<Item = &str> {
-        url.split('/').take(3)
-    }
-    PRESETS
-        .iter()
-        .find(|preset| !preset.key_variable.is_empty() && origin(preset.base_url).eq(origin(url)))
+    let mut owners = PRESETS.iter().filter(|preset| preset.owns(url));
+    owners.clone().find(|preset| url.starts_with(preset.base_url)).or_else(|| owners.next())
 }

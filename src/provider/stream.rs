@@ -15,7 +15,7 @@ use super::model::Model;
 use crate::trace::Failure;
 
 /// The limit on one event of a stream, and on a whole reply.
-const MAX_REPLY: usize = 32 << 20;
+pub const MAX_REPLY: usize = 32 << 20;
 /// Content that arrives within this time is passed on together, and resets the timer only once.
 const BATCH: Duration = Duration::from_millis(2);
 /// How long to wait for the body's end after its last event, in order to keep the connection.
@@ -38,7 +38,12 @@ pub async fn read(
     let unparsed_bytes = Cell::new(0);
     let mut events = pin!(events_of(response, &unparsed_bytes));
     let loss = match read_until_closed(&mut events, model, first_deadline, draft).await {
-        Err(Break::Refused(failure)) => return Err(failure),
+        Err(Break::Refused(failure)) => {
+            return Err(Failure {
+                in_reply: failure.in_reply || draft.has_content.get(),
+                ..failure
+            });
+        }
         Err(Break::Lost(failure)) => failure,
         Ok(()) => {
             let rest = async { while let Some(Ok(_)) = events.next().await {} };
@@ -125,7 +130,7 @@ fn apply(event: &Sse, model: &Model, draft: &mut Draft) -> Result<(), Failure> {
 
 /// A model may open a block and then think in silence, so only real content shortens the wait.
 fn patience(model: &Model, draft: &Draft) -> Duration {
-    if draft.has_content { model.timeouts.stall } else { model.timeouts.first_content }
+    if draft.has_content.get() { model.timeouts.stall } else { model.timeouts.first_content }
 }
 
 fn ended_early() -> Failure {
@@ -133,5 +138,6 @@ fn ended_early() -> Failure {
 }
 
 fn too_large(what: &str) -> Failure {
-    Failure::rejected(format!("{what} is over the limit of {} MiB", MAX_REPLY >> 20))
+    let message = format!("{what} is over the limit of {} MiB", MAX_REPLY >> 20);
+    Failure { in_reply: true, ..Failure::rejected(message) }
 }

@@ -2,86 +2,96 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use reqwest::Url;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::HeaderMap;
 
-use super::model_choice::ENTRY;
+use super::model_choice::{Choice, DEFAULT, ENTRY, url_from_variable};
 use crate::common::files::env;
 use crate::common::secrets::{Environment, Secrets};
 use crate::common::text;
 use crate::provider::entries::{self, Entries, Entry};
-use crate::provider::presets::{self, PRESETS, Preset};
+use crate::provider::key::{self, Key};
+use crate::provider::presets::PRESETS;
 use crate::settings::Layers;
 use crate::trace::Api;
 
 const KEY_VARIABLE: &str = "AGENT_API_KEY";
 
-/// The headers of every request to `url`, with the key among them.
-pub(super) fn headers(
-    api: Api,
-    entry: &Entry,
-    vendor: &Preset,
-    url: &Url,
-    layers: &mut Layers,
-) -> Result<HeaderMap> {
+pub(super) fn own_headers(entry: &Entry) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
-    insert(&mut headers, "content-type", "application/json")?;
-    if api == Api::Messages {
-        insert(&mut headers, "anthropic-version", "2023-06-01")?;
-    }
-    match key_for(entry, vendor, url)? {
-        Some((key, source)) => {
-            layers.note("api_key", "set", source);
-            match api {
-                Api::Messages => insert(&mut headers, "x-api-key", key.trim())?,
-                _ => insert(&mut headers, "authorization", &format!("Bearer {}", key.trim()))?,
-            }
-        }
-        None => layers.note("api_key", "none", "default"),
-    }
     for (name, value) in &entry.headers {
-        insert(&mut headers, name, &entries::expand_header(value)?)?;
+        key::insert(&mut headers, name, &entries::expand_header(value)?)?;
     }
     Ok(headers)
 }
 
-fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<()> {
-    ensure!(value.is_ascii(), "the value for the header {name} is not plain ASCII");
-    let value = HeaderValue::try_from(value)
-        .with_context(|| format!("the value for the header {name} has control characters"))?;
-    let name =
-        HeaderName::try_from(name).with_context(|| format!("{name:?} cannot name a header"))?;
-    headers.insert(name, value);
-    Ok(())
+pub(super) fn key(api: Api, choice: &Choice, layers: &mut Layers) -> Result<Option<Key>> {
+    ensure_entry_is_for_server(choice)?;
+    let bearer_header = match choice.vendor.bearer_header {
+        "" if api == Api::Messages => None,
+        "" => Some("authorization"),
+        name => Some(name),
+    };
+    if let Some(command) = &choice.entry.api_key_command {
+        layers.note("api_key", "from a command", ENTRY);
+        return Ok(Some(Key::from_command(command.clone(), bearer_header)));
+    }
+    let Some((key, source)) = fixed_key(choice)? else {
+        layers.note("api_key", "none", DEFAULT);
+        return Ok(None);
+    };
+    layers.note("api_key", "set", source);
+    Key::fixed(&key, bearer_header).map(Some)
 }
 
-/// The key, and where it came from.
-fn key_for(entry: &Entry, vendor: &Preset, url: &Url) -> Result<Option<(String, &'static str)>> {
-    let is_vendors = presets::serving(url.as_str()).is_some_and(|owner| owner.name == vendor.name);
-    // A gateway on this machine is nobody else's server.
-    let is_local = matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
-    let entry_url = Url::parse(entry.base_url.as_deref().unwrap_or(vendor.base_url));
-    let is_elsewhere = entry_url.is_ok_and(|own| own.origin() != url.origin()) && !is_local;
-    if is_elsewhere && entry.has_credentials() {
+/// A gateway on this machine is nobody else's server.
+fn is_local(url: &Url) -> bool {
+    matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"))
+}
+
+fn has_same_origin(url: &Url, other: &str) -> bool {
+    Url::parse(other).is_ok_and(|other| other.origin() == url.origin())
+}
+
+fn is_vendors(Choice { vendor, url, .. }: &Choice) -> bool {
+    vendor.owns(url.as_str())
+        || url_from_variable(vendor).is_some_and(|own| has_same_origin(url, &own))
+}
+
+fn ensure_entry_is_for_server(choice: &Choice) -> Result<()> {
+    let Choice { entry, vendor, url, .. } = choice;
+    let is_own_server = match &entry.base_url {
+        Some(own) => has_same_origin(url, own),
+        None => vendor.base_url.is_empty() || is_vendors(choice),
+    };
+    if entry.has_credentials() && !is_own_server && !is_local(url) {
         bail!(
             "the key of {} in models.yaml is not for {url}; \
              drop --base-url and AGENT_BASE_URL, or give the entry that base_url",
             entry.name
         );
     }
+    Ok(())
+}
 
+/// The key, and where it came from.
+fn fixed_key(choice: &Choice) -> Result<Option<(String, &'static str)>> {
+    let Choice { entry, vendor, url, .. } = choice;
     if let Some(key) = &entry.api_key {
         return Ok(Some((entries::expand_key(key)?, ENTRY)));
     }
-    if let Some(key) = env(KEY_VARIABLE) {
+    if let Some(key) = env(KEY_VARIABLE).filter(|_| choice.takes_general_key) {
         return Ok(Some((key, KEY_VARIABLE)));
     }
-    if let Some(key) = env(vendor.key_variable).filter(|_| is_vendors || is_local) {
+    if let Some(key) = env(vendor.key_variable).filter(|_| is_vendors(choice) || is_local(url)) {
         return Ok(Some((key, vendor.key_variable)));
     }
-    if is_vendors && entry.headers.is_empty() {
-        bail!("{} needs a key; set {} or {KEY_VARIABLE}", vendor.name, vendor.key_variable);
+    if vendor.owns(url.as_str()) && entry.headers.is_empty() {
+        match vendor.key_variable {
+            "" => bail!("{} needs a key; give it an api_key_command in models.yaml", vendor.name),
+            variable => bail!("{} needs a key; set {variable} or {KEY_VARIABLE}", vendor.name),
+        }
     }
     Ok(None)
 }
@@ -131,6 +141,8 @@ fn keys_for_systemd(environment: &Environment, key_variables: &[String]) -> Vec<
         let Some((name, value)) = line.split_once('=') else { continue };
         let name = name.split_whitespace().last().unwrap_or_default();
         if key_variables.iter().any(|known| known == name) || entries::names_a_credential(name) {
+            // A shell reads the line in one way, and systemd in another.
+            keys.extend(shlex::split(value).into_iter().flatten().take(1));
             keys.push(value.trim().trim_matches(['"', '\'']).into());
         }
     }

@@ -82,6 +82,9 @@ pub struct Flags {
     /// Print the resolved configuration, and where each value came from
     #[arg(long)]
     pub dry_run: bool,
+    /// Print the catalogue of models, or those with this in their name
+    #[arg(long, value_name = "WORD")]
+    pub list_models: Option<Option<String>>,
     /// Print a completion script
     #[arg(long, value_name = "SHELL")]
     pub completions: Option<clap_complete::Shell>,

@@ -4,13 +4,16 @@
 //! to finish, a steer or a stop takes effect at once.
 
 use std::cell::Cell;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::control::{Control, Requests};
 use super::turn::Interruption;
-use crate::trace::{Ending, Resource, State};
+use crate::provider::failure;
+use crate::trace::{Ending, Failure, Resource, State};
 
 /// A longer delay is spread no more than this one.
 const MOST_SPREAD_DELAY: Duration = Duration::from_secs(60);
@@ -73,6 +76,32 @@ impl Interrupts {
             self.is_out_of_time.set(true);
         }
         timed.ok()?
+    }
+
+    /// Under a supervisor, a server that says nothing for as long as a whole turn may take is down.
+    /// That must not use up the turn, so the deadline holds only once the reply has begun.
+    pub async fn during_model_call(
+        &self,
+        control: &Control,
+        state: &State,
+        has_content: &Cell<bool>,
+        call: impl Future<Output = Result<(), Failure>>,
+    ) -> Option<Result<(), Failure>> {
+        let mut call = pin!(call);
+        let limit = state.configuration().limits.timeout_ms.map(Duration::from_millis);
+        if let Some(limit) = limit.filter(|_| self.is_supervised) {
+            let until_content = std::future::poll_fn(|cx| match call.as_mut().poll(cx) {
+                Poll::Pending if has_content.get() => Poll::Ready(None),
+                polled => polled.map(Some),
+            });
+            let begun = tokio::time::timeout(limit, until_content);
+            match self.unless_signalled(control, state, begun).await? {
+                Err(_) => return Some(Err(failure::stalled(limit))),
+                Ok(Some(called)) => return Some(called),
+                Ok(None) => {}
+            }
+        }
+        self.unless_interrupted(control, state, call).await
     }
 
     pub async fn wait(&self, control: &Control, state: &State, delay: Option<Duration>) {

@@ -1,7 +1,8 @@
 //! The real [`World`]: a model over HTTP, tools on this machine, and signals.
 
+use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
@@ -9,147 +10,92 @@ use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
 
+use super::caller::{self, Caller};
 use super::interrupts::Interrupts;
 use super::session::Session;
-use super::setup::Setup;
+use super::setup::{ModelSetup, Setup};
 use super::sources::SettingSources;
 use super::turn::{Interruption, World};
-use crate::provider::{Client, Draft, Request, catalogue, failure};
-use crate::sys::stdio::note;
+use crate::common::secrets::Secrets;
 use crate::tools::pipeline::Toolbox;
-use crate::trace::content::calls_of;
 use crate::trace::*;
-
-/// Below this size, a server's count of the prompt says little.
-const FEWEST_TELLING_TOKENS: u64 = 2000;
 
 pub struct Live {
     pub session: Session,
     pub sources: SettingSources,
-    client: Client,
+    models: Vec<ModelSetup>,
+    /// Which of those the caller has.
+    model_in_use: usize,
+    caller: Caller,
     toolbox: Toolbox,
     interrupts: Interrupts,
     running_tools: FuturesOrdered<LocalBoxFuture<'static, ToolResult>>,
     cancel_tools: CancellationToken,
-    has_warned_of_truncation: bool,
 }
 
 impl Live {
     pub fn start(
-        mut session: Session,
+        session: Session,
         run_id: String,
+        trace: Option<PathBuf>,
         sources: SettingSources,
         setup: Setup,
         is_supervised: bool,
     ) -> Result<Self> {
-        let client = Client::new(setup.model)?;
-        let interrupts = Interrupts::new(is_supervised);
-        session.mask(&setup.tools.secrets);
-        session.begin(SessionStart {
-            continues_turn: interrupts.is_waiting(session.state()),
-            ..SessionStart::new(super::NAME, run_id, setup.configuration)
-        })?;
-        Ok(Self {
+        let mut live = Self {
             session,
             sources,
-            client,
-            toolbox: Toolbox::new(setup.tools),
-            interrupts,
+            caller: Caller::new(setup.models[0].model.clone())?,
+            models: setup.models,
+            model_in_use: 0,
+            toolbox: Toolbox::new(setup.tools, trace),
+            interrupts: Interrupts::new(is_supervised),
             running_tools: FuturesOrdered::new(),
             cancel_tools: CancellationToken::new(),
-            has_warned_of_truncation: false,
-        })
+        };
+        live.mask(&Secrets::default());
+        let start = SessionStart {
+            continues_turn: live.interrupts.is_waiting(live.state()),
+            ..SessionStart::new(super::NAME, run_id, live.due_configuration())
+        };
+        live.session.begin(start)?;
+        Ok(live)
     }
 
     /// The history and the background jobs stay.
-    pub fn reconfigure(&mut self, mut setup: Setup) -> Result<()> {
-        self.client = Client::new(setup.model)?;
+    pub fn reconfigure(&mut self, setup: Setup) -> Result<()> {
+        self.caller = Caller::new(setup.models[0].model.clone())?;
+        self.models = setup.models;
+        self.model_in_use = 0;
+        let before = std::mem::replace(&mut self.toolbox.settings, setup.tools);
         // A key is no less secret for being out of use.
-        setup.tools.secrets.add_keys_of(&self.toolbox.settings.secrets);
-        self.session.mask(&setup.tools.secrets);
-        self.toolbox.settings = setup.tools;
-        if setup.configuration != *self.state().configuration() {
-            self.session.record(setup.configuration)?;
-        }
-        Ok(())
+        self.mask(&before.secrets);
+        self.update_configuration()
     }
 
-    /// Some local servers cut an oversized prompt without a word.
-    fn warn_of_truncation(&mut self, counted: u64) {
-        let sent = self.state().history.measure().tokens();
-        let is_far_too_low = sent > FEWEST_TELLING_TOKENS && counted > 0 && counted < sent / 3;
-        if is_far_too_low && !self.has_warned_of_truncation {
-            self.has_warned_of_truncation = true;
-            note(format_args!(
-                "agent: the server counted {counted} prompt tokens of about {sent}, and may be \
-                 cutting the prompt; raise its context size or set --context-window"
-            ));
+    /// `index` counts from the first choice through the fallbacks.
+    pub fn use_model(&mut self, index: usize) -> Result<()> {
+        if index == self.model_in_use {
+            return Ok(());
         }
+        self.caller = Caller::new(self.models[index].model.clone())?;
+        self.model_in_use = index;
+        self.update_configuration()
     }
 
-    /// `called` is `None` if the call was interrupted.
-    fn finish_reply(&self, mut draft: Draft, called: Option<Result<(), Failure>>) -> InferEnd {
-        let content = draft.take_content();
-        let has_calls = calls_of(&content).next().is_some();
-        let stop_reason = match (&called, draft.stop.unwrap_or_default()) {
-            (None, _) => StopReason::Cancelled,
-            (Some(Err(_)), _) => StopReason::Error,
-            (_, StopReason::Stop) if has_calls => StopReason::ToolUse,
-            (_, stop) => stop,
-        };
-        let secrets = self.session.secrets();
-        let tiers = &self.client.model().tiers;
-        let listed_cents = draft.usage.and_then(|usage| catalogue::cost_cents(tiers, usage));
-        let usage = draft.usage.unwrap_or_default();
-        InferEnd {
-            content,
-            stop_reason,
-            tokens: usage.total(),
-            usage,
-            cost_cents: draft.reported_cents.or(listed_cents).filter(|cents| cents.is_finite()),
-            origin: self.state().origin().clone(),
-            response_id: draft.response_id,
-            error: called.and_then(Result::err).map(|error| failure::for_record(error, secrets)),
-            ..InferEnd::default()
-        }
+    fn mask(&mut self, further: &Secrets) {
+        self.toolbox.settings.secrets.add_keys_of(further);
+        self.session.mask(&self.toolbox.settings.secrets);
     }
 
-    /// `None` if it is interrupted.
-    async fn call_model(
-        &mut self,
-        purpose: &Purpose,
-        max_output: Option<u64>,
-        draft: &mut Draft<'_>,
-    ) -> Option<Result<(), Failure>> {
-        let control = &self.session.control;
-        let state = self.session.state();
-        let content = super::request::content(state, purpose);
-        let request = Request {
-            system: &content.configuration.system_text(),
-            tools: &content.configuration.tools,
-            history: &content.history,
-            origin: state.origin(),
-            max_output,
-        };
-        let body = if *purpose == Purpose::default() {
-            self.client.encode_conversation(request)
-        } else {
-            self.client.encode_aside(request)
-        };
-
-        let sending = control.paced(self.client.send(body));
-        // A server that does not answer at all is down, and that must not use up the turn.
-        let sent = if self.interrupts.is_supervised {
-            self.interrupts.unless_signalled(control, state, sending).await?
-        } else {
-            self.interrupts.unless_interrupted(control, state, sending).await?
-        };
-        let stream = match sent {
-            Ok(stream) => stream,
-            Err(failure) => return Some(Err(failure)),
-        };
-        let reading = control.paced(self.client.read(stream, draft));
-        self.interrupts.unless_interrupted(control, state, reading).await
+    fn due_configuration(&mut self) -> Configuration {
+        let is_compacted =
+            self.state().history.entries().first().is_some_and(|first| first.item.is_summary());
+        if is_compacted {
+            self.toolbox.offer_history_search();
+        }
+        let configuration = self.models[self.model_in_use].configuration.clone();
+        Configuration { tools: self.toolbox.specs(), ..configuration }
     }
 }
 
@@ -166,30 +112,36 @@ impl World for Live {
         self.interrupts.start_clock(self.session.state());
     }
 
-    async fn infer(&mut self, purpose: &Purpose, max_output: Option<u64>) -> InferEnd {
+    async fn infer(&mut self, purpose: &Purpose) -> InferEnd {
         if self.interrupts.is_waiting(self.state()) {
             self.start_clock();
         }
-        let started = Instant::now();
-        let is_conversation = purpose.summarize.is_none() && !purpose.probe;
-        let printer = self.session.printer.clone();
-        let mut show = |delta| printer.delta(delta);
-        let is_shown = is_conversation && printer.shows_deltas();
-        let mut draft = if is_shown { Draft::telling(&mut show) } else { Draft::default() };
-        let called = self.call_model(purpose, max_output, &mut draft).await;
-        let mut end = self.finish_reply(draft, called);
-        end.duration_ms = started.elapsed().as_millis() as u64;
+        match self.caller.renew_key(&self.session, &self.interrupts).await {
+            Some(Ok(None)) => {}
+            Some(Ok(Some(key))) => self.mask(&Secrets::new([key])),
+            unanswered => {
+                return caller::ending(&self.session, unanswered.map(|one| one.map(drop)));
+            }
+        }
+        self.caller.call(&self.session, &self.interrupts, purpose).await
+    }
 
-        if end.stop_reason.is_kept() {
-            let asking = self.client.loaded_window();
-            let asked =
-                self.interrupts.unless_signalled(&self.session.control, self.state(), asking);
-            end.context_window = asked.await.flatten();
+    fn extras(&self) -> Vec<Extra> {
+        self.caller.extras(self.state())
+    }
+
+    fn fall_back(&mut self) -> Result<bool> {
+        let next = self.model_in_use + 1;
+        if next == self.models.len() {
+            return Ok(false);
         }
-        if *purpose == Purpose::default() {
-            self.warn_of_truncation(end.usage.prompt());
-        }
-        end
+        self.use_model(next)?;
+        Ok(true)
+    }
+
+    fn update_configuration(&mut self) -> Result<()> {
+        let due = self.due_configuration();
+        if due == *self.state().configuration() { Ok(()) } else { self.session.record(due) }
     }
 
     fn batch_size(&self) -> usize {
@@ -242,7 +194,7 @@ impl World for Live {
         match self.sources.resolve() {
             Ok(setup) => self.reconfigure(setup),
             // The supervisor reports a wrong `agent.md`. The turn goes on as it was set up.
-            Err(_) => Ok(()),
+            Err(_) => self.use_model(0),
         }
     }
 

@@ -1,5 +1,6 @@
 //! `agent`: prompts in, events out. Scripts, literal prompts and stdin mode share one loop.
 
+mod caller;
 pub mod compaction;
 pub mod control;
 pub mod credentials;
@@ -7,6 +8,8 @@ mod flags;
 mod interrupts;
 mod live;
 mod model_choice;
+mod model_facts;
+mod model_list;
 pub mod printer;
 pub mod prompts;
 pub mod request;
@@ -25,6 +28,7 @@ use anyhow::{Result, anyhow};
 use crate::common::files;
 use crate::piped;
 use crate::program::{self, misuse};
+use crate::sys::stdio::note;
 use crate::trace::{Log, OWN_RUNNER, Outcome};
 use control::Control;
 pub use flags::Flags;
@@ -40,9 +44,16 @@ pub const NAME: &str = OWN_RUNNER;
 /// and an `agent` that a tool starts has another trace.
 pub const SUPERVISED_TRACE: &str = "AGENTD_TRACE";
 
+/// What begins a message that the runner, and no user, sends to the model.
+const RUNNERS_NOTE: &str = "[Note from the runner] ";
+
 pub async fn main(flags: Flags) -> Result<u8> {
     if let Some(shell) = flags.completions {
         return program::print_completions::<Flags>(shell);
+    }
+    if let Some(word) = &flags.list_models {
+        writeln!(std::io::stdout(), "{}", model_list::table(word.as_deref())?)?;
+        return Ok(0);
     }
     let control = Control::new(flags.driven)?;
     let task = Task::from_flags(&flags).map_err(misuse)?;
@@ -59,7 +70,8 @@ pub async fn main(flags: Flags) -> Result<u8> {
     let printer = Printer::new(flags.style(), control.stdout.clone());
     let is_supervised = trace.is_some() && files::env(SUPERVISED_TRACE).map(Into::into) == trace;
     let session = Session::new(control, printer, log);
-    let mut live = Live::start(session, run_id, sources, setup, flags.driven && is_supervised)?;
+    let mut live =
+        Live::start(session, run_id, trace, sources, setup, flags.driven && is_supervised)?;
     if let Some(focus) = flags.compact.clone() {
         turn::compact_between_turns(&mut live, focus).await?;
     }
@@ -94,6 +106,10 @@ async fn serve_stdin(mut live: Live, flags: &Flags) -> Result<u8> {
         let outcome = take_turn(&mut live, prompt, flags.driven).await?;
         first_bad_outcome = first_bad_outcome.or(outcome.filter(|outcome| outcome.is_failure()));
     }
+    if !flags.driven && prompts.has_unread() {
+        note(format_args!("{NAME}: stopped with prompts on stdin that have not run"));
+        first_bad_outcome = first_bad_outcome.or(Some(Outcome::Cancelled));
+    }
     let status = live.session.shut_down().await?;
     // Events state each outcome, and a person has seen it. Otherwise only the status can.
     let is_only_sign = !matches!(flags.style(), Style::Events { .. }) && !prompts.is_terminal();
@@ -110,7 +126,7 @@ async fn take_turn(live: &mut Live, prompt: Prompt, driven: bool) -> Result<Opti
         Prompt::Refused(cause) => return turn::refuse(live, String::new(), cause).map(Some),
     };
     match live.sources.resolve_if_changed() {
-        Ok(None) => {}
+        Ok(None) => live.use_model(0)?,
         Ok(Some(setup)) => live.reconfigure(setup)?,
         // A driver sees that the prompt never ran, and keeps it for when the settings are right.
         Err(error) if driven => return Err(misuse(error)),

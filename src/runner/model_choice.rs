@@ -1,34 +1,85 @@
-//! Decides which model to call and where, and fills in what the settings leave out.
+//! Decides which model to call and where. `model_facts.rs` fills in the rest.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Url;
 use serde::Serialize;
 
-use super::credentials;
+use super::model_facts;
 use crate::common::files::env;
+use crate::provider::Model;
+use crate::provider::catalogue::{self, Listing};
 use crate::provider::entries::{Entries, Entry};
 use crate::provider::presets::{self, COMPATIBLE, PRESETS, Preset};
-use crate::provider::{Model, Timeouts, catalogue};
 use crate::settings::{Layers, Settings};
 use crate::trace::Api;
 
 pub const ENTRY: &str = "models.yaml";
-const CATALOGUE: &str = "catalogue";
-const DEFAULT: &str = "default";
-/// Messages insists on a limit. Every current Claude model allows this one.
-const MESSAGES_MAX_OUTPUT: u64 = 32_000;
+pub const CATALOGUE: &str = "catalogue";
+pub const DEFAULT: &str = "default";
 const NO_MODEL: &str = "\
 no model is configured. Do one of these:
-  export ANTHROPIC_API_KEY=...   (or OPENAI_API_KEY, OPENROUTER_API_KEY, GEMINI_API_KEY, GROQ_API_KEY, DEEPSEEK_API_KEY, MISTRAL_API_KEY, XAI_API_KEY)
+  export ANTHROPIC_API_KEY=...   (or OPENAI_API_KEY, or another that `agent --list-models` names)
   export AGENT_BASE_URL=http://127.0.0.1:8080/v1 AGENT_MODEL=NAME   (any OpenAI-compatible server; AGENT_API_KEY if it needs a key)
   pass --provider NAME --model NAME, or set default_model in ~/.config/agent/models.yaml";
 
-pub fn choose(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Result<Model> {
+pub struct Choice {
+    pub name: String,
+    pub id: String,
+    /// An empty one if it has none.
+    pub entry: Entry,
+    pub listing: Listing,
+    pub preset: &'static Preset,
+    /// Whose quirks, prices and key it has. A vendor's own server has those, whatever it is called.
+    pub vendor: &'static Preset,
+    pub url: Url,
+    /// Whether `AGENT_API_KEY` is meant for it.
+    pub takes_general_key: bool,
+}
+
+/// The model, and then those to fall back on.
+pub fn models(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Result<Vec<Model>> {
+    let first = choose(settings, entries, layers)?;
+    let mut models = vec![model_facts::resolve(&first, settings, layers)?];
+    for name in &settings.fallback_models {
+        let fallback = fallback(name, &first, settings, entries);
+        models.push(fallback.with_context(|| format!("the fallback model {name}"))?);
+    }
+    Ok(models)
+}
+
+/// A bare name is on the same server as the first model, unless only another vendor lists it.
+fn fallback(name: &str, first: &Choice, settings: &Settings, entries: &Entries) -> Result<Model> {
+    let is_elsewhere = first.vendor.owns(first.url.as_str())
+        && catalogue::find(first.vendor.name, name).is_none()
+        && is_listed(name);
+    let is_beside_first = entries.named(name).is_none() && !is_elsewhere;
+    let own = Settings {
+        model: Some(name.into()),
+        provider: is_beside_first.then(|| first.preset.name.into()),
+        base_url: is_beside_first.then(|| first.url.to_string()),
+        context_window: None,
+        max_output: None,
+        ..settings.clone()
+    };
+    let unshown = &mut Layers::default();
+    let mut choice = choose(&own, entries, unshown)?;
+    choice.takes_general_key = choice.url.origin() == first.url.origin();
+    if is_beside_first {
+        choice.entry = first.entry.only_access();
+    }
+    model_facts::resolve(&choice, &own, unshown)
+}
+
+fn is_listed(name: &str) -> bool {
+    PRESETS.iter().any(|preset| catalogue::find(preset.name, name).is_some())
+}
+
+fn choose(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Result<Choice> {
     let (name, entry) = name_and_entry(settings, entries, layers);
     if let Some(name) =
         name.as_deref().filter(|_| entry.name.is_empty() && settings.provider.is_none())
         && let Some(meant) = entries.mistyped_as(name)
-        && !PRESETS.iter().any(|preset| catalogue::find(preset.catalogue, name).is_some())
+        && !is_listed(name)
     {
         bail!(
             "models.yaml has no entry {name:?}, but it has {:?}. If {name} is the server's own \
@@ -39,63 +90,51 @@ pub fn choose(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Re
     let url = settings.base_url.clone();
     let url = url.or_else(|| fill_in(layers, "base_url", ENTRY, entry.base_url.clone()));
     let preset = preset(settings, &entry, name.as_deref(), url.as_deref(), layers)?;
-
+    let vendor = match url.as_deref().and_then(presets::serving) {
+        Some(vendor) if preset.name == COMPATIBLE => vendor,
+        _ => preset,
+    };
     let name = name
         .or_else(|| fill_in(layers, "model", DEFAULT, non_empty(preset.default_model)))
         .with_context(|| {
             format!("{} has no default model; pass --model or set AGENT_MODEL", preset.name)
         })?;
-    let url = url
-        .or_else(|| fill_in(layers, "base_url", DEFAULT, non_empty(preset.base_url)))
-        .with_context(|| {
-            format!("{} needs a URL; pass --base-url or set AGENT_BASE_URL", preset.name)
-        })?;
-    let url = parse_base_url(&url)?;
     let id = entry.api_id.clone().unwrap_or(name.clone());
-
-    // A vendor's own server has that vendor's quirks and prices, whatever it is called here.
-    let vendor = match presets::serving(url.as_str()) {
-        Some(vendor) if preset.name == COMPATIBLE => vendor,
-        _ => preset,
+    let listing = catalogue::find(vendor.name, &id).unwrap_or_default();
+    let url = match url {
+        Some(url) => url,
+        None => usual_url(preset, &listing, layers)?,
     };
-    let listing = catalogue::find(vendor.catalogue, &id).unwrap_or_default();
-    let window = (settings.context_window.map(|window| window.0))
-        .or_else(|| fill_in(layers, "context_window", ENTRY, entry.context))
-        .or_else(|| fill_in(layers, "context_window", CATALOGUE, listing.window));
-    let required_output = (preset.api == Api::Messages).then_some(MESSAGES_MAX_OUTPUT);
-    let max_output = (settings.max_output.map(u64::from))
-        .or_else(|| fill_in(layers, "max_output", ENTRY, entry.max_output))
-        .or_else(|| fill_in(layers, "max_output", DEFAULT, required_output));
+    let url = parse_base_url(&url)?;
+    Ok(Choice { name, id, entry, listing, preset, vendor, url, takes_general_key: true })
+}
 
-    let tiers = entry.tiers(listing.tiers);
-    let prices = tiers.first().map(|tier| format!("${} in, ${} out", tier.input, tier.output));
-    let has_own_prices = entry.input.or(entry.output).is_some();
-    layers.note("price per million", prices, if has_own_prices { ENTRY } else { CATALOGUE });
+/// The gateway to which the vendor's own library is pointed.
+pub fn url_from_variable(preset: &Preset) -> Option<String> {
+    let given = env(preset.url_variable)?;
+    let url = given.trim().trim_end_matches('/');
+    // Anthropic's library adds the version itself.
+    let lacks_version = preset.api == Api::Messages && !url.ends_with("/v1");
+    Some(if lacks_version { format!("{url}/v1") } else { url.into() })
+}
 
-    Ok(Model {
-        provider: preset.name,
-        api: preset.api,
-        dialect: vendor.dialect,
-        name,
-        id,
-        base_url: url.as_str().trim_end_matches('/').into(),
-        headers: credentials::headers(preset.api, &entry, vendor, &url, layers)?,
-        thinking: settings.thinking,
-        window,
-        max_output,
-        takes_images: entry.images.unwrap_or(true),
-        max_output_field: entry.max_output_field,
-        tiers,
-        timeouts: Timeouts {
-            connect: settings.connect_timeout.or_for_ever(),
-            first_content: settings.first_content_timeout.or_for_ever(),
-            stall: settings.stall_timeout.or_for_ever(),
-        },
-    })
+fn usual_url(preset: &Preset, listing: &Listing, layers: &mut Layers) -> Result<String> {
+    if let Some(url) = fill_in(layers, "base_url", preset.url_variable, url_from_variable(preset)) {
+        return Ok(url);
+    }
+    let advice = "pass --base-url or set AGENT_BASE_URL";
+    let template = non_empty(listing.base_url).or(non_empty(preset.base_url));
+    let template = template.with_context(|| format!("{} needs a URL; {advice}", preset.name))?;
+    let url = shellexpand::env_with_context(&template, |name| env(name).map(Some).ok_or(()))
+        .map_err(|unset| {
+            anyhow!("{} needs {}; set it, or {advice}", preset.name, unset.var_name)
+        })?;
+    layers.note("base_url", &url, DEFAULT);
+    Ok(url.into())
 }
 
 /// Passes on a value for a setting that was left out, and notes its source for `--dry-run`.
-fn fill_in<T: Serialize>(
+pub fn fill_in<T: Serialize>(
     layers: &mut Layers,
     key: &str,
     source: &str,
@@ -162,22 +201,28 @@ fn infer_provider(
         let preset = presets::serving(url).or_else(|| presets::named(COMPATIBLE).ok())?;
         return Some((preset, "base URL"));
     }
-    let has_key = |preset: &&Preset| env(preset.key_variable).is_some();
-    let lists_model = |preset: &&Preset| {
-        model.is_some_and(|model| catalogue::find(preset.catalogue, model).is_some())
+    let has_key = |preset: &&Preset| preset.is_chosen_by_key && env(preset.key_variable).is_some();
+    let best = |fits: &dyn Fn(&str) -> bool| {
+        let mut fitting = PRESETS.iter().filter(|preset| fits(preset.name));
+        fitting.clone().find(has_key).or_else(|| fitting.next())
     };
-    let mut listing = PRESETS.iter().filter(lists_model);
-    if let Some(preset) = listing.clone().find(has_key).or_else(|| listing.next()) {
-        return Some((preset, CATALOGUE));
+    let by_name = model.and_then(|model| {
+        best(&|provider| catalogue::find(provider, model).is_some())
+            .or_else(|| best(&|provider| catalogue::has_family_of(provider, model)))
+    });
+    match by_name {
+        Some(preset) => Some((preset, CATALOGUE)),
+        None => PRESETS.iter().find(has_key).map(|preset| (preset, preset.key_variable)),
     }
-    PRESETS.iter().find(has_key).map(|preset| (preset, preset.key_variable))
 }
 
 /// The URL is shown in traces and in errors, so it may hold nothing secret.
 fn parse_base_url(text: &str) -> Result<Url> {
+    let is_version = |query: &str| query.starts_with("api-version=") && !query.contains('&');
     ensure!(
-        !text.contains('?') && !text.split('/').take(3).any(|part| part.contains('@')),
-        "the base URL may hold no user name, password or query; \
+        text.split_once('?').is_none_or(|(_, query)| is_version(query))
+            && !text.split('/').take(3).any(|part| part.contains('@')),
+        "the base URL may hold no user name, no password, and no query but api-version; \
          put credentials under headers in models.yaml"
     );
     Url::parse(text.trim())

@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 
 use super::control::{Control, Requests};
 use crate::common::frames::{self, Frame, Frames, MAX_PROMPT};
@@ -24,6 +25,7 @@ pub struct Prompts {
     frames: Frames<Stdin>,
     terminal: bool,
     driven: bool,
+    has_dropped_prompt: bool,
 }
 
 impl Prompts {
@@ -33,6 +35,7 @@ impl Prompts {
             frames: Frames::new(Stdin::default(), if terminal { b'\n' } else { 0 }, MAX_PROMPT),
             terminal,
             driven,
+            has_dropped_prompt: false,
         }
     }
 
@@ -57,6 +60,7 @@ impl Prompts {
                 continue;
             }
             let is_exiting = control.forget_steering().is_some();
+            self.has_dropped_prompt = is_exiting;
             return Ok((!is_exiting).then_some(prompt));
         }
         self.show(control, "\n");
@@ -69,6 +73,15 @@ impl Prompts {
             Some(problem) => Prompt::Refused(problem),
             None => Prompt::Text(piped::decode(bytes)),
         }
+    }
+
+    /// Whether a prompt has arrived that no turn has taken.
+    pub fn has_unread(&mut self) -> bool {
+        if self.terminal {
+            return false;
+        }
+        let arrived = self.frames.next().now_or_never();
+        self.has_dropped_prompt || matches!(arrived, Some(Ok(Some(_)))) || self.frames.is_in_frame()
     }
 
     pub fn is_terminal(&self) -> bool {

@@ -16,12 +16,22 @@ use crate::tools;
 use crate::tools::pipeline::ToolSettings;
 use crate::trace::{Configuration, Limits};
 
+/// Most of a long session's cost is in sending its history again.
+const USUAL_CONTEXT_BUDGET: u64 = 128_000;
+/// What a request may grow by before a compaction is seen to be due.
+const MARGIN_BELOW_PRICE_STEP: u64 = 8192;
+
 pub struct Setup {
-    /// The part that the trace records.
-    pub configuration: Configuration,
-    pub model: Model,
+    /// The model, and then those to fall back on.
+    pub models: Vec<ModelSetup>,
     pub tools: ToolSettings,
     pub layers: Layers,
+}
+
+pub struct ModelSetup {
+    pub model: Model,
+    /// What the trace records while that model is in use.
+    pub configuration: Configuration,
 }
 
 impl Setup {
@@ -29,7 +39,7 @@ impl Setup {
         let settings = layers.settings()?;
         let models_file = settings.models_file.as_deref().map(files::expand_home);
         let entries = Entries::load(models_file.as_deref())?;
-        let model = model_choice::choose(&settings, &entries, &mut layers)?;
+        let models = model_choice::models(&settings, &entries, &mut layers)?;
         let secrets = credentials::secrets(&entries, &Environment::own(), &settings.keep_env);
         let tools = tools::select(&settings.tools.0)?;
         let tool_specs: Vec<_> = tools.iter().map(|tool| tool.spec.clone()).collect();
@@ -40,25 +50,44 @@ impl Setup {
             let size = text::count(section.text.len() as u64, "byte");
             layers.note(&section.name, size, &section.source);
         }
+        let shared = Configuration {
+            cwd: cwd.display().to_string(),
+            system_prompt,
+            tools: tool_specs,
+            settings: settings_to_record(layers.given(), &models[0], cwd),
+            ..Configuration::default()
+        };
+        let models = models.into_iter().map(|model| ModelSetup::new(model, &settings, &shared));
+        let models = models.collect::<Result<Vec<_>>>()?;
+        if settings.context_budget.is_none() {
+            layers.note(
+                "context_budget",
+                models[0].configuration.limits.context_budget,
+                model_choice::DEFAULT,
+            );
+        }
+        let bash_timeout = settings.bash_timeout.as_limit();
+        let tools = ToolSettings { tools, cwd: cwd.into(), secrets, bash_timeout };
+        Ok(Self { models, tools, layers })
+    }
+
+    pub fn table(&self) -> String {
+        self.layers.table(|value| self.tools.secrets.mask(value).into_owned())
+    }
+}
+
+impl ModelSetup {
+    fn new(model: Model, settings: &Settings, shared: &Configuration) -> Result<Self> {
         let configuration = Configuration {
             provider: model.provider.into(),
             api: model.api,
             base_url: model.base_url.clone(),
             model: model.id.clone(),
             thinking: model.thinking.as_ref().map(json::name),
-            cwd: cwd.display().to_string(),
-            system_prompt,
-            tools: tool_specs,
-            limits: limits(&settings, &model)?,
-            settings: settings_to_record(layers.given(), &model, cwd),
+            limits: limits(settings, &model)?,
+            ..shared.clone()
         };
-        let bash_timeout = settings.bash_timeout.as_limit();
-        let tools = ToolSettings { tools, cwd: cwd.into(), secrets, bash_timeout };
-        Ok(Self { configuration, model, tools, layers })
-    }
-
-    pub fn table(&self) -> String {
-        self.layers.table(|value| self.tools.secrets.mask(value).into_owned())
+        Ok(Self { model, configuration })
     }
 }
 
@@ -71,7 +100,14 @@ fn limits(settings: &Settings, model: &Model) -> Result<Limits> {
     );
     // Rounding down could turn a limit into none.
     let timeout_ms = settings.timeout.as_limit().map(|limit| limit.as_nanos().div_ceil(1_000_000));
+    let dearer_tier = model.tiers.get(1).filter(|_| settings.context_budget.is_none());
+    let price_step = dearer_tier.map(|tier| tier.from_tokens - 1);
+    let below_step = price_step.map(|step| step.saturating_sub(MARGIN_BELOW_PRICE_STEP));
+    let usual_budget = USUAL_CONTEXT_BUDGET.min(below_step.unwrap_or(u64::MAX));
     Ok(Limits {
+        context_budget: Some(settings.context_budget.unwrap_or(usual_budget))
+            .filter(|tokens| *tokens > 0),
+        price_step,
         max_iterations: Some(settings.max_iterations).filter(|most| *most > 0),
         max_cost_cents: settings.max_cost_cents.map(|cents| cents.0),
         timeout_ms: timeout_ms.map(|milliseconds| milliseconds as u64),

@@ -66,7 +66,13 @@ fn files_under(place: &Path, depth: usize) -> Vec<PathBuf> {
 }
 
 fn read(path: &Path) -> Result<Skill> {
-    let front: FrontMatter = Document::read(path)?.front_matter()?;
+    let mut document = Document::read(path)?;
+    let front: FrontMatter = document.front_matter().or_else(|error| {
+        // People write `description: Use when: asked`, which is not YAML and yet is plain.
+        let Some(written) = document.rest_of_line("description") else { return Err(error) };
+        document.set("description", Some(&written.into()));
+        document.front_matter()
+    })?;
     let description =
         front.description.with_context(|| format!("{} has no description", path.display()))?;
     let folder_name = || {

@@ -33,14 +33,18 @@ const NETWORK: &str = "Network";
 #[derive(Clone, Debug, PartialEq, clap::Args, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// anthropic, openai, openai-compatible, openrouter, ollama, gemini, groq, deepseek, mistral,
-    /// xai or llama.cpp
+    /// One that --list-models names; or ollama, llama.cpp or openai-compatible
     #[arg(long, value_name = "NAME", help_heading = MODEL)]
     pub provider: Option<String>,
 
     /// The provider's name for a model, or an entry in models.yaml
     #[arg(long, value_name = "NAME", help_heading = MODEL)]
     pub model: Option<String>,
+
+    /// Tried in order when the model is down or out of quota
+    #[arg(long = "fallback-model", value_name = "NAME", help_heading = MODEL)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub fallback_models: Vec<String>,
 
     /// With the version, as in http://127.0.0.1:8080/v1
     #[arg(long, value_name = "URL", help_heading = MODEL)]
@@ -119,6 +123,12 @@ pub struct Settings {
     #[arg(long = "no-skills", action = ArgAction::SetFalse, help_heading = CONTEXT)]
     #[serde(deserialize_with = "switch")]
     pub find_skills: bool,
+
+    /// Compact here, if that is before the window's end; 0 for there. By default 128000, or less
+    /// where the price rises sooner
+    #[arg(long, value_name = "TOKENS", help_heading = CONTEXT)]
+    #[serde(deserialize_with = "some_parsed")]
+    pub context_budget: Option<u64>,
 
     /// Let a full window fail the turn
     #[arg(long = "no-auto-compact", action = ArgAction::SetFalse, help_heading = CONTEXT)]

@@ -29,6 +29,7 @@ pub struct Workspace {
     pub secrets: Secrets,
     pub cancel: CancellationToken,
     pub seen_files: SeenFiles,
+    pub trace: Option<PathBuf>,
 }
 
 impl Context {

@@ -13,6 +13,7 @@ mod ls;
 mod output;
 pub mod pipeline;
 mod read;
+mod search_history;
 pub mod shell;
 mod versions;
 mod walk;

@@ -12,12 +12,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::context::{Context, OutputListener, Workspace};
 use super::output::{ABORTED, MAX_BYTES, Output, ToolOutcome};
+use super::search_history::SearchHistory;
 use super::shell::Shell;
 use super::versions::SeenFiles;
-use super::{Effect, OfferedTool, ValidCall};
+use super::{Effect, OfferedTool, Tool, ValidCall, offer};
 use crate::common::secrets::{MASK, Secrets};
 use crate::common::text;
-use crate::trace::{Call, ToolResult};
+use crate::trace::{Call, ToolResult, ToolSpec};
 
 /// Each running call holds a thread and a few descriptors.
 const MOST_SIDE_BY_SIDE: usize = 8;
@@ -36,11 +37,24 @@ pub struct Toolbox {
     pub settings: ToolSettings,
     /// It owns the background jobs, and so stays when the settings change.
     shell: Shell,
+    trace: Option<PathBuf>,
 }
 
 impl Toolbox {
-    pub fn new(settings: ToolSettings) -> Self {
-        Self { settings, shell: Shell::default() }
+    pub fn new(settings: ToolSettings, trace: Option<PathBuf>) -> Self {
+        Self { settings, shell: Shell::default(), trace }
+    }
+
+    pub fn specs(&self) -> Vec<ToolSpec> {
+        self.settings.tools.iter().map(|tool| tool.spec.clone()).collect()
+    }
+
+    /// A model that was given no tools is given none now.
+    pub fn offer_history_search(&mut self) {
+        let is_of_use = self.trace.is_some() && !self.settings.tools.is_empty();
+        if is_of_use && self.find(SearchHistory::NAME).is_none() {
+            self.settings.tools.push(offer::<SearchHistory>());
+        }
     }
 
     fn find(&self, name: &str) -> Option<&OfferedTool> {
@@ -117,6 +131,7 @@ impl Toolbox {
                 secrets: self.settings.secrets.clone(),
                 cancel: cancel.clone(),
                 seen_files,
+                trace: self.trace.clone(),
             },
             shell: self.shell.clone(),
             bash_timeout: self.settings.bash_timeout,

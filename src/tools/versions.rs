@@ -48,8 +48,14 @@ fn version_of(file: &Metadata) -> String {
     format!("{}:{}.{}:{}", file.ino(), file.mtime(), file.mtime_nsec(), file.size())
 }
 
-/// Refuses to put UTF-8 into a file that is in another encoding. ASCII is the same in most.
+/// Refuses to put UTF-8 into a file that is in another encoding. ASCII is the same in most, but not
+/// in UTF-16 or UTF-32, which have NUL bytes.
 pub fn ensure_encoding_kept(name: &str, old: &[u8], new_text: &str) -> Result<(), String> {
+    if memchr::memchr(0, old).is_some() {
+        return Err(format!(
+            "{name} was not changed. It has NUL bytes, so it is binary or UTF-16. Use bash for it."
+        ));
+    }
     if new_text.is_ascii() {
         return Ok(());
     }
@@ -57,7 +63,7 @@ pub fn ensure_encoding_kept(name: &str, old: &[u8], new_text: &str) -> Result<()
         None => Ok(()),
         Some(line) => Err(format!(
             "{name} was not changed. It is not UTF-8 (see line {line}), and new text that is not \
-             ASCII would damage it. Keep to ASCII, or convert with iconv in bash."
+             ASCII would damage it. Edit it in ASCII only, or convert it with iconv in bash."
         )),
     }
 }

@@ -9,9 +9,8 @@ use serde::Deserialize;
 
 use super::context::{Context, Workspace};
 use super::output::{ToolOutcome, ensure_ordinary, file_error};
-use super::versions::ensure_encoding_kept;
 use super::{Effect, Tool};
-use crate::common::files;
+use crate::common::{files, text};
 
 /// How much of a file is looked at to tell its encoding.
 const SNIFFED_BYTES: usize = 4 << 20;
@@ -49,8 +48,11 @@ fn write(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
              keep that change, or repeat this call to overwrite it."
         ));
     }
-    if !content.is_ascii() {
-        ensure_encoding_kept(name, &whole_lines_at_start(&path), content)?;
+    if let Some(line) = text::first_line_not_utf8(&whole_lines_at_start(&path)) {
+        return Err(format!(
+            "{name} was not written. It is not UTF-8 (see line {line}), and what you cannot see of \
+             it would be lost. Use edit, or convert or remove it in bash."
+        ));
     }
     let folder = files::parent(&path);
     std::fs::create_dir_all(folder).map_err(|error| file_error(&error, "mkdir", folder))?;

@@ -56,6 +56,9 @@ impl Ending {
             Self::Completed(response) => response.clone(),
             Self::Cancelled => "the turn was cancelled".into(),
             Self::Yielded => "the turn yielded to the next prompt".into(),
+            Self::Exhausted(Resource::Repeats) => {
+                "the model kept making the same calls, with the same results".into()
+            }
             Self::Exhausted(resource) => {
                 format!("the turn's {} budget ran out", json::name(resource))
             }

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::content::{Api, Origin};
 use super::event::FORMAT;
+use super::extra::Extra;
 use super::measure::Measure;
 use crate::common::json::is_default;
 
@@ -117,6 +118,11 @@ pub struct Limits {
     pub max_cost_cents: Option<f64>,
     pub timeout_ms: Option<u64>,
     pub context_window: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub context_budget: Option<u64>,
+    /// A prompt of more tokens has a higher price, which the user has not chosen to pay.
+    #[serde(skip_serializing_if = "is_default")]
+    pub price_step: Option<u64>,
     pub max_output: Option<u64>,
     pub auto_compact: bool,
     pub retries: u32,
@@ -140,4 +146,7 @@ pub struct Learned {
     #[serde(flatten)]
     pub deployment: Deployment,
     pub context_window: Option<u64>,
+    /// What it refuses, and so is not sent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub omits: Vec<Extra>,
 }

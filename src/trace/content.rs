@@ -38,6 +38,9 @@ pub enum Block {
         text: String,
         #[serde(default, skip_serializing_if = "is_default")]
         phase: Option<String>,
+        /// The id of its item in Responses.
+        #[serde(default, skip_serializing_if = "is_default")]
+        item_id: Option<String>,
     },
     Thinking {
         text: String,
@@ -77,11 +80,14 @@ pub struct Call {
     pub provider_id: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub extra_content: Option<Value>,
+    /// The id of its item in Responses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub item_id: Option<String>,
 }
 
 impl Block {
     pub fn text(text: impl Into<String>) -> Self {
-        Self::Text { text: text.into(), phase: None }
+        Self::Text { text: text.into(), phase: None, item_id: None }
     }
 
     pub fn as_text(&self) -> Option<&str> {
@@ -90,6 +96,10 @@ impl Block {
 
     pub fn as_call(&self) -> Option<&Call> {
         if let Self::ToolCall(call) = self { Some(call) } else { None }
+    }
+
+    pub fn is_reasoning(&self) -> bool {
+        matches!(self, Self::Thinking { .. } | Self::Opaque { .. })
     }
 
     /// Whether the block alone makes a message worth sending.

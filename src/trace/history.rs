@@ -7,10 +7,10 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use super::content::{Block, Call, Origin, calls_of};
+use super::content::{Block, Call, Origin, calls_of, describe};
 use super::measure::Measure;
 use super::payload::{Message, ToolResult};
-use super::revision::{Compaction, ImageNotes, Withdrawal};
+use super::revision::{Compaction, ImageNotes, Withdrawal, with_prompts};
 
 /// What the format takes as the output of a call that has no result, as an import may hold.
 pub const NO_RESULT: &str = "No result provided";
@@ -20,6 +20,7 @@ pub enum Item {
     Summary {
         preface: String,
         summary: String,
+        prompts: Vec<String>,
     },
     User(Vec<Block>),
     /// `results` runs parallel to the calls in `content`.
@@ -46,11 +47,21 @@ impl Item {
 
     pub fn content(&self) -> Cow<'_, [Block]> {
         match self {
-            Self::Summary { preface, summary } => {
+            Self::Summary { preface, summary, prompts } => {
+                let summary = with_prompts(summary, prompts);
                 let text = format!("{preface}\n\n<summary>\n{summary}\n</summary>");
                 vec![Block::text(text)].into()
             }
             Self::User(content) | Self::Reply { content, .. } => content.into(),
+        }
+    }
+
+    /// The words of a user that it holds.
+    pub fn prompts(&self) -> Vec<String> {
+        match self {
+            Self::Summary { prompts, .. } => prompts.clone(),
+            Self::User(content) => vec![describe(content)],
+            Self::Reply { .. } => Vec::new(),
         }
     }
 
@@ -87,9 +98,29 @@ impl Item {
         match withdrawal {
             Withdrawal::Images(notes) if self.has_images() => self.replace_images(notes),
             Withdrawal::Results { seq, note } if *seq == own_seq => self.replace_results(note),
+            Withdrawal::Reasoning if self.has_reasoning() => self.remove_reasoning(),
             _ => return false,
         }
         true
+    }
+
+    pub fn has_reasoning(&self) -> bool {
+        let Self::Reply { content, .. } = self else { return false };
+        let is_signed =
+            |block: &Block| block.as_call().is_some_and(|call| call.extra_content.is_some());
+        content.iter().any(|block| block.is_reasoning() || is_signed(block))
+    }
+
+    /// The reply then counts as another model's, so nothing that is bound to it goes back.
+    fn remove_reasoning(&mut self) {
+        let Self::Reply { content, origin, .. } = self else { return };
+        content.retain(|block| !block.is_reasoning());
+        for block in content {
+            if let Block::ToolCall(call) = block {
+                call.extra_content = None;
+            }
+        }
+        *origin = Origin::default();
     }
 
     fn replace_results(&mut self, note: &str) {
@@ -182,6 +213,10 @@ impl History {
         self.entries.iter().any(|entry| entry.item.has_images())
     }
 
+    pub fn has_reasoning(&self) -> bool {
+        self.entries.iter().any(|entry| entry.item.has_reasoning())
+    }
+
     pub fn push(&mut self, seq: u64, item: Item) {
         // Providers refuse an empty message, and would go on refusing it in every later request.
         if !item.content().iter().any(Block::is_substantial) {
@@ -225,7 +260,10 @@ impl History {
     pub fn compact(&mut self, seq: u64, compaction: Compaction) {
         let entries = self.clear();
         let preface = compaction.preface.unwrap_or(Compaction::IMPLIED_PREFACE.into());
-        self.push(seq, Item::Summary { preface, summary: compaction.summary });
+        self.push(
+            seq,
+            Item::Summary { preface, summary: compaction.summary, prompts: compaction.prompts },
+        );
         for mut entry in entries {
             let is_pinned = compaction.pinned == Some(entry.seq);
             let is_recent = compaction.kept_from.is_some_and(|from| entry.seq >= from);
@@ -242,7 +280,7 @@ impl History {
             if prefix_has_changed {
                 item.unbind();
             }
-            if *withdrawal == (Withdrawal::Entry { seq }) {
+            if withdrawal.removes(seq) {
                 prefix_has_changed = true;
                 continue;
             }
@@ -252,7 +290,7 @@ impl History {
     }
 
     /// A copy with these taken out.
-    pub fn without(&self, withdrawals: &[Withdrawal]) -> Self {
+    pub fn without<'a>(&self, withdrawals: impl IntoIterator<Item = &'a Withdrawal>) -> Self {
         let mut copy = self.clone();
         for withdrawal in withdrawals {
             copy.withdraw(withdrawal);

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::content::{Block, Origin};
+use super::extra::Extra;
 use super::revision::Withdrawal;
 use crate::common::json::is_default;
 
@@ -23,17 +24,32 @@ pub struct InferStart {
 pub struct Purpose {
     #[serde(skip_serializing_if = "is_default")]
     pub summarize: Option<SummaryPlan>,
-    /// It only tests whether the server is up, and sends nothing of the history.
+    /// It only tests the server. It sends nothing of the history, unless some is `provisional`.
     #[serde(skip_serializing_if = "is_default")]
     pub probe: bool,
     /// These are left out on trial. They leave the history for good only if the call succeeds.
     #[serde(skip_serializing_if = "is_default")]
     pub without: Vec<Withdrawal>,
+    /// These are left out of this call alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisional: Vec<Withdrawal>,
+    /// And so are these, beside those that the server is known to refuse.
+    #[serde(skip_serializing_if = "is_default")]
+    pub omits: Vec<Extra>,
 }
 
 impl Purpose {
     pub fn summary(plan: &SummaryPlan) -> Self {
         Self { summarize: Some(plan.clone()), ..Self::default() }
+    }
+
+    pub fn is_for_reply(&self) -> bool {
+        self.summarize.is_none() && !self.probe
+    }
+
+    /// Whether the request begins as the conversation's do, and so may find that in a cache.
+    pub fn extends_conversation(&self) -> bool {
+        !self.probe && self.summarize.as_ref().is_none_or(|plan| plan.in_conversation)
     }
 }
 
@@ -46,6 +62,9 @@ pub struct SummaryPlan {
     pub max_bytes: usize,
     #[serde(default, skip_serializing_if = "is_default")]
     pub instructions: Option<String>,
+    /// Whether it is asked for at the end of the conversation, and not from a transcript.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_conversation: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +81,9 @@ pub struct InferEnd {
     pub origin: Origin,
     #[serde(skip_serializing_if = "is_default")]
     pub response_id: Option<String>,
+    /// The provider's own words for a refusal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stop_details: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<Failure>,
     /// The window that the server says it really has.
@@ -142,6 +164,9 @@ pub struct Failure {
     pub retry_after_ms: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub retry_at: Option<Timestamp>,
+    /// Whether the reply had begun.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_reply: bool,
     /// Stands for a withdrawal of images, in traces from before [`Purpose::without`].
     #[serde(skip_serializing_if = "is_default")]
     pub drops_images: bool,
@@ -162,6 +187,8 @@ pub enum FailureKind {
     Access,
     Quota,
     Overflow,
+    /// The model's reply cannot be used, though its next may be.
+    Unusable,
     /// This request in particular was refused.
     #[default]
     #[serde(other)]

@@ -1,9 +1,11 @@
 //! The trace: the only record of a run. Everything else about a run is a fold over its events.
 
+mod cadence;
 mod closing;
 mod configuration;
 pub mod content;
 mod event;
+mod extra;
 pub mod history;
 mod inference;
 pub mod log;
@@ -19,6 +21,7 @@ pub use closing::Ending;
 pub use configuration::*;
 pub use content::{Api, Block, Call, Origin};
 pub use event::*;
+pub use extra::Extra;
 pub use history::{Entry, History, Item};
 pub use inference::*;
 pub use log::Log;

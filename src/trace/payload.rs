@@ -99,6 +99,8 @@ pub enum Resource {
     Cost,
     Time,
     Output,
+    /// The same calls have had the same results too often.
+    Repeats,
     #[serde(other)]
     Unknown,
 }

@@ -16,6 +16,9 @@ pub struct Compaction {
     #[serde(skip_serializing_if = "is_default")]
     pub preface: Option<String>,
     pub summary: String,
+    /// The user's earlier prompts, word for word. They follow the summary.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prompts: Vec<String>,
     pub tokens_before: u64,
     /// The `seq` of the running turn's prompt, if it lies before `kept_from`.
     pub pinned: Option<u64>,
@@ -33,6 +36,15 @@ impl Compaction {
         "Earlier parts of this conversation were replaced by this summary:";
 }
 
+/// A summary as the model reads it.
+pub fn with_prompts(summary: &str, prompts: &[String]) -> String {
+    let mut text = summary.to_owned();
+    for prompt in prompts {
+        text.extend(["\n\n<user_message>\n", prompt, "\n</user_message>"]);
+    }
+    text
+}
+
 /// Takes out of the history something that the provider refuses, and would go on refusing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "what", rename_all = "snake_case")]
@@ -43,8 +55,23 @@ pub enum Withdrawal {
     Entry { seq: u64 },
     /// The results of that reply's calls give way to a note.
     Results { seq: u64, note: String },
+    /// The thinking and the signatures of every reply so far.
+    Reasoning,
+    /// Every entry but those that these events added.
+    AllBut { seqs: Vec<u64> },
     #[serde(other)]
     Unknown,
+}
+
+impl Withdrawal {
+    /// Whether it takes out the whole entry that this event added.
+    pub fn removes(&self, entry_seq: u64) -> bool {
+        match self {
+            Self::Entry { seq } => *seq == entry_seq,
+            Self::AllBut { seqs } => !seqs.contains(&entry_seq),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::cadence::Cadence;
 use super::configuration::{Configuration, Learned};
 use super::content::{Call, Origin, parse_prompt};
 use super::event::{Event, Kind};
-use super::history::{History, Item};
+use super::history::{Entry, History, Item};
 use super::inference::{InferEnd, InferStart, Purpose};
 use super::measure::Measure;
 use super::payload::*;
@@ -36,9 +37,10 @@ pub struct State {
     pub open_turn: Option<OpenTurn>,
     /// The version of each file when the model last saw it. A running tool shares the map.
     pub seen_files: Arc<HashMap<String, String>>,
+    pub cadence: Cadence,
     counted: Option<Counted>,
-    /// What the running model call leaves out.
-    on_trial: Vec<Withdrawal>,
+    /// That of the running model call.
+    purpose: Purpose,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -140,8 +142,8 @@ impl State {
                 });
                 self.history.push(prompt_seq, Item::User(parse_prompt(&start.prompt)));
             }
-            Kind::InferStart(start) => self.on_trial = start.purpose.without,
-            Kind::InferEnd(end) => self.end_inference(end),
+            Kind::InferStart(start) => self.purpose = start.purpose,
+            Kind::InferEnd(end) => self.end_inference(end, event.timestamp),
             Kind::ToolResult(mut result) => {
                 if let Some(FileVersion { path, version }) = result.seen.take() {
                     Arc::make_mut(&mut self.seen_files).insert(path, version);
@@ -184,15 +186,20 @@ impl State {
         self.counted.take_if(|counted| counted.history_bytes > bytes);
     }
 
-    fn end_inference(&mut self, end: InferEnd) {
+    fn end_inference(&mut self, mut end: InferEnd, at: Timestamp) {
         if end.error.as_ref().is_some_and(|failure| failure.drops_images) {
             self.withdraw(&[Withdrawal::Images(ImageNotes::implied())]);
         }
-        let on_trial = std::mem::take(&mut self.on_trial);
+        let purpose = std::mem::take(&mut self.purpose);
         if !end.joins_history() {
             return;
         }
-        self.withdraw(&on_trial);
+        self.cadence.note_reply(at, end.duration_ms, end.usage);
+        self.withdraw(&purpose.without);
+        if !purpose.provisional.is_empty() {
+            // It is signed over a history that will not be sent again.
+            end.origin.binding = None;
+        }
         self.history.add(self.seq, Message::Assistant { content: end.content, origin: end.origin });
         self.counted = (end.usage.prompt() > 0).then(|| Counted {
             tokens: end.usage.total(),
@@ -241,6 +248,10 @@ impl State {
         let tokens = counted.tokens.saturating_add(uncounted_bytes / FEWEST_BYTES_PER_TOKEN);
         // Some servers cut the prompt, and count what is left.
         tokens.max(all_bytes / MOST_BYTES_PER_TOKEN)
+    }
+
+    pub fn is_open_prompt(&self, entry: &Entry) -> bool {
+        self.open_turn.is_some_and(|turn| turn.prompt_seq == entry.seq)
     }
 
     pub fn turn_is_waiting(&self) -> bool {

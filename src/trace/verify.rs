@@ -164,6 +164,7 @@ impl Verifier {
         let is_in_turn = self.state.open_turn.is_some();
         match kind {
             Kind::Shutdown(_) if self.state.turn_is_waiting() => {}
+            Kind::Message(Message::User { .. }) => {}
             Kind::AgentStart(_) | Kind::Shutdown(_) | Kind::Reset(_) | Kind::Message(_) => {
                 ensure!(!is_in_turn, "{name} is recorded before the turn's result");
             }
@@ -202,8 +203,10 @@ impl Verifier {
             Kind::InferStart(start) => self.check_infer_start(start)?,
             Kind::InferEnd(end) => self.check_infer_end(end)?,
             Kind::Retry(retry) => self.check_retry(retry)?,
-            Kind::Suspension(_) => {
+            // After a wait, or with another model, the call begins afresh.
+            Kind::Suspension(_) | Kind::Configuration(_) => {
                 self.turn.may_repeat = true;
+                self.turn.retries = 0;
             }
             Kind::Compaction(compaction) => self.check_compaction(compaction)?,
             Kind::ToolCall(call) => self.check_tool_call(call)?,
@@ -292,6 +295,7 @@ impl Verifier {
         );
         ensure_equal("infer_end.probe", &end.probe, &start.purpose.probe)?;
         if end.probe {
+            self.turn.may_repeat = true;
             return Ok(());
         }
         match &end.error {
@@ -349,6 +353,12 @@ impl Verifier {
                 || text::is_elision_of(&compaction.summary, last.text.trim()),
             "compaction.summary is not what the model wrote"
         );
+        let said: Vec<_> = entries.iter().flat_map(|entry| entry.item.prompts()).collect();
+        let was_said = |prompt: &String| said.iter().any(|one| text::is_elision_of(prompt, one));
+        ensure!(
+            compaction.prompts.iter().all(was_said),
+            "compaction.prompts has what no user said"
+        );
         Ok(())
     }
 
@@ -386,7 +396,7 @@ impl Verifier {
         let is_spent = match resource {
             Resource::Iterations | Resource::Cost => self.state.spent_budget() == Some(resource),
             Resource::Output => last_stop == Some(StopReason::Length),
-            Resource::Time | Resource::Unknown => true,
+            Resource::Time | Resource::Repeats | Resource::Unknown => true,
         };
         ensure!(is_spent, "the {} budget is not spent", json::name(&resource));
         let is_known = resource != Resource::Unknown;

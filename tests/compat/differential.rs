@@ -19,7 +19,11 @@ const RULES: [Rule; 7] = [
         let remove_from = |holder: &mut Value| {
             holder["messages"].as_array_mut().unwrap().retain(|message| !is_refused(message))
         };
-        side["requests"].as_array_mut().unwrap().iter_mut().skip(1).for_each(remove_from);
+        let requests = side["requests"].as_array_mut().unwrap();
+        requests.dedup_by(|later, earlier| {
+            later == earlier && later["messages"].as_array().unwrap().len() == 1
+        });
+        requests.iter_mut().skip(1).for_each(remove_from);
         for response in events(side).iter_mut().filter(|event| event["command"] == "get_messages") {
             remove_from(&mut response["data"]);
         }
@@ -72,7 +76,11 @@ const RULES: [Rule; 7] = [
             side["requests"]
                 .as_array_mut()
                 .unwrap()
-                .retain(|request| request["tools"] != json!([]));
+                .retain(|request| request["asks_for_summary"] == false);
+            for request in side["requests"].as_array_mut().unwrap() {
+                request["tools"].as_array_mut().unwrap().retain(|tool| tool != "search_history");
+            }
+            each_text(side, |text| Some(text.split_once("\n\n<user_message>")?.0.into()));
             remove_fields(side, &["tokensBefore"]);
             for event in
                 events(side).iter_mut().filter(|event| event["command"] == "get_session_stats")
@@ -144,7 +152,7 @@ fn converse(conversation: &Value, program: &str) -> Value {
         .received()
         .into_iter()
         .map(
-            |received| json!({"model": received.model, "tools": received.tools, "messages": received.messages}),
+            |received| json!({"model": received.model, "asks_for_summary": received.asks_for_summary(), "tools": received.tools, "messages": received.messages}),
         )
         .collect();
     let settings: Value = home.read("../.pi/agent/settings.json").parse().unwrap();

@@ -124,7 +124,7 @@
 
 - name: errors-and-retries
   model:
-    replies: [{status: 400, error: Bad request}, {status: 500, error: Internal server error}, {text: At last}]
+    replies: [{status: 400, error: Bad request, sticks: true}, {status: 500, error: Internal server error}, {text: At last}]
     rules: [{when: doomed, status: 503, error: Service unavailable}]
   commands:
     - {type: prompt, message: refused}

@@ -1,16 +1,10 @@
 //! A home that is set up for pi, and a client of its RPC protocol.
 
-use std::path::PathBuf;
-
 use crate::support::*;
 
 pub const OLD: &str = "0.73.1";
 pub const NEW: &str = "1.11.0";
 pub const SHIM: &str = "pi-shim";
-
-pub fn peers() -> PathBuf {
-    std::env::var("PEERS").expect("scripts/test installs real pi, and sets PEERS").into()
-}
 
 /// The path of a release of real pi.
 pub fn real(version: &str) -> String {

@@ -118,7 +118,7 @@ fn a_prompt_larger_than_the_window_fails_alone() {
 #[test]
 fn compact_runs_before_the_first_prompt_and_can_be_cancelled() {
     let home = Home::new(
-        json!({"rules": [{"when": "slowly", "end": "hang"}, {"when": "<record>", "text": "gist"}]}),
+        json!({"rules": [{"when": "slowly", "end": "hang"}, {"when": "summary only", "text": "gist"}]}),
     );
     run(&home, &["--run-id", "r"], &chatter(6));
     let mut agent = home.session(&["--run-id", "r", "--compact=slowly"]);
@@ -139,7 +139,11 @@ fn a_nearly_full_window_still_leaves_room_for_a_reply() {
     let home = Home::new(json!({"usage": {"input": 980_000}}));
     assert!(
         named(
-            &run(&home, &["--provider=anthropic", "--context-window=1000000"], &chatter(2)),
+            &run(
+                &home,
+                &["--provider=anthropic", "--context-window=1000000", "--context-budget=0"],
+                &chatter(2)
+            ),
             "compaction"
         )
         .is_empty()

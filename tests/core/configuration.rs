@@ -28,16 +28,17 @@ fn with_no_model_the_error_says_what_to_set() {
 
 #[test]
 fn one_usual_key_is_enough_and_its_default_model_has_a_price() {
-    for preset in omni_agent::provider::presets::PRESETS
-        .iter()
-        .filter(|preset| !preset.key_variable.is_empty())
+    for preset in
+        omni_agent::provider::presets::PRESETS.iter().filter(|preset| preset.is_chosen_by_key)
     {
         let home = unconfigured(json!({})).with(preset.key_variable, "key");
         assert_eq!(
             setting(&home, &[], "provider"),
             format!("{} {}", preset.name, preset.key_variable)
         );
-        assert!(setting(&home, &[], "price per million").starts_with('$'), "{}", preset.name);
+        // A plan is paid for by the month.
+        let is_priced = setting(&home, &[], "price per million").starts_with('$');
+        assert!(is_priced || preset.name.contains("-plan"), "{}", preset.name);
     }
 }
 

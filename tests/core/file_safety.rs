@@ -142,3 +142,13 @@ fn a_mistyped_entry_does_not_fall_back_to_the_base_url() {
     home.agent(&["--model", "qwen3-4b", "hi"]).success();
     home.agent(&["--model", "wrok", "--provider", "openai-compatible", "hi"]).success();
 }
+
+#[test]
+fn utf16_takes_no_edit_and_latin1_is_not_written_over() {
+    for (old, change) in [(&b"\xff\xfeh\0i\0"[..], edit("h", "abc")), (b"caf\xe9", write("caf?"))] {
+        let home = Home::replying(json!([change]));
+        let file = home.write("f", old);
+        assert_eq!(column(&home.converse(&[], &["go"]), "tool_result", "success"), json!([false]));
+        assert_eq!(std::fs::read(file).unwrap(), old);
+    }
+}

@@ -1,12 +1,16 @@
 //! Black-box tests of `agent` and `agentd`, over real pipes, signals and HTTP.
 
+mod bill;
 mod caps;
 mod compaction;
 mod configuration;
 mod docs;
 mod faults;
 mod file_safety;
+mod first_contact;
 mod http;
+mod judges;
+mod models;
 mod modes;
 mod outages;
 mod providers;

@@ -64,7 +64,7 @@ fn bad_usage_exits_2_and_names_the_cause() {
 
 #[test]
 fn stdin_mode_keeps_history_skips_blanks_and_outlives_a_failure() {
-    let home = Home::replying(json!([{"text": "one"}, {"status": 400}, {"text": "three"}]));
+    let home = Home::replying(json!([{"text": "one"}, {"status": 401}, {"text": "three"}]));
     let events =
         home.converse(&[], &["first\nline", " \n", "", r#"{"type":"abort"}"#, "left at EOF"]);
     assert_eq!(
@@ -77,7 +77,10 @@ fn stdin_mode_keeps_history_skips_blanks_and_outlives_a_failure() {
     assert_eq!(column(&events, "result", "turn"), json!([1, 2, 3]));
     assert_eq!(column(&events, "shutdown", "reason"), json!(["eof"]));
     assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
-    assert_eq!(texts(&home.last_received()), ["first\nline", "one", "left at EOF"]);
+    assert_eq!(
+        texts(&home.last_received()),
+        ["first\nline", "one", r#"{"type":"abort"}"#, "left at EOF"]
+    );
 }
 
 #[test]

@@ -142,7 +142,7 @@ fn a_time_that_the_provider_names_is_kept_and_a_change_of_settings_ends_the_wait
 fn a_cancel_a_steer_and_a_stop_work_at_once() {
     for (command, outcomes) in [
         ("agentd cancel a", ["cancelled", "completed"]),
-        ("agentd stop a --now; agentd start a", ["cancelled", "completed"]),
+        ("agentd restart a --now", ["completed", "completed"]),
         (
             "agentd stop a; agentd cancel a; ! agentd wait a 1; agentd start a",
             ["cancelled", "completed"],
@@ -207,4 +207,21 @@ fn an_outage_that_fails_a_turn_of_another_runner_holds_the_queue() {
     await_parked(&home);
     assert_eq!(home.status("a")["queued"], 1);
     home.shell("agentd restart a; agentd wait a 2").stdout("echo: two\n");
+}
+
+#[test]
+fn a_bad_key_in_unheard_of_words_parks_the_queue_too() {
+    let home =
+        Home::new(json!({"refuses": [{"when": "\"m1\"", "status": 400, "error": "renew it"}]}));
+    home.shell("agentd start a; agentd send a one; agentd send a two").success();
+    eventually("the parking", || home.status("a")["status"] == "parked");
+    home.shell("agentd set a model=m2; agentd wait a").success();
+    assert_eq!(column(&home.trace("a"), "result", "response"), json!(["echo: one", "echo: two"]));
+}
+
+#[test]
+fn a_server_that_begins_a_stream_and_says_nothing_uses_up_no_turn() {
+    let home = Home::replying(json!([{"end": "hang"}, {"end": "pings"}]));
+    home.shell("agentd start a --timeout 1 --retry-delay 0; agentd send a --wait hi")
+        .stdout("echo: hi\n");
 }

@@ -175,14 +175,17 @@ fn a_providers_own_fields_are_echoed() {
 fn empty_replies_and_results_do_not_poison_the_history() {
     for provider in PROVIDERS {
         let home = Home::replying(
-            json!([{"thinking": "only"}, {"text": " \n", "calls": [{"name": "read", "args": {"path": "empty"}}]}]),
+            json!([{"thinking": "only"}, {}, {"text": " \n", "calls": [{"name": "read", "args": {"path": "empty"}}]}]),
         );
         home.write("empty", "");
         assert_eq!(
-            column(&home.converse(&["--provider", provider], &["a", "b"]), "result", "outcome"),
-            json!(["failed", "completed"])
+            column(&home.converse(&["--provider", provider], &["a"]), "result", "outcome"),
+            json!(["completed"])
         );
-        assert_eq!(texts(&home.last_received()), ["a", "b", "", "(no output)"]);
+        let received = home.last_received();
+        let [prompt, note, reply, result] = texts(&received)[..] else { panic!("{received:?}") };
+        assert_eq!([prompt, reply, result], ["a", "", "(no output)"]);
+        assert!(note.contains("was empty"));
     }
 }
 

@@ -65,7 +65,7 @@ fn a_reply_in_which_the_model_refuses_goes_with_its_prompt() {
 
 #[test]
 fn refusals_park_no_agent_even_if_they_look_like_an_outage() {
-    for status in [400, 403, 500] {
+    for status in [400, 403, 500, 502] {
         let home = filtering(json!({}), status);
         home.shell(
             "agentd start a --retries 0 --retry-delay 0

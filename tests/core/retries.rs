@@ -20,7 +20,7 @@ fn a_broken_stream_is_retried_and_its_calls_never_run() {
                 "Overloaded",
             ),
             (json!({"raw": "event: error\ndata: gone\n\n"}), "gone"),
-            (json!({"status": 200, "raw": "<html>portal</html>"}), "did not answer with a stream"),
+            (json!({"status": 200, "raw": "<html>portal</html>"}), "did not answer with a reply"),
             (json!({"status": 529, "raw": ""}), "529"),
         ] {
             let home = Home::replying(json!([reply, {"text": "whole"}]));
@@ -83,7 +83,8 @@ fn failures_are_told_apart_and_only_passing_ones_are_retried() {
         (402, "pay up", "quota", 1),
         (401, "who are you", "access", 1),
         (400, "API key not valid", "access", 1),
-        (400, "no", "rejected", 1),
+        // Then the same again, without usage, and without a stream.
+        (400, "no", "rejected", 4),
     ] {
         let home = Home::new(json!({"default": {"status": status, "error": error}}));
         let events = home.converse(&QUICK, &["go"]);

@@ -270,3 +270,20 @@ fn a_second_sigterm_cancels_the_turn() {
     });
     assert_eq!(agent.wait().unwrap().code(), Some(130));
 }
+
+#[test]
+fn a_trace_that_is_emptied_in_place_stops_the_agent() {
+    let home = Home::new(json!({}));
+    home.shell("agentd start a; agentd send a --wait one; : >../state/agents/a/events.jsonl")
+        .success();
+    home.agentd(&["send", "a", "--wait", "two"]).code(1).stderr(contains("events.jsonl"));
+    home.shell("agentd reset a --purge; agentd start a; agentd wait a 2").stdout("echo: two\n");
+}
+
+#[test]
+fn a_refused_change_leaves_an_agent_without_its_working_folder_at_work() {
+    let home = Home::new(json!({}));
+    home.shell("mkdir g; agentd start a --cwd g; rmdir g; ! agentd set a max_iterations=3")
+        .success();
+    home.agentd(&["send", "a", "--wait", "hi"]).stdout("echo: hi\n");
+}

@@ -13,9 +13,10 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
     );
     let models = home.write("models.yaml", models).display().to_string();
     let skill = home.write("skill/SKILL.md", "---\ndescription: Ships it\n---\n");
-    let rows: [(&str, &str, &str); 24] = [
+    let rows: [(&str, &str, &str); 26] = [
         ("provider", "--provider", "groq"),
         ("model", "--model", "mine"),
+        ("fallback_models", "--fallback-model", "mine"),
         ("base_url", "--base-url", &home.model.base_url),
         ("models_file", "--models-file", &models),
         ("thinking", "--thinking", "off"),
@@ -32,6 +33,7 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
         ("context_files", "--no-context-files", "false"),
         ("skills", "--skill", skill.to_str().unwrap()),
         ("find_skills", "--no-skills", "false"),
+        ("context_budget", "--context-budget", "5000"),
         ("auto_compact", "--no-auto-compact", "false"),
         ("retries", "--retries", "1"),
         ("retry_delay", "--retry-delay", "2s"),
@@ -94,7 +96,7 @@ fn every_setting_is_the_same_by_every_way_in() {
     let expected = configuration(&home, "flags");
     let limits = json!({
         "max_iterations": 3, "max_cost_cents": 2.5, "timeout_ms": 600_000, "context_window": 9000,
-        "max_output": 700, "auto_compact": false, "retries": 1, "retry_delay_ms": 2000,
+        "context_budget": 5000, "max_output": 700, "auto_compact": false, "retries": 1, "retry_delay_ms": 2000,
     });
     assert_eq!(expected["limits"], limits);
     assert_eq!(expected["model"], "real");

@@ -98,3 +98,14 @@ fn a_character_that_is_split_between_two_events_is_whole() {
     assert_eq!(column(&events, "result", "response"), json!([r"a \ud83d 😀 😁"]));
     assert_eq!(column(&events, "delta", "text"), json!([r"a \ud83d ", "😀 😁"]));
 }
+
+#[test]
+fn prompts_that_a_sigterm_leaves_unrun_are_reported() {
+    let home = Home::replying(json!([bash(GATED)]));
+    home.shell(
+        r"printf 'one\0two\0' | agent --text & until [ -e started ]; do sleep 0.01; done
+          kill $!; touch go; wait $!",
+    )
+    .code(130)
+    .stderr(contains("have not run"));
+}

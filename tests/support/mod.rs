@@ -29,6 +29,10 @@ pub fn program(name: &str) -> PathBuf {
     Path::new(env!("CARGO_BIN_EXE_agent")).with_file_name(name)
 }
 
+pub fn peers() -> PathBuf {
+    std::env::var("PEERS").expect("scripts/test installs the peers, and sets PEERS").into()
+}
+
 pub fn call(name: &str, args: Value) -> Value {
     json!({"calls": [{"name": name, "args": args}]})
 }

@@ -53,18 +53,13 @@
   steps: [{prompt: one}, {prompt: two}]
   expect: [completed, completed]
 
-- name: empty-reply
-  model: {replies: [{}]}
-  steps: [{prompt: one}, {prompt: two}]
-  expect: [failed, completed]
-
 - name: output-limit
   model: {replies: [{text: Half a sen, end: length, usage: {input: 100, output: 16384}}]}
   steps: [{prompt: one}, {prompt: two}]
   expect: [exhausted, completed]
 
 - name: provider-error
-  model: {replies: [{status: 400, error: Bad request}]}
+  model: {replies: [{status: 400, error: Bad request, sticks: true}]}
   steps: [{prompt: one}, {prompt: two}]
   expect: [failed, completed]
 
@@ -94,7 +89,7 @@
   expect: [completed, completed, completed]
 
 - name: resume-after-a-failure
-  model: {replies: [{status: 400, error: Bad request}]}
+  model: {replies: [{status: 400, error: Bad request, sticks: true}]}
   steps: [{prompt: one}, {do: [restart]}, {prompt: two}]
   expect: [failed, completed]
 

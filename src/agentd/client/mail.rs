@@ -47,7 +47,7 @@ fn masked(prompt: String, folder: &Folder) -> String {
     let supervisor = Report::read(folder).supervisor_pid.filter(|_| folder.is_alive());
     let mut secrets = credentials::secrets_of(&Environment::own(), models_file.as_deref());
     if let Some(environment) = supervisor.and_then(Environment::of_process) {
-        secrets.add_keys_of(&credentials::secrets_of(&environment, None));
+        secrets.add_keys_of(&credentials::secrets_of(&environment, models_file.as_deref()));
     }
     secrets.mask(prompt).into_owned()
 }

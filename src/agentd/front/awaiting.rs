@@ -3,13 +3,14 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::agentd::client::answers::{self, Answer};
 use crate::agentd::client::runs;
 use crate::agentd::store::folder::{Folder, Target};
 use crate::agentd::store::inbox::Done;
 use crate::common::{json, text};
+use crate::program::misuse;
 use crate::sys::stdio::note;
 
 const TIMED_OUT: u8 = 124;
@@ -30,7 +31,10 @@ pub async fn wait(
     };
     let waiting = async {
         match (Target::named(name)?, n) {
-            (Target::Run(trace), _) => print(runs::wait(&trace).await?, out),
+            (Target::Run(_), Some(_)) => {
+                Err(misuse(anyhow!("{name} is a run, which has no numbered prompts")))
+            }
+            (Target::Run(trace), None) => print(runs::wait(&trace).await?, out),
             (Target::Agent(folder), Some(n)) => {
                 print(answers::wait(&folder, n, &mut explain_once).await?, out)
             }

@@ -29,7 +29,10 @@ impl Supervisor {
     /// the inbox gone it may finish, and the next supervisor finds its result.
     fn notice_loss(&mut self) {
         let inbox_loss = || (!self.queue.is_intact()).then_some(Loss::Inbox);
-        let loss = self.tenure.loss(&self.folder).or_else(inbox_loss);
+        let trace_bytes = self.tenure.trace_bytes().unwrap_or(u64::MAX);
+        let is_cut = self.runner.as_mut().is_some_and(|runner| runner.has_lost_trace(trace_bytes));
+        let loss =
+            self.tenure.loss(&self.folder).or(is_cut.then_some(Loss::Trace)).or_else(inbox_loss);
         if loss.is_some() && loss != self.loss {
             self.loss = loss;
             self.obey(if loss == Some(Loss::Inbox) { Request::Stop } else { Request::StopNow });
@@ -85,6 +88,7 @@ impl Supervisor {
             self.recover(WaitingTurn::Close).await?;
             runner = Runner::start(&self.folder, &launch, self.foreground).await?;
         }
+        runner.accepted_spec = self.report.spec;
         self.runner = Some(runner);
         self.report.error = None;
         Ok(())
@@ -104,11 +108,17 @@ impl Supervisor {
         let Some(runner) = &mut self.runner else { return Ok(()) };
         self.report.spec = spec::fingerprint(&self.folder);
         self.report.awaits_new_runner = false;
+        if self.report.spec == runner.accepted_spec {
+            // A refused change has been undone.
+            self.report.error = None;
+            return Ok(());
+        }
         let launch = Launch::of(&Spec::read(&self.folder)?)?;
         launch.check().await?;
 
         if launch.command_line == runner.command_line {
             launch.publish_settings(&self.folder)?;
+            runner.accepted_spec = self.report.spec;
             runner.end_suspension();
         } else {
             self.report.awaits_new_runner = true;
@@ -165,6 +175,13 @@ impl Supervisor {
         let must_go = self.must_replace_or_end_runner();
         let Some(runner) = &mut self.runner else { return };
         runner.kill_if_overdue();
+        // A turn that waits has no work to cut short, and goes on at the next start.
+        if self.stops_now && runner.parked.is_none() {
+            runner.driver.cancel();
+        }
+        if self.stops_now {
+            runner.expect_exit();
+        }
         if runner.driver.is_idle() {
             if must_go || runner.is_retiring {
                 runner.retire();

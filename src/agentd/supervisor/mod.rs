@@ -56,6 +56,10 @@ pub struct Supervisor {
     /// When to look at a folder in which something was renamed or removed.
     look_at: Option<Instant>,
     loss: Option<Loss>,
+    /// Whether a turn that is at work is to be cancelled, and not finished.
+    stops_now: bool,
+    /// Whether a runner has left with its turn waiting.
+    has_left_turn_waiting: bool,
     report: Report,
     published: Report,
     /// Last, so that the lock outlasts the socket and the runner.
@@ -89,6 +93,8 @@ impl Supervisor {
             parking: Parking::default(),
             look_at: None,
             loss: None,
+            stops_now: false,
+            has_left_turn_waiting: false,
             report: Report { supervisor_pid: Some(std::process::id()), ..Report::default() },
             published: Report::default(),
             tenure,
@@ -129,7 +135,10 @@ impl Supervisor {
         if self.tenure.loss(&self.folder) == Some(Loss::Folder) {
             return Ok(());
         }
-        if self.loss == Some(Loss::Trace) && self.queue.dispatched.is_some() {
+        if self.loss == Some(Loss::Trace)
+            && self.queue.dispatched.is_some()
+            && !self.has_left_turn_waiting
+        {
             // The new trace may lack that turn, and then nothing would tell that it ran.
             self.queue.finish(None).await?;
         }

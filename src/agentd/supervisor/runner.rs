@@ -21,6 +21,9 @@ const MOST_QUOTED_BYTES: usize = 2000;
 pub struct Runner {
     pub driver: Driver,
     pub command_line: CommandLine,
+    /// The fingerprint of the `agent.md` that it runs on.
+    pub accepted_spec: u64,
+    trace_bytes: u64,
     pub started_at: Instant,
     /// Set while its turn is suspended.
     pub parked: Option<Parked>,
@@ -60,6 +63,8 @@ impl Runner {
         Ok(Self {
             driver,
             command_line: launch.command_line.clone(),
+            accepted_spec: 0,
+            trace_bytes: trace_bytes(),
             started_at: Instant::now(),
             parked: None,
             is_retiring: false,
@@ -80,6 +85,12 @@ impl Runner {
                     self.parked = Some(Parked { until, reason: suspension.message.clone() });
                     return Notice::ParkingChanged;
                 }
+                Kind::Retry(retry) if retry.delay_ms > 0 => {
+                    let delay = Duration::from_millis(retry.delay_ms);
+                    let until = event.timestamp.checked_add(delay).unwrap_or(Timestamp::MAX);
+                    self.parked = Some(Parked { until, reason: retry.error.clone() });
+                    return Notice::ParkingChanged;
+                }
                 Kind::InferEnd(end) if end.joins_history() && self.parked.is_some() => {
                     self.parked = None;
                     return Notice::ParkingChanged;
@@ -88,6 +99,12 @@ impl Runner {
             }
         }
         Notice::Ended
+    }
+
+    /// Whether the trace is shorter than it has been, as after logrotate's `copytruncate`.
+    pub fn has_lost_trace(&mut self, present_bytes: u64) -> bool {
+        self.trace_bytes = self.trace_bytes.max(present_bytes);
+        present_bytes < self.trace_bytes
     }
 
     pub fn end_suspension(&mut self) {

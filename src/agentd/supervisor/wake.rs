@@ -72,12 +72,7 @@ impl Supervisor {
             Request::TryNow => self.backoff = Backoff::default(),
             Request::Stop | Request::StopNow => self.report.stopping = true,
         }
-        if request == Request::StopNow
-            && let Some(runner) = &mut self.runner
-        {
-            runner.driver.cancel();
-            runner.expect_exit();
-        }
+        self.stops_now |= request == Request::StopNow;
     }
 
     fn reap(&mut self) {
@@ -100,6 +95,7 @@ impl Supervisor {
         let Some(mut runner) = self.runner.take() else { return };
         let status = runner.driver.wait().await;
         process::kill_children(&self.hooks.running);
+        self.has_left_turn_waiting = runner.parked.is_some();
         // Recovery finds that result in the trace.
         self.unsettled = None;
         if runner.is_retiring || runner.started_at.elapsed() > backoff::LONGEST_DELAY {

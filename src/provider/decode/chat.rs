@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::openai_usage::WireUsage;
 use super::{DONE, Draft, lenient, non_empty};
+use crate::provider::encode::THINKING_SIGNATURE;
 use crate::provider::failure;
 use crate::provider::presets::Dialect;
 use crate::trace::{Block, Failure, StopReason};
@@ -23,6 +24,9 @@ struct Chunk {
 #[derive(Deserialize)]
 struct Choice {
     delta: Option<Delta>,
+    /// From a server that does not stream.
+    #[serde(default, deserialize_with = "lenient")]
+    message: Option<Delta>,
     finish_reason: Option<String>,
 }
 
@@ -49,6 +53,8 @@ enum Content {
         text: Option<String>,
         #[serde(default, deserialize_with = "lenient")]
         thinking: Vec<Thought>,
+        #[serde(default, deserialize_with = "lenient")]
+        signature: Option<String>,
     },
     /// A gateway may turn a token such as `42` or `true` into that JSON value.
     Other(Value),
@@ -100,18 +106,14 @@ pub fn read(dialect: Dialect, data: &str, draft: &mut Draft) -> Result<(), Failu
         read_usage(dialect, &usage, draft);
     }
     let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
-    if let Some(delta) = choice.delta {
+    if let Some(delta) = choice.delta.or(choice.message.filter(|_| draft.blocks.is_empty())) {
         read_delta(delta, draft);
     }
-    // Calls run because they are there, whatever reason is given; and it may be given twice.
     match choice.finish_reason.as_deref() {
-        None | Some("") => {}
-        Some("error") => return Err(failure::in_stream(data)),
-        Some("length" | "model_length") => draft.stop = Some(StopReason::Length),
-        Some("content_filter") => draft.stop = Some(StopReason::Refusal),
-        Some(_) => draft.stop = draft.stop.or(Some(StopReason::Stop)),
+        None | Some("") => Ok(()),
+        Some("error") => Err(failure::in_stream(data)),
+        Some(reason) => draft.end_with(reason),
     }
-    Ok(())
 }
 
 fn read_usage(dialect: Dialect, reported: &WireUsage, draft: &mut Draft) {
@@ -129,15 +131,16 @@ fn read_usage(dialect: Dialect, reported: &WireUsage, draft: &mut Draft) {
 fn read_delta(delta: Delta, draft: &mut Draft) {
     // Some servers send the same thought under both names.
     if let Some(thought) = non_empty(delta.reasoning_content) {
-        add_thinking(draft, "reasoning_content", &thought);
+        draft.add_thinking(Some("reasoning_content"), &thought);
     } else if let Some(thought) = non_empty(delta.reasoning) {
-        add_thinking(draft, "reasoning", &thought);
+        draft.add_thinking(Some("reasoning"), &thought);
     }
     if let Some(content) = delta.content {
         add_content(draft, content);
     }
-    if let Some(refusal) = delta.refusal {
-        add_text(draft, &refusal);
+    if let Some(refusal) = non_empty(delta.refusal) {
+        draft.add_text(&refusal);
+        draft.stop = Some(StopReason::Refusal);
     }
     for detail in delta.reasoning_details {
         add_reasoning_detail(draft, detail);
@@ -152,39 +155,26 @@ fn read_delta(delta: Delta, draft: &mut Draft) {
 
 fn add_content(draft: &mut Draft, content: Content) {
     match content {
-        Content::Text(text) => add_text(draft, &text),
+        Content::Text(text) => draft.add_text(&text),
         Content::List(parts) => {
             for part in parts {
                 add_content(draft, part);
             }
         }
-        Content::Part { text, thinking } => {
-            for thought in thinking {
-                add_thinking(draft, "content", &thought.text.unwrap_or_default());
+        Content::Part { text, thinking, signature } => {
+            if let Some(signature) = non_empty(signature) {
+                draft.opaque_fields().insert(THINKING_SIGNATURE.into(), signature.into());
             }
-            add_text(draft, &text.unwrap_or_default());
+            for thought in thinking {
+                draft.add_thinking(Some("content"), &thought.text.unwrap_or_default());
+            }
+            draft.add_text(&text.unwrap_or_default());
         }
         Content::Other(token @ (Value::Number(_) | Value::Bool(_))) => {
-            add_text(draft, &token.to_string());
+            draft.add_text(&token.to_string());
         }
         Content::Other(_) => {}
     }
-}
-
-fn add_text(draft: &mut Draft, piece: &str) {
-    if piece.is_empty() {
-        return;
-    }
-    let found = draft.blocks.iter().position(|block| block.as_text().is_some());
-    let index = found.unwrap_or_else(|| draft.open(None, Block::text("")));
-    draft.append(index, piece);
-}
-
-/// `field` is where the thought came, and so where it must go back.
-fn add_thinking(draft: &mut Draft, field: &str, piece: &str) {
-    let found = draft.blocks.iter().position(|block| matches!(block, Block::Thinking { .. }));
-    let index = found.unwrap_or_else(|| draft.open_thinking(None, Some(field.into())));
-    draft.append(index, piece);
 }
 
 /// OpenRouter streams a detail in pieces, with its signature last, and wants it back whole.

@@ -1,15 +1,17 @@
 //! A reply as it streams in. It outlives the call, so a cancelled reply can still be recorded.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use serde_json::{Map, Value};
 
 use super::surrogates::SplitPair;
-use crate::common::json;
-use crate::trace::{Block, Call, Delta, DeltaKind, StopReason, Usage};
+use super::think_tags::{Split, ThinkTags};
+use super::{arguments, ending};
+use crate::trace::{Block, Call, Delta, DeltaKind, Failure, StopReason, Usage};
 
 /// Past this size, a reply's pieces reach the listener in batches.
 const UNBATCHED: usize = 4096;
-/// JSON parsers stop at 128 levels, and arguments must still parse from inside an event.
-const MAX_DEPTH: usize = 100;
 
 #[derive(Default)]
 pub struct Draft<'a> {
@@ -22,11 +24,15 @@ pub struct Draft<'a> {
     pub response_id: Option<String>,
     /// Set once the stream has said that the reply is whole.
     pub stop: Option<StopReason>,
+    /// The provider's own words for a refusal.
+    pub stop_details: Option<String>,
     /// Set by the stream's last event.
     pub closed: bool,
     /// Grows with any content, and never with a keep-alive.
     pub size: usize,
-    pub has_content: bool,
+    /// It is shared, so that it can be watched while the reply is read.
+    pub has_content: Rc<Cell<bool>>,
+    think_tags: ThinkTags,
     pub(super) split_pair: SplitPair,
     listener: Option<&'a mut dyn FnMut(Delta)>,
     /// A block, and where in its text the part begins that the listener has yet to get.
@@ -80,7 +86,7 @@ impl<'a> Draft<'a> {
         };
         self.untold.get_or_insert((index, text.len()));
         text.push_str(piece);
-        self.has_content = true;
+        self.has_content.set(true);
         self.size += piece.len();
         if self.size <= UNBATCHED {
             self.tell_listener();
@@ -125,12 +131,58 @@ impl<'a> Draft<'a> {
         fields
     }
 
+    /// For an API whose reply has one text, which may begin with thinking in tags.
+    pub fn add_text(&mut self, piece: &str) {
+        if self.think_tags.is_in_answer() {
+            return self.add_answer(piece);
+        }
+        let split = self.think_tags.push(piece);
+        self.add_split(split);
+    }
+
+    fn add_split(&mut self, Split { thought, answer }: Split) {
+        if !thought.is_empty() {
+            self.add_thinking(None, &thought);
+        }
+        self.add_answer(&answer);
+    }
+
+    fn add_answer(&mut self, piece: &str) {
+        if piece.is_empty() {
+            return;
+        }
+        let found = self.blocks.iter().position(|block| block.as_text().is_some());
+        let index = found.unwrap_or_else(|| self.open(None, Block::text("")));
+        self.append(index, piece);
+    }
+
+    /// For an API whose reply has one thought. `field` is where it must go back, if anywhere.
+    pub fn add_thinking(&mut self, field: Option<&str>, piece: &str) {
+        let found = self.blocks.iter().position(|block| matches!(block, Block::Thinking { .. }));
+        let index = found.unwrap_or_else(|| self.open_thinking(None, field.map(String::from)));
+        self.append(index, piece);
+    }
+
+    /// A reason may be given twice, and then a bad one stands.
+    pub fn end_with(&mut self, reason: &str) -> Result<(), Failure> {
+        let stop = ending::stop_reason(reason)?;
+        if stop == StopReason::Refusal {
+            self.stop_details.get_or_insert_with(|| reason.into());
+        }
+        if stop != StopReason::Stop || self.stop.is_none() {
+            self.stop = Some(stop);
+        }
+        Ok(())
+    }
+
     pub fn take_content(&mut self) -> Vec<Block> {
+        let held_back = self.think_tags.finish();
+        self.add_split(held_back);
         self.tell_listener();
         let mut content = std::mem::take(&mut self.blocks);
         for block in &mut content {
             if let Block::ToolCall(call) = block
-                && let Some(arguments) = call.arguments.as_str().and_then(parse_arguments)
+                && let Some(arguments) = call.arguments.as_str().and_then(arguments::parse)
             {
                 call.arguments = arguments;
             }
@@ -145,23 +197,4 @@ fn streamed_text(block: &Block) -> &str {
         Block::ToolCall(call) => call.arguments.as_str().unwrap_or_default(),
         _ => "",
     }
-}
-
-/// `None` for anything but an object or null, which then stays text and never runs.
-fn parse_arguments(text: &str) -> Option<Value> {
-    if text.trim().is_empty() {
-        return Some(Map::new().into());
-    }
-    let arguments: Value = json::parse_str(text.trim()).ok()?;
-    let is_usable = arguments.is_object() || arguments.is_null();
-    (is_usable && depth(&arguments) <= MAX_DEPTH).then_some(arguments)
-}
-
-fn depth(value: &Value) -> usize {
-    let deepest_inside = match value {
-        Value::Array(items) => items.iter().map(depth).max(),
-        Value::Object(fields) => fields.values().map(depth).max(),
-        _ => None,
-    };
-    1 + deepest_inside.unwrap_or(0)
 }

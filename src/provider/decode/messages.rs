@@ -74,6 +74,23 @@ struct Delta {
     partial_json: Option<String>,
     signature: Option<String>,
     stop_reason: Option<String>,
+    #[serde(default, deserialize_with = "lenient")]
+    stop_details: Option<StopDetails>,
+}
+
+#[derive(Deserialize)]
+struct StopDetails {
+    explanation: Option<String>,
+}
+
+/// From a server that does not stream.
+#[derive(Deserialize)]
+struct WholeReply {
+    content: Vec<ContentBlock>,
+    #[serde(flatten)]
+    message: Message,
+    #[serde(flatten)]
+    ending: Delta,
 }
 
 /// Counts are cumulative, and a later event may leave some out.
@@ -107,11 +124,7 @@ pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
         }
         EventKind::MessageDelta => {
             read_usage(event.usage, draft);
-            draft.stop = delta.stop_reason.map(|reason| match reason.as_str() {
-                "max_tokens" | "model_context_window_exceeded" => StopReason::Length,
-                "refusal" => StopReason::Refusal,
-                _ => StopReason::Stop,
-            });
+            read_ending(delta, draft)?;
         }
         EventKind::MessageStop => {
             draft.stop.get_or_insert(StopReason::Stop);
@@ -121,6 +134,22 @@ pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
         EventKind::Other => {}
     }
     Ok(())
+}
+
+pub fn read_whole(body: Value, draft: &mut Draft) -> Result<(), Failure> {
+    let reply = WholeReply::deserialize(body).map_err(super::unreadable)?;
+    draft.response_id = reply.message.id;
+    read_usage(reply.message.usage, draft);
+    for block in reply.content {
+        open_block(None, block, draft);
+    }
+    read_ending(reply.ending, draft)
+}
+
+fn read_ending(delta: Delta, draft: &mut Draft) -> Result<(), Failure> {
+    let Some(reason) = delta.stop_reason else { return Ok(()) };
+    draft.stop_details = delta.stop_details.and_then(|details| details.explanation);
+    draft.end_with(&reason)
 }
 
 fn open_block(number: Option<u64>, block: ContentBlock, draft: &mut Draft) {

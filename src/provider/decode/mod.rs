@@ -3,12 +3,15 @@
 //! Servers send `null` for any field, so each is optional. A field that the reply does not depend
 //! on is also [`lenient`]: an odd value there must not cost the user an answer.
 
+mod arguments;
 mod chat;
 mod draft;
+mod ending;
 mod messages;
 mod openai_usage;
 mod responses;
 mod surrogates;
+mod think_tags;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -36,6 +39,25 @@ pub fn read_event(
         Api::Responses => responses::read(data, draft),
         Api::Chat | Api::Other => chat::read(dialect, data, draft),
     }
+}
+
+/// Applies a reply that came in one piece. `None` if the body is no reply.
+pub fn read_whole(
+    api: Api,
+    dialect: Dialect,
+    body: &str,
+    draft: &mut Draft,
+) -> Option<Result<(), Failure>> {
+    let whole: Value = json::parse_str(body).ok()?;
+    let has = |field: &str| whole[field].is_array() && whole["error"].is_null();
+    let read = match api {
+        Api::Messages if has("content") => messages::read_whole(whole, draft),
+        Api::Responses if has("output") => responses::read_whole(whole, draft),
+        Api::Chat | Api::Other if has("choices") => chat::read(dialect, body, draft),
+        _ => return None,
+    };
+    draft.stop.get_or_insert_default();
+    Some(read)
 }
 
 fn parse<T: DeserializeOwned>(data: &str) -> Result<T, Failure> {

@@ -25,6 +25,18 @@ pub struct WireUsage {
     /// In dollars, from gateways that bill.
     #[serde(deserialize_with = "lenient")]
     cost: Option<f64>,
+    /// With the user's own key for the model's maker, `cost` is only the gateway's fee.
+    #[serde(deserialize_with = "lenient")]
+    is_byok: bool,
+    #[serde(deserialize_with = "lenient")]
+    cost_details: CostDetails,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CostDetails {
+    #[serde(deserialize_with = "lenient")]
+    upstream_inference_cost: f64,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -50,6 +62,7 @@ impl WireUsage {
     }
 
     pub fn cents(&self) -> Option<f64> {
-        self.cost.map(|dollars| dollars * 100.0)
+        let upstream = if self.is_byok { self.cost_details.upstream_inference_cost } else { 0.0 };
+        self.cost.map(|dollars| (dollars + upstream) * 100.0)
     }
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::openai_usage::WireUsage;
 use super::{DONE, Draft, lenient};
+use crate::common::json;
 use crate::provider::failure;
 use crate::trace::{Block, Failure, StopReason};
 
@@ -83,12 +84,14 @@ enum Item {
         #[serde(default, deserialize_with = "lenient")]
         content: Vec<Part>,
         phase: Option<String>,
+        id: Option<String>,
     },
     Reasoning {
         #[serde(default, deserialize_with = "lenient")]
         summary: Vec<Part>,
     },
     FunctionCall {
+        id: Option<String>,
         call_id: Option<String>,
         name: Option<String>,
         #[serde(default, deserialize_with = "lenient")]
@@ -101,6 +104,7 @@ enum Item {
 #[derive(Deserialize)]
 struct Part {
     text: Option<String>,
+    refusal: Option<String>,
 }
 
 pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
@@ -116,7 +120,9 @@ pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
     };
     match (&event.kind, current) {
         (EventKind::Created, _) => draft.response_id = event.response.unwrap_or_default().id,
-        (EventKind::ItemAdded, _) => drop(open_item(event.output_index, &item_of(&event)?, draft)),
+        (EventKind::ItemAdded, _) => {
+            open_item(event.output_index, &item_of(&event.item)?, draft);
+        }
         (EventKind::TextDelta, _) => {
             let text_block = current.filter(|index| draft.blocks[*index].as_text().is_some());
             let index =
@@ -130,8 +136,9 @@ pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
             draft.append(index, "\n\n");
         }
         (EventKind::ArgumentsDone, Some(index)) => draft.complete(index, &event.arguments),
-        (EventKind::ItemDone, _) => close_item(&event, draft)?,
-        (EventKind::Completed | EventKind::Incomplete, _) => close_reply(event, draft),
+        (EventKind::ItemDone, _) => close_item(event.output_index, &event.item, draft)?,
+        (EventKind::Completed, _) => close_reply(event.response, "completed", draft)?,
+        (EventKind::Incomplete, _) => close_reply(event.response, "incomplete", draft)?,
         (EventKind::Failed, _) => return Err(failure::in_stream(data)),
         _ if event.error.is_some() => return Err(failure::in_stream(data)),
         _ => {}
@@ -139,11 +146,20 @@ pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
     Ok(())
 }
 
-fn item_of(event: &Event) -> Result<Item, Failure> {
-    if event.item.get("type").is_none() {
+pub fn read_whole(body: Value, draft: &mut Draft) -> Result<(), Failure> {
+    for (number, item) in (0..).zip(json::items(&body["output"])) {
+        close_item(Some(number), item, draft)?;
+    }
+    let response = Response::deserialize(body).map_err(super::unreadable)?;
+    draft.response_id = response.id.clone();
+    close_reply(Some(response), "completed", draft)
+}
+
+fn item_of(raw: &Value) -> Result<Item, Failure> {
+    if raw.get("type").is_none() {
         return Ok(Item::Other);
     }
-    Item::deserialize(&event.item).map_err(super::unreadable)
+    Item::deserialize(raw).map_err(super::unreadable)
 }
 
 fn open_item(number: Option<u64>, item: &Item, draft: &mut Draft) -> Option<usize> {
@@ -174,23 +190,29 @@ fn block_of(number: Option<u64>, item: &Item, draft: &Draft) -> Option<usize> {
     }
 }
 
-fn close_item(event: &Event, draft: &mut Draft) -> Result<(), Failure> {
-    let item = item_of(event)?;
-    let number = event.output_index;
+fn close_item(number: Option<u64>, raw: &Value, draft: &mut Draft) -> Result<(), Failure> {
+    let item = item_of(raw)?;
     let Some(index) = block_of(number, &item, draft).or_else(|| open_item(number, &item, draft))
     else {
         return Ok(());
     };
     let whole_text = match (item, &mut draft.blocks[index]) {
-        (Item::Message { content, phase: final_phase }, Block::Text { phase, .. }) => {
+        (Item::Message { content, phase: final_phase, id }, Block::Text { phase, item_id, .. }) => {
             *phase = final_phase;
+            *item_id = id;
+            if content.iter().any(|part| part.refusal.is_some()) {
+                draft.stop = Some(StopReason::Refusal);
+            }
             join(content, "")
         }
         (Item::Reasoning { summary }, Block::Thinking { signature, .. }) => {
-            *signature = Some(event.item.to_string());
+            *signature = Some(raw.to_string());
             join(summary, "\n\n")
         }
-        (Item::FunctionCall { arguments, .. }, _) => arguments,
+        (Item::FunctionCall { arguments, id, .. }, Block::ToolCall(call)) => {
+            call.item_id = id;
+            arguments
+        }
         _ => return Ok(()),
     };
     draft.complete(index, &whole_text);
@@ -198,23 +220,26 @@ fn close_item(event: &Event, draft: &mut Draft) -> Result<(), Failure> {
 }
 
 fn join(parts: Vec<Part>, separator: &str) -> String {
-    let texts: Vec<String> = parts.into_iter().filter_map(|part| part.text).collect();
+    let texts: Vec<String> =
+        parts.into_iter().filter_map(|part| part.text.or(part.refusal)).collect();
     texts.join(separator)
 }
 
-fn close_reply(event: Event, draft: &mut Draft) {
-    let response = event.response.unwrap_or_default();
+fn close_reply(
+    response: Option<Response>,
+    implied_status: &str,
+    draft: &mut Draft,
+) -> Result<(), Failure> {
+    let response = response.unwrap_or_default();
     if let Some(usage) = response.usage {
         draft.usage = Some(usage.tokens());
         draft.reported_cents = usage.cents();
     }
-    let is_incomplete =
-        event.kind == EventKind::Incomplete || response.status.as_deref() == Some("incomplete");
-    let reason = response.incomplete_details.and_then(|details| details.reason);
-    draft.stop = Some(match reason.as_deref() {
-        Some("content_filter") => StopReason::Refusal,
-        _ if is_incomplete => StopReason::Length,
-        _ => StopReason::Stop,
-    });
     draft.closed = true;
+    let status = response.status.filter(|_| implied_status == "completed");
+    let reason = response.incomplete_details.and_then(|details| details.reason);
+    match reason.as_deref().or(status.as_deref()).unwrap_or(implied_status) {
+        "incomplete" => draft.end_with("length"),
+        reason => draft.end_with(reason),
+    }
 }

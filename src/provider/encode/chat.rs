@@ -2,34 +2,34 @@
 
 use serde_json::{Value, json};
 
-use super::{Author, Exchange, Reply, Request, Spelling, message};
+use super::{Author, Exchange, Reply, Request, Spelling, THINKING_SIGNATURE, bridge, message};
 use crate::common::text;
-use crate::provider::model::{Model, Thinking};
+use crate::provider::model::Model;
 use crate::provider::presets::Dialect;
-use crate::trace::Block;
+use crate::provider::thinking::{Level, ThinkingFormat};
 use crate::trace::content::text_of;
+use crate::trace::{Block, Extra};
 
 pub struct Chat;
 
 impl Spelling for Chat {
-    fn path(&self) -> &'static str {
-        "chat/completions"
-    }
-
     fn opening(&self, model: &Model, request: Request) -> Value {
-        let mut body = json!({"model": model.id, "stream": true});
-        if model.dialect != Dialect::Mistral {
+        let streams = request.has(Extra::Streaming);
+        let mut body = json!({"model": model.id, "stream": streams});
+        if streams && request.has(Extra::UsageInStream) && model.dialect != Dialect::Mistral {
             body["stream_options"] = json!({"include_usage": true});
         }
-        if let Some(level) = model.effort() {
-            let effort = if level == Thinking::Max { Thinking::Xhigh } else { level };
-            match model.dialect {
-                Dialect::OpenRouter => body["reasoning"] = json!({"effort": effort}),
-                _ => body["reasoning_effort"] = json!(effort),
-            }
+        if let Some(level) = request.level(model) {
+            ask_for_thinking(&mut body, model.reasoning.format, &level);
         }
-        if model.dialect == Dialect::OpenRouter && model.id.starts_with("anthropic/") {
-            body["cache_control"] = json!({"type": "ephemeral"});
+        if let Some(marker) = request.cache_marker(model) {
+            body["cache_control"] = marker;
+        }
+        if let Some(key) = request
+            .cache_key()
+            .filter(|_| matches!(model.dialect, Dialect::Mistral | Dialect::OpenAi))
+        {
+            body["prompt_cache_key"] = json!(key);
         }
         if !request.tools.is_empty() {
             let tools = request.tools.iter();
@@ -41,17 +41,11 @@ impl Spelling for Chat {
         body
     }
 
-    fn user(&self, model: &Model, content: &[Block], after_results: bool) -> Vec<Value> {
-        let mut messages = Vec::new();
-        // Mistral refuses a user message straight after a tool's.
-        if after_results && model.dialect == Dialect::Mistral {
-            messages.push(message("assistant", "Noted."));
-        }
-        messages.push(match content {
+    fn user(&self, content: &[Block]) -> Value {
+        match content {
             [Block::Text { text, .. }] => message("user", text.as_str()),
             _ => message("user", content.iter().filter_map(user_part).collect::<Value>()),
-        });
-        messages
+        }
     }
 
     fn reply(&self, model: &Model, reply: &Reply) -> Vec<Value> {
@@ -66,18 +60,40 @@ impl Spelling for Chat {
         let mut content: Vec<Block> = images.cloned().map(Block::Image).collect();
         if !content.is_empty() {
             content.insert(0, Block::text("Attached image(s) from tool result:"));
-            messages.extend(self.user(model, &content, true));
+            messages.extend(reply.needs_alternation.then(bridge));
+            messages.push(self.user(&content));
         }
         messages
     }
 
-    fn closing(&self, model: &Model, max_output: Option<u64>) -> Value {
+    fn closing(&self, model: &Model, request: Request) -> Value {
         let usual_field = match model.dialect {
             Dialect::OpenAi => "max_completion_tokens",
             _ => "max_tokens",
         };
         let field = model.max_output_field.as_deref().unwrap_or(usual_field);
-        max_output.map_or(json!({}), |tokens| json!({field: tokens}))
+        request.output_limit(model).map_or(json!({}), |tokens| json!({field: tokens}))
+    }
+}
+
+fn ask_for_thinking(body: &mut Value, format: ThinkingFormat, level: &Level) {
+    let is_on = level.is_on();
+    match format {
+        ThinkingFormat::OpenRouter => {
+            body["reasoning"] =
+                level.effort().map_or(json!({"enabled": is_on}), |word| json!({"effort": word}));
+            return;
+        }
+        ThinkingFormat::DeepSeek => {
+            body["thinking"] = json!({"type": if is_on { "enabled" } else { "disabled" }});
+        }
+        ThinkingFormat::Qwen => body["enable_thinking"] = json!(is_on),
+        ThinkingFormat::Together => body["reasoning"] = json!({"enabled": is_on}),
+        ThinkingFormat::Baseten => body["chat_template_args"] = json!({"enable_thinking": is_on}),
+        _ => {}
+    }
+    if let Some(word) = level.effort().filter(|_| is_on || format == ThinkingFormat::Effort) {
+        body["reasoning_effort"] = json!(word);
     }
 }
 
@@ -103,10 +119,10 @@ fn assistant_message(model: &Model, reply: &Reply) -> Value {
             add_reasoning(&mut message, block, model, reply.author);
         }
     }
+    if model.echoes_reasoning && message.get("reasoning_content").is_none() {
+        message["reasoning_content"] = json!("");
+    }
     if !reply.exchanges.is_empty() {
-        if model.dialect == Dialect::DeepSeek && message.get("reasoning_content").is_none() {
-            message["reasoning_content"] = json!("");
-        }
         let calls = reply.exchanges.iter().map(|exchange| call(model, reply.author, exchange));
         message["tool_calls"] = calls.collect();
     }
@@ -127,8 +143,13 @@ fn add_reasoning(message: &mut Value, block: &Block, model: &Model, author: Auth
         Block::Opaque { fields } => {
             for (name, value) in fields {
                 // Claude signs over all that came before.
-                let is_signed = name == "reasoning_details" && model.id.contains("claude");
-                if !is_signed || author == Author::SameModelAndPrefix {
+                let is_signed =
+                    name == "reasoning_details" && model.is_anthropics_through_gateway();
+                if name == THINKING_SIGNATURE {
+                    if let Some(thinking) = message.pointer_mut("/content/0") {
+                        thinking["signature"] = value.clone();
+                    }
+                } else if !is_signed || author == Author::SameModelAndPrefix {
                     message[name] = value.clone();
                 }
             }

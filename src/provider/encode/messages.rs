@@ -3,36 +3,36 @@
 use serde_json::{Value, json};
 
 use super::{Author, Exchange, Reply, Request, Spelling, message};
-use crate::provider::model::{Model, Thinking};
+use crate::provider::model::Model;
+use crate::provider::thinking::{Level, Thinking, ThinkingFormat};
 use crate::trace::content::Image;
-use crate::trace::{Block, ToolSpec};
+use crate::trace::{Block, Extra, ToolSpec};
 
 pub struct Messages;
 
 const SMALLEST_BUDGET: u64 = 1024;
 
 impl Spelling for Messages {
-    fn path(&self) -> &'static str {
-        "messages"
-    }
-
     fn opening(&self, model: &Model, request: Request) -> Value {
-        // The top-level marker moves with the conversation, so no message ever has to change.
-        let cached = json!({"type": "ephemeral"});
-        let mut body = json!({"model": model.id, "stream": true, "cache_control": cached});
+        let mut body = json!({"model": model.id, "stream": request.has(Extra::Streaming)});
+        let mut system = json!({"type": "text", "text": request.system});
+        if let Some(marker) = request.cache_marker(model) {
+            system["cache_control"] = marker.clone();
+            // This one moves with the conversation, so no message ever has to change.
+            body["cache_control"] = marker;
+        }
         if !request.tools.is_empty() {
-            body["tools"] = request.tools.iter().map(tool).collect();
+            body["tools"] = request.tools.iter().map(|spec| tool(spec, request)).collect();
         }
         if !request.system.is_empty() {
-            body["system"] =
-                json!([{"type": "text", "text": request.system, "cache_control": cached}]);
+            body["system"] = json!([system]);
         }
         body["messages"] = json!([]);
         body
     }
 
-    fn user(&self, _: &Model, content: &[Block], _: bool) -> Vec<Value> {
-        vec![message("user", content.iter().filter_map(plain_part).collect::<Value>())]
+    fn user(&self, content: &[Block]) -> Value {
+        message("user", content.iter().filter_map(plain_part).collect::<Value>())
     }
 
     fn reply(&self, _: &Model, reply: &Reply) -> Vec<Value> {
@@ -53,37 +53,47 @@ impl Spelling for Messages {
         messages
     }
 
-    fn closing(&self, model: &Model, max_output: Option<u64>) -> Value {
+    fn closing(&self, model: &Model, request: Request) -> Value {
+        let max_output = request.output_limit(model);
         let mut fields = json!({"max_tokens": max_output});
-        let Some(level) = model.effort() else { return fields };
-        let (effort, wanted_budget) = match level {
-            Thinking::Off | Thinking::Minimal => ("low", SMALLEST_BUDGET),
-            Thinking::Low => ("low", 2048),
-            Thinking::Medium => ("medium", 8192),
-            Thinking::High => ("high", 16_384),
-            Thinking::Xhigh | Thinking::Max => ("max", 30_000),
-        };
-        // Thinking counts as output, and must leave room for an answer.
-        let room = max_output.unwrap_or(0).saturating_sub(SMALLEST_BUDGET);
-        let budget = wanted_budget.min(room);
-        if thinks_adaptively(&model.id) {
-            fields["thinking"] = json!({"type": "adaptive", "display": "summarized"});
-            fields["output_config"] = json!({"effort": effort});
-        } else if budget >= SMALLEST_BUDGET {
+        let Some(level) = request.level(model) else { return fields };
+        if !level.is_on() {
+            fields["thinking"] = json!({"type": "disabled"});
+        } else if model.reasoning.format == ThinkingFormat::Adaptive {
+            fields["thinking"] = json!({"type": "adaptive"});
+            if request.has(Extra::ThinkingSummary) {
+                fields["thinking"]["display"] = json!("summarized");
+            }
+            if let Some(word) = level.effort() {
+                fields["output_config"] = json!({"effort": word});
+            }
+        } else if let Some(budget) = budget(&level, max_output.unwrap_or(0)) {
             fields["thinking"] = json!({"type": "enabled", "budget_tokens": budget});
         }
         fields
     }
 }
 
-/// Claude models from 4.6 on take an effort; earlier ones, and imitators, take a budget.
-fn thinks_adaptively(id: &str) -> bool {
-    let mut version = id.split(['-', '.']).filter_map(|part| part.parse::<u8>().ok());
-    id.contains("claude") && (version.next(), version.next()) >= (Some(4), Some(6))
+/// Thinking counts as output, and must leave room for an answer.
+fn budget(level: &Level, max_output: u64) -> Option<u64> {
+    let wanted = match level.level {
+        Thinking::Off | Thinking::Minimal => SMALLEST_BUDGET,
+        Thinking::Low => 2048,
+        Thinking::Medium => 8192,
+        Thinking::High => 16_384,
+        Thinking::Xhigh | Thinking::Max => 30_000,
+    };
+    let room = max_output.saturating_sub(SMALLEST_BUDGET);
+    (room >= SMALLEST_BUDGET).then_some(wanted.min(room))
 }
 
-fn tool(spec: &ToolSpec) -> Value {
-    json!({"name": spec.name, "description": spec.description, "input_schema": spec.parameters})
+fn tool(spec: &ToolSpec, request: Request) -> Value {
+    let mut tool = json!({"name": spec.name, "description": spec.description, "input_schema": spec.parameters});
+    if request.has(Extra::EagerArguments) {
+        // Otherwise a long argument is held back until it is whole, which looks like a stall.
+        tool["eager_input_streaming"] = json!(true);
+    }
+    tool
 }
 
 fn plain_part(block: &Block) -> Option<Value> {

@@ -6,6 +6,7 @@
 mod chat;
 mod messages;
 mod responses;
+mod user_fields;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -16,11 +17,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::model::Model;
 use super::presets::Dialect;
+use super::thinking::{Level, Thinking};
 use crate::common::{json, text};
 use crate::trace::content::Image;
 use crate::trace::history::NO_RESULT;
-use crate::trace::{Api, Block, Call, History, ImageNotes, Item, Origin, ToolSpec};
+use crate::trace::{Api, Block, Call, Entry, Extra, History, ImageNotes, Item, Origin, ToolSpec};
 
+/// Where a reply's opaque fields keep Mistral's signature of its thinking.
+pub const THINKING_SIGNATURE: &str = "thinking_signature";
 const MAX_TOOL_NAME: usize = 64;
 const MAX_CALL_ID: usize = 40;
 /// Mistral takes only ids of exactly this many letters and digits, and others take those too.
@@ -34,17 +38,53 @@ pub struct Request<'a> {
     /// That which the reply will have.
     pub origin: &'a Origin,
     pub max_output: Option<u64>,
+    pub thinking: Option<Thinking>,
+    pub omits: &'a [Extra],
+}
+
+impl Request<'_> {
+    fn has(&self, extra: Extra) -> bool {
+        !self.omits.contains(&extra)
+    }
+
+    /// It is the same for requests that begin alike.
+    pub fn cache_key(&self) -> Option<String> {
+        let first = self.history.entries().first().filter(|_| self.has(Extra::CacheKey))?;
+        Some(first.measure().digest_in_hex())
+    }
+
+    fn cache_marker(&self, model: &Model) -> Option<Value> {
+        let mut marker = json!({"type": "ephemeral"});
+        if self.has(Extra::LongCache) {
+            marker["ttl"] = json!("1h");
+        }
+        (model.takes_cache_markers() && self.has(Extra::CacheMarkers)).then_some(marker)
+    }
+
+    fn level(&self, model: &Model) -> Option<Level> {
+        model.reasoning.nearest(self.thinking?)
+    }
+
+    fn output_limit(&self, model: &Model) -> Option<u64> {
+        if model.has_own_max_output {
+            return self.max_output;
+        }
+        // Messages insists on one.
+        let wanted = self
+            .max_output
+            .filter(|_| self.has(Extra::OutputLimit) || model.api == Api::Messages)?;
+        Some(self.omits.iter().filter_map(|extra| extra.output_cap()).fold(wanted, u64::min))
+    }
 }
 
 /// One API's spelling of a request.
 trait Spelling {
-    fn path(&self) -> &'static str;
     /// The fields that stay the same from one request to the next, with the list of messages last.
     fn opening(&self, model: &Model, request: Request) -> Value;
-    fn user(&self, model: &Model, content: &[Block], after_results: bool) -> Vec<Value>;
+    fn user(&self, content: &[Block]) -> Value;
     fn reply(&self, model: &Model, reply: &Reply) -> Vec<Value>;
     /// The fields that depend on the room left in the window.
-    fn closing(&self, model: &Model, max_output: Option<u64>) -> Value;
+    fn closing(&self, model: &Model, request: Request) -> Value;
 }
 
 fn spelling(api: Api) -> &'static dyn Spelling {
@@ -56,8 +96,67 @@ fn spelling(api: Api) -> &'static dyn Spelling {
 }
 
 /// Where requests go, below the base URL.
-pub fn path(api: Api) -> &'static str {
-    spelling(api).path()
+pub fn path(model: &Model) -> &'static str {
+    match model.api {
+        Api::Messages => "messages",
+        Api::Responses
+            if model.dialect == Dialect::Codex && !model.base_url.ends_with("/codex") =>
+        {
+            "codex/responses"
+        }
+        Api::Responses => "responses",
+        Api::Chat | Api::Other => "chat/completions",
+    }
+}
+
+/// The fields before the messages, and those after them.
+fn frame(model: &Model, request: Request) -> [Value; 2] {
+    let spelling = spelling(model.api);
+    let opening = spelling.opening(model, request);
+    let opening_keys = user_fields::keys_of(&opening);
+    let closing =
+        user_fields::merged_closing(spelling.closing(model, request), &opening_keys, &model.body);
+    [user_fields::merged_opening(opening, &model.body), closing]
+}
+
+/// The extras whose omission would change this request.
+pub fn extras_of(model: &Model, request: Request) -> Vec<Extra> {
+    let whole = frame(model, request);
+    let changes_frame = |extra: Extra| {
+        let omits = [request.omits, &[extra]].concat();
+        frame(model, Request { omits: &omits, ..request }) != whole
+    };
+    let entries = request.history.entries();
+    let repeats_roles = model.api == Api::Chat
+        && !needs_alternation(model, request)
+        && (0..entries.len()).any(|index| repeats_role(entries, index));
+    let is_sent = |extra: &Extra| match extra {
+        Extra::RepeatedRoles => repeats_roles,
+        _ => changes_frame(*extra),
+    };
+    Extra::ALL.into_iter().filter(is_sent).collect()
+}
+
+/// Whether that entry gives a user's message with no reply of the model's just before it.
+fn repeats_role(entries: &[Entry], index: usize) -> bool {
+    let is_reply = |item: &Item| matches!(item, Item::Reply { .. });
+    let item = &entries[index].item;
+    if is_reply(item) {
+        return item.has_images();
+    }
+    let previous = entries[..index].last().map(|entry| &entry.item);
+    previous.is_some_and(|item| !is_reply(item) || item.exchanges().next().is_some())
+}
+
+/// Mistral refuses a user's message after a tool's, and strict chat templates one after a user's too.
+fn needs_alternation(model: &Model, request: Request) -> bool {
+    model.api == Api::Chat
+        && (model.dialect == Dialect::Mistral || !request.has(Extra::RepeatedRoles))
+}
+
+/// What is put between two messages that may not follow each other.
+fn bridge() -> Value {
+    message("assistant", "Noted.")
 }
 
 /// Who wrote a reply, which decides how much of its reasoning may go back.
@@ -92,6 +191,7 @@ struct Reply<'a> {
     author: Author,
     /// Parallel to the calls in `content`.
     exchanges: Vec<Exchange<'a>>,
+    needs_alternation: bool,
 }
 
 /// A call and its result, in a form that any provider takes.
@@ -100,6 +200,7 @@ struct Exchange<'a> {
     name: String,
     arguments: Cow<'a, Value>,
     extra_content: Option<&'a Value>,
+    item_id: Option<&'a str>,
     output: &'a str,
     images: &'a [Image],
     success: bool,
@@ -111,21 +212,28 @@ pub struct Encoder {
     /// Where the messages end in `body`.
     messages_end: usize,
     encoded_entries: usize,
-    /// The history's epoch, and the origin with its digest of the system prompt and the tools.
-    /// The buffer holds for as long as both do.
-    built_for: Option<(u64, Origin)>,
+    /// The history's epoch, the origin with its digest of the system prompt and the tools, and what
+    /// is omitted. The buffer holds for as long as these do.
+    built_for: Option<(u64, Origin, Vec<Extra>)>,
+    opening_keys: Vec<String>,
     used_ids: HashSet<String>,
 }
 
 impl Encoder {
     pub fn encode(&mut self, model: &Model, request: Request) -> Bytes {
-        let spelling = spelling(model.api);
-        let wanted = Some((request.history.epoch(), request.origin.clone()));
+        let wanted =
+            Some((request.history.epoch(), request.origin.clone(), request.omits.to_vec()));
         if self.built_for != wanted {
-            let opening = spelling.opening(model, request).to_string();
-            let messages_end = opening.len() - "]}".len();
-            *self =
-                Self { body: opening.into(), messages_end, built_for: wanted, ..Self::default() };
+            let opening = spelling(model.api).opening(model, request);
+            let opening_keys = user_fields::keys_of(&opening);
+            let opening = user_fields::merged_opening(opening, &model.body).to_string();
+            *self = Self {
+                messages_end: opening.len() - "]}".len(),
+                body: opening.into(),
+                built_for: wanted,
+                opening_keys,
+                ..Self::default()
+            };
         }
         // This copies only if a cancelled request still holds the buffer.
         let mut body = BytesMut::from(std::mem::take(&mut self.body));
@@ -144,7 +252,9 @@ impl Encoder {
         self.messages_end = body.len();
 
         // The closing fields continue the object that the opening began.
-        let closing = spelling.closing(model, request.max_output).to_string();
+        let closing = spelling(model.api).closing(model, request);
+        let closing =
+            user_fields::merged_closing(closing, &self.opening_keys, &model.body).to_string();
         body.put_slice(if closing == "{}" { b"]" } else { b"]," });
         body.put_slice(&closing.as_bytes()["{".len()..]);
         self.body = body.freeze();
@@ -157,14 +267,15 @@ impl Encoder {
         if !model.takes_images && item.has_images() {
             item.to_mut().replace_images(&ImageNotes::implied());
         }
+        let needs_alternation = needs_alternation(model, request);
         if let Item::Reply { content, origin, .. } = &*item {
             let author = Author::of(origin, request.origin);
             let exchanges = self.exchanges(model, &item, author);
-            return spelling(model.api).reply(model, &Reply { content, author, exchanges });
+            return spelling(model.api)
+                .reply(model, &Reply { content, author, exchanges, needs_alternation });
         }
-        let previous = entries[..index].last();
-        let after_results = previous.is_some_and(|entry| entry.item.exchanges().next().is_some());
-        spelling(model.api).user(model, &item.content(), after_results)
+        let bridge = (needs_alternation && repeats_role(entries, index)).then(bridge);
+        bridge.into_iter().chain([spelling(model.api).user(&item.content())]).collect()
     }
 
     fn exchanges<'a>(
@@ -185,6 +296,7 @@ impl Encoder {
                 name: wire_name(&call.name),
                 arguments,
                 extra_content: call.extra_content.as_ref().filter(|_| author.is_this_model()),
+                item_id: call.item_id.as_deref(),
                 output: if text::is_blank(output) { "(no output)" } else { output },
                 images: result.map_or(&[], |result| &result.images),
                 success: result.is_some_and(|result| result.success),

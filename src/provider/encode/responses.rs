@@ -3,64 +3,78 @@
 use serde_json::{Value, json};
 
 use super::{Exchange, Reply, Request, Spelling, message};
-use crate::provider::model::{Model, Thinking};
+use crate::provider::model::Model;
 use crate::provider::presets::Dialect;
+use crate::provider::thinking::ThinkingFormat;
 use crate::trace::content::Image;
-use crate::trace::{Block, ToolSpec};
+use crate::trace::{Block, Call, Extra, ToolSpec};
 
 pub struct Responses;
 
 impl Spelling for Responses {
-    fn path(&self) -> &'static str {
-        "responses"
-    }
-
     fn opening(&self, model: &Model, request: Request) -> Value {
-        let mut body = json!({"model": model.id, "stream": true, "store": false});
-        // Models that cannot reason may refuse to be asked for it.
-        if !model.id.starts_with("gpt-4") {
+        let is_openai = matches!(model.dialect, Dialect::OpenAi | Dialect::Codex);
+        let streams = request.has(Extra::Streaming);
+        let mut body = json!({"model": model.id, "stream": streams, "store": false});
+        if model.reasoning.format != ThinkingFormat::None && request.has(Extra::EncryptedReasoning)
+        {
             body["include"] = json!(["reasoning.encrypted_content"]);
         }
-        if let Some(level) = model.effort() {
-            let effort = if level == Thinking::Max { Thinking::Xhigh } else { level };
-            body["reasoning"] = json!({"effort": effort, "summary": "auto"});
-        }
-        if model.dialect == Dialect::OpenAi
-            && let Some(first) = request.history.entries().first()
+        if let Some(level) = request.level(model)
+            && let Some(word) = level.effort()
         {
-            // Requests that begin alike are routed to the machine that has them cached.
-            body["prompt_cache_key"] = json!(first.measure().digest_in_hex());
+            body["reasoning"] = json!({"effort": word});
+            if level.is_on() && request.has(Extra::ThinkingSummary) {
+                body["reasoning"]["summary"] = json!("auto");
+            }
         }
-        if !request.system.is_empty() {
-            body["instructions"] = json!(request.system);
+        if let Some(key) = request.cache_key().filter(|_| is_openai) {
+            body["prompt_cache_key"] = json!(key);
         }
         if !request.tools.is_empty() {
             body["tools"] = request.tools.iter().map(tool).collect();
         }
-        body["input"] = json!([]);
+        // Newer models get `instructions` after the input, where no cache holds them.
+        let role = if is_openai { "developer" } else { "system" };
+        let system = (!request.system.is_empty()).then(|| message(role, request.system));
+        body["input"] = system.into_iter().collect();
         body
     }
 
-    fn user(&self, _: &Model, content: &[Block], _: bool) -> Vec<Value> {
-        vec![message("user", content.iter().filter_map(user_part).collect::<Value>())]
+    fn user(&self, content: &[Block]) -> Value {
+        message("user", content.iter().filter_map(user_part).collect::<Value>())
     }
 
     fn reply(&self, _: &Model, reply: &Reply) -> Vec<Value> {
         let is_own = reply.author.is_this_model();
-        let mut exchanges = reply.exchanges.iter();
-        let items = reply.content.iter().filter_map(|block| match block {
-            Block::Thinking { signature: Some(item), .. } if is_own => reasoning_item(item),
-            Block::Text { text, phase } if block.is_substantial() => {
-                Some(text_item(text, phase.as_deref().filter(|_| is_own)))
+        let lacks_id = |block: &Block| match block {
+            Block::Text { item_id, .. } | Block::ToolCall(Call { item_id, .. }) => {
+                item_id.is_none() && block.is_substantial()
             }
-            Block::ToolCall(_) => exchanges.next().map(call_item),
+            _ => false,
+        };
+        let is_whole = is_own && !reply.content.iter().any(lacks_id);
+        let reasoning = |block: &Block| match block {
+            Block::Thinking { signature: Some(item), .. } if is_whole => reasoning_item(item),
             _ => None,
+        };
+        // An id ties an item to the reasoning before it, so they go back together or not at all.
+        let has_ids = reply.content.iter().any(|block| reasoning(block).is_some());
+        let last_followed = reply.content.iter().rposition(Block::is_substantial).unwrap_or(0);
+        let mut exchanges = reply.exchanges.iter();
+        let items = reply.content[..=last_followed].iter().filter_map(|block| match block {
+            Block::Text { text, phase, item_id } if block.is_substantial() => {
+                let phase = phase.as_deref().filter(|_| is_own);
+                Some(text_item(text, phase, item_id.as_deref().filter(|_| has_ids)))
+            }
+            Block::ToolCall(_) => exchanges.next().map(|call| call_item(call, has_ids)),
+            _ => reasoning(block),
         });
         items.chain(reply.exchanges.iter().map(result_item)).collect()
     }
 
-    fn closing(&self, _: &Model, max_output: Option<u64>) -> Value {
-        max_output.map_or(json!({}), |tokens| json!({"max_output_tokens": tokens}))
+    fn closing(&self, model: &Model, request: Request) -> Value {
+        request.output_limit(model).map_or(json!({}), |tokens| json!({"max_output_tokens": tokens}))
     }
 }
 
@@ -100,22 +114,33 @@ fn reasoning_item(stored: &str) -> Option<Value> {
     Some(item)
 }
 
-fn text_item(text: &str, phase: Option<&str>) -> Value {
-    let content = json!([{"type": "output_text", "text": text, "annotations": []}]);
-    let mut item = json!({"type": "message", "role": "assistant", "content": content});
+fn text_item(text: &str, phase: Option<&str>, id: Option<&str>) -> Value {
+    let mut item = json!({"type": "message", "role": "assistant"});
+    if let Some(id) = id {
+        item["id"] = json!(id);
+        item["status"] = json!("completed");
+        item["content"] = json!([{"type": "output_text", "text": text, "annotations": []}]);
+    } else {
+        item["content"] = json!(text);
+    }
     if let Some(phase) = phase {
         item["phase"] = json!(phase);
     }
     item
 }
 
-fn call_item(call: &Exchange) -> Value {
-    json!({
+fn call_item(call: &Exchange, has_id: bool) -> Value {
+    let mut item = json!({
         "type": "function_call",
         "call_id": call.id,
         "name": call.name,
         "arguments": call.arguments.to_string(),
-    })
+    });
+    if let Some(id) = call.item_id.filter(|_| has_id) {
+        item["id"] = json!(id);
+        item["status"] = json!("completed");
+    }
+    item
 }
 
 fn result_item(exchange: &Exchange) -> Value {

@@ -1,9 +1,13 @@
 //! Where to cut the history. What is older is summarised; the rest, and the open turn's prompt, stay.
 
-use super::{summary, window};
-use crate::trace::{Compaction, CompactionReason, Entry, State, SummaryPlan};
+use jiff::Timestamp;
+
+use super::{quoting, summary, window};
+use crate::trace::{Compaction, CompactionReason, Entry, Item, State, SummaryPlan};
 
 const MOST_KEPT_BYTES: u64 = 80_000;
+const FEWEST_QUOTED_BYTES: u64 = 2000;
+const MOST_QUOTED_BYTES: u64 = 32_000;
 /// Code and JSON are about this dense, and prose is less so.
 const DENSE_BYTES_PER_TOKEN: u64 = 3;
 /// Denser still, as a summary request has no second way to shrink: two and a half.
@@ -27,17 +31,21 @@ pub fn choose(state: &State, reason: CompactionReason, focus: Option<String>) ->
     }
     let entries = state.history.entries();
     let (dropped, kept) = entries.split_at(entries.len() - count_kept(state, reason)?);
-    let prompt_among_dropped = dropped.iter().find(|entry| is_open_prompt(state, entry));
+    let prompt_among_dropped = dropped.iter().find(|entry| state.is_open_prompt(entry));
     Some(Cut {
         plan: SummaryPlan {
             reason,
             entries: dropped.len(),
             max_bytes: transcript_bytes(state, reason) as usize,
             instructions: focus,
+            in_conversation: reason != CompactionReason::Overflow
+                && state.cadence.is_warm(Timestamp::now())
+                && window::has_room_for_summary(state),
         },
         compaction: Compaction {
             reason,
             preface: Some(summary::PREFACE.into()),
+            prompts: prompts_to_quote(state, dropped),
             tokens_before: state.context_tokens(),
             pinned: prompt_among_dropped.map(|prompt| prompt.seq),
             kept_from: kept.first().map(|entry| entry.seq),
@@ -48,19 +56,33 @@ pub fn choose(state: &State, reason: CompactionReason, focus: Option<String>) ->
     })
 }
 
-fn is_open_prompt(state: &State, entry: &Entry) -> bool {
-    state.open_turn.is_some_and(|turn| turn.prompt_seq == entry.seq)
+/// The entries that a compaction after an overflow would leave. `None` if it would not be made.
+pub fn survivors(state: &State) -> Option<Vec<u64>> {
+    let reason = CompactionReason::Overflow;
+    let entries = state.history.entries();
+    let kept = count_kept(state, reason).filter(|_| can_help(state, reason))?;
+    // The newest entry is tried too, since it may be what the server refuses.
+    let first_kept = entries.len() - kept.max(1);
+    let stays =
+        |(index, entry): &(usize, &Entry)| *index >= first_kept || state.is_open_prompt(entry);
+    let staying = entries.iter().enumerate().filter(stays).map(|(_, entry)| entry);
+    // With no summary before them, they must begin with a user's message.
+    let staying = staying.skip_while(|entry| matches!(entry.item, Item::Reply { .. }));
+    Some(staying.map(|entry| entry.seq).collect())
 }
 
-/// What no compaction removes: the system prompt, the tools and the open turn's prompt.
-fn fixed_tokens(state: &State) -> u64 {
-    let prompt = state.history.entries().iter().find(|entry| is_open_prompt(state, entry));
-    state.preamble().tokens() + prompt.map_or(0, |prompt| prompt.measure().tokens())
+fn prompts_to_quote(state: &State, dropped: &[Entry]) -> Vec<String> {
+    let dropped_bytes: u64 = dropped.iter().map(|entry| entry.measure().bytes).sum();
+    let sixteenth_of_window = window::working(state) / 16 * DENSE_BYTES_PER_TOKEN;
+    // The history must shrink even if it is all prompts.
+    let shrunk = (dropped_bytes / 2).max(FEWEST_QUOTED_BYTES);
+    let room = sixteenth_of_window.min(shrunk).min(MOST_QUOTED_BYTES);
+    quoting::choose(dropped.iter().filter(|entry| !state.is_open_prompt(entry)), room as usize)
 }
 
 fn can_help(state: &State, reason: CompactionReason) -> bool {
     let Some(window) = state.context_window() else { return true };
-    let fixed = fixed_tokens(state);
+    let fixed = window::fixed_tokens(state);
     if fixed > window {
         return false;
     }
@@ -74,7 +96,7 @@ fn can_help(state: &State, reason: CompactionReason) -> bool {
 /// How many of the newest entries stay. `None` if there is nothing to summarise.
 fn count_kept(state: &State, reason: CompactionReason) -> Option<usize> {
     let entries = state.history.entries();
-    let can_be_dropped = |entry: &Entry| !is_open_prompt(state, entry) && !entry.item.is_summary();
+    let can_be_dropped = |entry: &Entry| !state.is_open_prompt(entry) && !entry.item.is_summary();
     let oldest_to_drop = entries.iter().position(can_be_dropped)?;
 
     let mut bytes_left = bytes_to_keep(state, reason);
@@ -85,14 +107,14 @@ fn count_kept(state: &State, reason: CompactionReason) -> Option<usize> {
         kept += 1;
     }
     // A prompt that has had no reply yet stays anyway, so there is no need to summarise it too.
-    let ends_with_prompt = entries.last().is_some_and(|last| is_open_prompt(state, last));
+    let ends_with_prompt = entries.last().is_some_and(|last| state.is_open_prompt(last));
     Some(kept.max(usize::from(ends_with_prompt)))
 }
 
 fn bytes_to_keep(state: &State, reason: CompactionReason) -> u64 {
     let quarter_of_history = state.history.measure().bytes / 4;
     // Half as many bytes as the window has tokens fill about an eighth of it.
-    let eighth_of_window = window::assumed(state) / 2;
+    let eighth_of_window = window::working(state) / 2;
     let usual = MOST_KEPT_BYTES.min(quarter_of_history).min(eighth_of_window);
     usual.max(unseen_bytes_that_fit(state, reason))
 }
@@ -103,14 +125,17 @@ fn unseen_bytes_that_fit(state: &State, reason: CompactionReason) -> u64 {
     let Some(newest) = state.history.entries().last() else { return 0 };
     let bytes = newest.measure().bytes;
     let summary_and_reply = 2 * window::summary_share(state);
-    let tokens_after = fixed_tokens(state) + summary_and_reply + bytes / DENSE_BYTES_PER_TOKEN;
+    let tokens_after =
+        window::fixed_tokens(state) + summary_and_reply + bytes / DENSE_BYTES_PER_TOKEN;
     let fits = tokens_after < window::assumed(state);
     if is_in_turn && reason == CompactionReason::Threshold && fits { bytes } else { 0 }
 }
 
 /// How much of the dropped entries a summary request may hold.
 fn transcript_bytes(state: &State, reason: CompactionReason) -> u64 {
-    let free = window::assumed(state) - window::summary_share(state) - SUMMARY_INSTRUCTION_TOKENS;
+    let free =
+        window::assumed(state) - window::room_for_summary(state) - SUMMARY_INSTRUCTION_TOKENS;
+    let free = free.min(state.configuration().limits.price_step.unwrap_or(u64::MAX));
     let tokens = match reason {
         // All that is known for sure is that the last request was too large.
         CompactionReason::Overflow => {

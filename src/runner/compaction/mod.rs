@@ -3,6 +3,7 @@
 //! These are plain functions of the state. Sizes are estimates, so each leaves a wide margin.
 
 pub mod cut;
+mod quoting;
 pub mod summary;
 #[cfg(test)]
 mod tests;

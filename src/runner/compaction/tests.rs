@@ -68,7 +68,8 @@ fn a_cut_drops_something_and_keeps_the_prompt_and_the_newest_entries() {
 #[test]
 fn a_summary_request_and_its_answer_fit_the_window() {
     for_each_cut(|seed, state, cut| {
-        let request = summary::request(&state.history, &cut.plan);
+        let purpose = Purpose::summary(&cut.plan);
+        let request = crate::runner::request::content(&state, &purpose).history;
         let bytes = summary::INSTRUCTIONS.len() as u64 + request.measure().bytes;
         let dense_tokens = bytes / 3;
         let needed = dense_tokens + window::room_for_summary(&state);

@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::outage::Outage;
-use super::{Step, World, stop_if_interrupted};
-use crate::runner::compaction::window;
+use super::{Step, World, flaws, learning, stop_if_interrupted};
 use crate::trace::content::{calls_of, text_of};
 use crate::trace::*;
 
@@ -20,31 +19,49 @@ pub struct Reply {
     /// That of its `infer_end`.
     pub seq: u64,
     pub stop_reason: StopReason,
+    pub stop_details: Option<String>,
     pub text: String,
     pub has_calls: bool,
 }
 
 /// The inner error is a failure that waiting did not cure. The caller may know a remedy.
 pub async fn call_model(world: &mut impl World, purpose: &Purpose) -> Step<Result<Reply, Failure>> {
+    call_model_unless(world, purpose, |_, _| false).await
+}
+
+/// The same, but a failure that `has_remedy` is returned at once.
+pub async fn call_model_unless<W: World>(
+    world: &mut W,
+    purpose: &Purpose,
+    has_remedy: impl Fn(&W, &Failure) -> bool,
+) -> Step<Result<Reply, Failure>> {
     let mut retries_made = 0;
     let mut outage = Outage::default();
     loop {
         let failure = match attempt(world, purpose).await? {
             Ok(reply) => return Ok(Ok(reply)),
+            Err(failure) if has_remedy(world, &failure) => return Ok(Err(failure)),
             Err(failure) => failure,
         };
-        if !outage.has_begun()
+        if !(outage.has_begun() && failure.kind.is_outage())
             && let Some(retry) = next_retry(world, retries_made, &failure)
         {
+            let note = flaws::note_for_retry(&failure, retries_made);
             retries_made = retry.attempt;
             let delay = Duration::from_millis(retry.delay_ms);
             world.record(retry)?;
+            if let Some(note) = note {
+                world.record(note)?;
+            }
             world.wait(Some(delay)).await;
             stop_if_interrupted(world)?;
+        } else if failure.kind.is_outage() && world.fall_back()? {
+            retries_made = 0;
         } else if failure.kind.is_outage() && world.can_suspend() {
-            if !outage.wait_for_next_try(world, &failure, retries_made).await? {
+            if !outage.wait_for_next_try(world, &failure).await? {
                 return Ok(Err(Failure { kind: FailureKind::Rejected, ..failure }));
             }
+            retries_made = 0;
         } else {
             return Ok(Err(failure));
         }
@@ -61,9 +78,12 @@ fn next_retry(world: &impl World, retries_made: u32, failure: &Failure) -> Optio
     let longest = if world.can_suspend() { LONGEST_OWN_WAIT } else { LONGEST_RETRY_WAIT };
     let own_delay =
         backoff(Duration::from_millis(limits.retry_delay_ms), retries_made).min(longest);
-    let delay = failure.retry_after_ms.map_or(own_delay, Duration::from_millis);
-    let may_pass = failure.kind == FailureKind::Transient && delay <= longest;
-    (may_pass && retries_made < limits.retries).then(|| Retry {
+    let delay = match failure.kind {
+        FailureKind::Transient => failure.retry_after_ms.map_or(own_delay, Duration::from_millis),
+        FailureKind::Unusable => Duration::ZERO,
+        _ => return None,
+    };
+    (delay <= longest && retries_made < limits.retries).then(|| Retry {
         attempt: retries_made + 1,
         max_attempts: limits.retries,
         delay_ms: delay.as_millis() as u64,
@@ -74,17 +94,18 @@ fn next_retry(world: &impl World, retries_made: u32, failure: &Failure) -> Optio
 pub async fn attempt(world: &mut impl World, purpose: &Purpose) -> Step<Result<Reply, Failure>> {
     let start = world.state().next_inference(purpose.clone());
     let iteration = start.iteration;
-    let max_output = match purpose.summarize {
-        Some(_) => Some(window::room_for_summary(world.state())),
-        None => window::room_for_reply(world.state()),
-    };
     world.record(start)?;
-    let mut end = world.infer(purpose, max_output).await;
+    let mut end = world.infer(purpose).await;
+    if let Some(flaw) = flaws::in_reply(&end, world.state()).filter(|_| purpose.is_for_reply()) {
+        end.stop_reason = StopReason::Error;
+        end.error = Some(flaw);
+    }
     make_ids_unique(&mut end.content, world.state());
 
     let reply = Reply {
         seq: world.state().seq + 1,
         stop_reason: end.stop_reason,
+        stop_details: end.stop_details.clone(),
         text: text_of(&end.content),
         has_calls: calls_of(&end.content).next().is_some(),
     };
@@ -93,22 +114,13 @@ pub async fn attempt(world: &mut impl World, purpose: &Purpose) -> Step<Result<R
     let summary = purpose.summarize.is_some();
     world.record(InferEnd { iteration, summary, probe: purpose.probe, ..end })?;
     if let Some(tokens) = loaded_window {
-        learn_window(world, tokens)?;
+        learning::window(world, tokens)?;
     }
     if reply.stop_reason.is_kept() {
         return Ok(Ok(reply));
     }
     stop_if_interrupted(world)?;
     Ok(Err(failure))
-}
-
-pub fn learn_window(world: &mut impl World, tokens: u64) -> Result<()> {
-    let mut learned = world.state().learned_here();
-    if learned.context_window == Some(tokens) {
-        return Ok(());
-    }
-    learned.context_window = Some(tokens);
-    world.record(learned)
 }
 
 /// Some servers give every call the same id, or none.

@@ -18,9 +18,7 @@ pub async fn compact(
     let Some(cut) = cut::choose(world.state(), reason, focus) else { return Ok(false) };
     let mut compaction = cut.compaction;
     let written = match ask_for_summary(world, cut.plan.clone()).await? {
-        Ok(reply) if reply.stop_reason == StopReason::Stop && !text::is_blank(&reply.text) => {
-            Ok(reply.text)
-        }
+        Ok(reply) if is_summary(&reply) => Ok(reply.text),
         Ok(_) => Err("the summary was empty, refused or cut off".to_owned()),
         // An outage passes, and is no reason to lose history while the request may still fit.
         Err(failure) if failure.kind.is_outage() && reason != CompactionReason::Overflow => {
@@ -38,17 +36,31 @@ pub async fn compact(
         }
     }
     world.record(compaction)?;
+    world.update_configuration()?;
     stop_if_interrupted(world)?;
     Ok(true)
+}
+
+fn is_summary(reply: &Reply) -> bool {
+    reply.stop_reason == StopReason::Stop && !text::is_blank(&reply.text)
 }
 
 async fn ask_for_summary(
     world: &mut impl World,
     mut plan: SummaryPlan,
 ) -> Step<Result<Reply, Failure>> {
+    if plan.in_conversation {
+        match call_model(world, &Purpose::summary(&plan)).await? {
+            Ok(reply) if is_summary(&reply) => return Ok(Ok(reply)),
+            Err(failure) if failure.kind.is_outage() => return Ok(Err(failure)),
+            // The model may have called a tool, or thought too long. A transcript rules out both.
+            _ => plan.in_conversation = false,
+        }
+    }
+    let may_be_too_long = |kind| matches!(kind, FailureKind::Overflow | FailureKind::Rejected);
     for _ in 0..MOST_HALVINGS {
         match call_model(world, &Purpose::summary(&plan)).await? {
-            Err(failure) if failure.kind == FailureKind::Overflow => plan.max_bytes /= 2,
+            Err(failure) if may_be_too_long(failure.kind) => plan.max_bytes /= 2,
             answered => return Ok(answered),
         }
     }

@@ -5,6 +5,9 @@
 
 mod attempts;
 mod compacting;
+mod flaws;
+mod ladder;
+mod learning;
 mod outage;
 mod refusal;
 mod replies;
@@ -19,9 +22,9 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::common::text;
 use crate::trace::*;
 use attempts::Reply;
+use flaws::Repetition;
 pub use world::{Interruption, World};
 
 /// Why the loop cannot take its next step.
@@ -86,10 +89,16 @@ async fn iterate(world: &mut impl World) -> Step<Ending> {
             Ok(reply) => reply,
             // Another prompt would have failed too, so this one is not at fault.
             Err(failure) if failure.kind.is_outage() => return Ok(Ending::Failed(failure)),
+            Err(failure) if failure.kind == FailureKind::Unusable => {
+                return Ok(Ending::Failed(failure));
+            }
             Err(failure) => {
                 return Ok(Ending::Refused(failure, refusal::after_refused_request(world.state())));
             }
         };
+        if reply.stop_reason == StopReason::Length {
+            learning::cut_reply(world)?;
+        }
         if let Some(ending) = ending_of(reply, world.state()) {
             return Ok(ending);
         }
@@ -101,6 +110,11 @@ async fn iterate(world: &mut impl World) -> Step<Ending> {
         if let Some(resource) = world.state().spent_budget() {
             return Ok(Ending::Exhausted(resource));
         }
+        match flaws::repetition(world.state()) {
+            Repetition::Harmless => {}
+            Repetition::Suspect => world.record(flaws::note_on_repetition())?,
+            Repetition::Endless => return Ok(Ending::Exhausted(Resource::Repeats)),
+        }
     }
 }
 
@@ -109,12 +123,12 @@ fn ending_of(reply: Reply, state: &State) -> Option<Ending> {
     match reply.stop_reason {
         StopReason::Length => Some(Ending::Exhausted(Resource::Output)),
         StopReason::Refusal => {
+            let reason = reply.stop_details.map(|words| format!(" ({words})")).unwrap_or_default();
             let failure =
-                Failure::rejected(format!("the model refused. {}", reply.text).trim_end());
+                Failure::rejected(format!("the model refused{reason}. {}", reply.text).trim_end());
             Some(Ending::Refused(failure, refusal::after_refusing_reply(state, reply.seq)))
         }
         _ if reply.has_calls => None,
-        _ if text::is_blank(&reply.text) => Some(Ending::empty_reply()),
         _ => Some(Ending::Completed(reply.text)),
     }
 }

@@ -51,11 +51,24 @@ pub fn after_refusing_reply(state: &State, reply_seq: u64) -> Vec<Withdrawal> {
     }
 }
 
-/// What earlier turns added and the provider has never accepted, as a cancel leaves it. It may be
-/// what the provider refuses, and the open turn's prompt may be innocent.
-pub fn left_by_earlier_turns(state: &State) -> Vec<Withdrawal> {
+/// Ever more of what earlier turns added, since the open turn's prompt may be innocent: what a cancel
+/// left and the provider has never accepted, then the last reply too, and at last everything.
+pub fn of_earlier_messages(state: &State) -> Vec<Vec<Withdrawal>> {
     let (earlier, own) = split_at_prompt(state);
-    if own.iter().any(is_reply) { Vec::new() } else { unaccepted(earlier) }
+    let mut choices = Vec::new();
+    if !own.iter().any(is_reply) {
+        let left_over = unaccepted(earlier);
+        let last_reply = earlier.iter().rfind(|entry| is_reply(entry));
+        let last_reply = last_reply.map(|reply| Withdrawal::Entry { seq: reply.seq });
+        choices.push(left_over.clone());
+        choices.extend(last_reply.map(|reply| [left_over, vec![reply]].concat()));
+    }
+    if !earlier.is_empty() && state.configuration().limits.auto_compact {
+        choices
+            .push(vec![Withdrawal::AllBut { seqs: own.iter().map(|entry| entry.seq).collect() }]);
+    }
+    choices.retain(|withdrawals| !withdrawals.is_empty());
+    choices
 }
 
 pub fn images() -> Withdrawal {

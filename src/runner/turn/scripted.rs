@@ -48,6 +48,7 @@ pub struct Scripted {
     pub yield_after: Option<usize>,
     pub stop_after: Option<usize>,
     pub is_supervised: bool,
+    pub extras: Vec<Extra>,
     pub waits: Vec<Duration>,
     running_calls: VecDeque<Call>,
 }
@@ -88,7 +89,7 @@ impl World for Scripted {
 
     fn start_clock(&mut self) {}
 
-    async fn infer(&mut self, purpose: &Purpose, _: Option<u64>) -> InferEnd {
+    async fn infer(&mut self, purpose: &Purpose) -> InferEnd {
         assert!(self.running_calls.is_empty(), "the model is called while tools run");
         if self.has_come(self.cancel_after) {
             return InferEnd { stop_reason: StopReason::Cancelled, ..InferEnd::default() };
@@ -106,6 +107,19 @@ impl World for Scripted {
             ),
             None => self.answers.pop_front().unwrap_or(text("done")),
         }
+    }
+
+    fn extras(&self) -> Vec<Extra> {
+        let omitted = self.state.learned_here().omits;
+        self.extras.iter().copied().filter(|extra| !omitted.contains(extra)).collect()
+    }
+
+    fn fall_back(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn update_configuration(&mut self) -> Result<()> {
+        Ok(())
     }
 
     async fn wait(&mut self, delay: Option<Duration>) {

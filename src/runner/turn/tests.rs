@@ -44,6 +44,7 @@ fn an_outage_of_any_length_is_waited_out_with_a_try_each_half_minute() {
         answers.extend(vec![failure(kind, "down"); 3000]);
         let mut world = Scripted::new(Limits { retries: 10, ..usual_limits() }, answers);
         world.is_supervised = true;
+        world.probes = vec![failure(kind, "down"); 3000].into();
         assert_eq!(play(&mut world, "go"), Outcome::Completed);
         assert_eq!(world.waits.len(), 3000);
         assert_eq!(world.waits.iter().max().unwrap().as_secs(), 25);
@@ -171,6 +172,7 @@ fn random_world(random: &mut fastrand::Rng) -> Scripted {
     };
     let mut world = Scripted::new(limits, (0..60).map(|_| random_answer(random)));
     world.is_supervised = random.bool();
+    world.extras = Extra::ALL[..random.usize(..4)].into();
     world.summaries = (0..4).map(|_| random_answer(random)).collect();
     world.window = random.bool().then(|| random.u64(1000..4000));
     world

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::trace::{Call, Ending, InferEnd, Kind, Purpose, State, ToolResult};
+use crate::trace::{Call, Ending, Extra, InferEnd, Kind, Purpose, State, ToolResult};
 
 pub enum Interruption {
     End(Ending),
@@ -20,7 +20,13 @@ pub trait World {
     fn start_clock(&mut self);
 
     /// One attempt at a model call. It returns early on an interruption.
-    async fn infer(&mut self, purpose: &Purpose, max_output: Option<u64>) -> InferEnd;
+    async fn infer(&mut self, purpose: &Purpose) -> InferEnd;
+    /// Those that the next request for a reply has.
+    fn extras(&self) -> Vec<Extra>;
+    /// Takes the next model in line for the rest of the turn. Returns whether there is one.
+    fn fall_back(&mut self) -> Result<bool>;
+    /// After a compaction, which adds a tool.
+    fn update_configuration(&mut self) -> Result<()>;
     /// It returns early on an interruption, or when told to look again. `None` waits for that.
     async fn wait(&mut self, delay: Option<Duration>);
     /// Whether a turn may wait for any length of time, as it may under a supervisor.

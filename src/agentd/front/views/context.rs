@@ -59,7 +59,7 @@ fn rebuild(trace: &Path, at: Option<u64>) -> Result<Context> {
         Some(Event { kind: Kind::InferStart(start), .. }) => start.purpose,
         _ => Purpose::default(),
     };
-    let Content { configuration, history } = request::content(&state, &purpose);
+    let Content { configuration, history, .. } = request::content(&state, &purpose);
     let estimated_tokens = if purpose == Purpose::default() {
         state.context_tokens()
     } else {

@@ -1,0 +1,128 @@
+"""What the provider would charge for the same long session, through `agent` and through pi."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import shapes
+from .meter import Clock, Meter, filler
+from .shapes import Turn
+from .stage import APIS, Runner, Stage, clean_environment
+
+MODEL = "claude-sonnet-5-5"
+PI = "pi-1.11.0"
+# Dollars for a million tokens. Most other models charge twice this share for a read.
+PRICES = {"input": 2, "output": 10, "read": 0.1, "5m": 2.5, "1h": 4}
+USUAL_PRICES = PRICES | {"read": 0.2}
+# pi keeps its cache warm by a timer, which must get the chance to fire during a pause.
+CLOCK_STEP_SECONDS = 10
+COLUMNS = ("Workload", "`agent`", "pi 1.11", "Ratio", "If a read cost a tenth", "Target")
+
+
+@dataclass
+class Workload:
+    title: str
+    turns: list[Turn]
+    target: float
+    window: int = 1_000_000
+    # It gives the agent its history, and is not counted.
+    lead_in: list[Turn] = field(default_factory=list)
+
+
+def workloads() -> Iterator[Workload]:
+    usual = shapes.made_up(480, 370_000, seed=1)
+    yield Workload("480 calls, 370,000 tokens", usual, 2.3)
+    yield Workload("Four times that", shapes.made_up(1920, 1_480_000, seed=2), 4)
+    yield Workload("The first, with a window of 200,000", usual, 1.2, window=200_000)
+    history = shapes.made_up(60, 370_000, seed=3)
+    for minutes in (15, 50):
+        title = f"24 wakes, {minutes} minutes apart, after 370,000 tokens"
+        yield Workload(title, shapes.wakes(minutes, 24), 1, lead_in=history)
+    if session := os.environ.get("BILL_SESSION"):
+        turns = shapes.recorded(Path(session))
+        calls = sum(len(turn.calls) for turn in turns)
+        yield Workload(f"A real session of {calls} calls", turns, 2.3)
+
+
+def set_up(root: Path, meter: Meter, clock: Clock, window: int) -> Stage:
+    (root / "filler").write_text(filler(shapes.MOST_RESULT_TOKENS))
+    folder = root / ".pi/agent"
+    folder.mkdir(parents=True)
+    provider = {"baseUrl": meter.url, "modelOverrides": {MODEL: {"contextWindow": window}}}
+    (folder / "models.json").write_text(json.dumps({"providers": {"anthropic": provider}}))
+    (folder / "settings.json").write_text(json.dumps({"enableInstallTelemetry": False}))
+    env = clean_environment(root) | {
+        "ANTHROPIC_API_KEY": "dummy",
+        "AGENT_BASE_URL": f"{meter.url}/v1",
+        "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))),
+        "FAKETIME_TIMESTAMP_FILE": str(clock.file),
+        "FAKETIME_NO_CACHE": "1",
+    }
+    return Stage(root, APIS["messages"], env)
+
+
+def play(runner: Runner, meter: Meter, clock: Clock, turns: list[Turn]) -> None:
+    for number, turn in enumerate(turns):
+        for _ in range(int(turn.pause_seconds / CLOCK_STEP_SECONDS)):
+            clock.skip(CLOCK_STEP_SECONDS)
+            runner.settle()
+            if not runner.is_agent:
+                # A request that a timer has just begun must arrive before the clock moves on.
+                time.sleep(0.01)
+        meter.script.extend(turn.calls)
+        runner.prompt(f"{number} {filler(turn.prompt_tokens)}")
+        while meter.script:
+            runner.end_of_turn()
+            runner.settle()
+            if meter.script and runner.is_agent:
+                raise ChildProcessError(f"turn {number} ended early")
+
+
+def measure(workload: Workload, name: str) -> Counter[str]:
+    root = Path(tempfile.mkdtemp(prefix="bill-"))
+    clock = Clock(root / "clock")
+    meter = Meter(clock)
+    flags = ["--provider", "anthropic", "--model", MODEL]
+    if name == "agent":
+        flags += ["--context-window", str(workload.window)]
+    try:
+        with Runner(set_up(root, meter, clock, workload.window), name, *flags) as runner:
+            play(runner, meter, clock, workload.lead_in)
+            meter.tokens.clear()
+            play(runner, meter, clock, workload.turns)
+    finally:
+        meter.shutdown()
+        shutil.rmtree(root)
+    return meter.tokens
+
+
+def dollars(tokens: Counter[str], prices: dict[str, float]) -> float:
+    return sum(count * prices[kind] for kind, count in tokens.items()) / 1e6
+
+
+def rows() -> Iterator[tuple[str, ...]]:
+    with ProcessPoolExecutor(2) as pool:
+        runs = [
+            (workload, pool.submit(measure, workload, "agent"), pool.submit(measure, workload, PI))
+            for workload in workloads()
+        ]
+        for workload, our_run, their_run in runs:
+            ours = our_run.result()
+            theirs = their_run.result()
+            ratio = dollars(theirs, PRICES) / dollars(ours, PRICES)
+            usual_ratio = dollars(theirs, USUAL_PRICES) / dollars(ours, USUAL_PRICES)
+            yield (
+                workload.title,
+                f"${dollars(ours, PRICES):.2f}",
+                f"${dollars(theirs, PRICES):.2f}",
+                f"{ratio:.2f}x",
+                f"{usual_ratio:.2f}x",
+                f"{workload.target}x" + ("" if ratio >= workload.target else ", **missed**"),
+            )
