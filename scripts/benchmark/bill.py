@@ -78,11 +78,10 @@ def play(runner: Runner, meter: Meter, clock: Clock, turns: list[Turn]) -> None:
                 time.sleep(0.01)
         meter.script.extend(turn.calls)
         runner.prompt(f"{number} {filler(turn.prompt_tokens)}")
-        while meter.script:
-            runner.end_of_turn()
-            runner.settle()
-            if meter.script and runner.is_agent:
-                raise ChildProcessError(f"turn {number} ended early")
+        runner.end_of_turn()
+        runner.settle()
+        if meter.script:
+            raise ChildProcessError(f"turn {number} ended early")
 
 
 def measure(workload: Workload, name: str) -> Counter[str]:
