@@ -141,6 +141,8 @@ fn trials(side: &mut Value) {
     }
     let last_message = |request: &Value| items(&request["messages"]).next_back().cloned();
     if let Some(requests) = side["requests"].as_array_mut() {
+        requests
+            .retain(|request| !Received::deserialize(request).is_ok_and(|read| read.is_probe()));
         requests.dedup_by(|later, earlier| last_message(later) == last_message(earlier));
     }
 }

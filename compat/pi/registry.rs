@@ -189,7 +189,10 @@ impl Registry {
         if let Some(model) = exact.and_then(|(provider, id)| self.find(setup, provider, id)) {
             return Ok(model);
         }
-        let candidates = self.available(setup).into_iter().filter(|model| {
+        // An older model is not on the list, and is found only by its whole name.
+        let by_name: Vec<Model> =
+            built_in().filter_map(|(name, _)| self.find(setup, name, pattern)).collect();
+        let candidates = by_name.into_iter().chain(self.available(setup)).filter(|model| {
             named.is_none_or(|named| named == model.provider) && model.matches(pattern)
         });
         // Of equals this takes the last, which is the first in the list: a vendor before its resellers.

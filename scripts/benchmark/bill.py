@@ -30,7 +30,7 @@ COLUMNS = ("Workload", "`agent`", "pi 1.11", "Ratio", "If a read cost a tenth", 
 class Workload:
     title: str
     turns: list[Turn]
-    target: float
+    target: float | None
     window: int = 1_000_000
     # It gives the agent its history, and is not counted.
     lead_in: list[Turn] = field(default_factory=list)
@@ -48,7 +48,9 @@ def workloads() -> Iterator[Workload]:
     if session := os.environ.get("BILL_SESSION"):
         turns = shapes.recorded(Path(session))
         calls = sum(len(turn.calls) for turn in turns)
-        yield Workload(f"A real session of {calls} calls", turns, 2.3)
+        title = f"A real session of {calls} calls and {shapes.size(turns):,} tokens"
+        yield Workload(title, turns, None)
+        yield Workload("That session, scaled to 370,000 tokens", shapes.scaled(turns, 370_000), 2.3)
 
 
 def set_up(root: Path, meter: Meter, clock: Clock, window: int) -> Stage:
@@ -106,6 +108,12 @@ def dollars(tokens: Counter[str], prices: dict[str, float]) -> float:
     return sum(count * prices[kind] for kind, count in tokens.items()) / 1e6
 
 
+def verdict(ratio: float, target: float | None) -> str:
+    if target is None:
+        return ""
+    return f"{target}x" if ratio >= target else f"{target}x, **missed**"
+
+
 def rows() -> Iterator[tuple[str, ...]]:
     with ProcessPoolExecutor(2) as pool:
         runs = [
@@ -123,5 +131,5 @@ def rows() -> Iterator[tuple[str, ...]]:
                 f"${dollars(theirs, PRICES):.2f}",
                 f"{ratio:.2f}x",
                 f"{usual_ratio:.2f}x",
-                f"{workload.target}x" + ("" if ratio >= workload.target else ", **missed**"),
+                verdict(ratio, workload.target),
             )

@@ -2,7 +2,7 @@
 
 import json
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from .meter import Call
 
 # Both programs cut a longer result.
 MOST_RESULT_TOKENS = 12_000
+# The tokens of a call and its result beside their text.
+FRAMING = 60
 
 
 @dataclass
@@ -23,7 +25,7 @@ def made_up(calls: int, tokens: int, seed: int) -> list[Turn]:
     """Sizes with a long tail, scaled to add up. One pause in twelve outlasts a short cache."""
     draw = random.Random(seed)
     weights = [(draw.lognormvariate(0, 1), draw.lognormvariate(0, 1.3)) for _ in range(calls)]
-    framing = 60 * calls
+    framing = FRAMING * calls
     scale = (tokens - framing) / sum(map(sum, weights))
     turns: list[Turn] = []
     for index, (output, result) in enumerate(weights):
@@ -58,8 +60,25 @@ def recorded(session: Path) -> list[Turn]:
         elif prompt and turns:
             calls = turns[-1].calls
             if calls:
-                calls[-1].result_tokens = min(MOST_RESULT_TOKENS, max(0, prompt - context - 60))
+                growth = max(0, prompt - context - FRAMING)
+                calls[-1].result_tokens = min(MOST_RESULT_TOKENS, growth)
             calls.append(Call(usage["output"], None))
             context = prompt + usage["output"]
         last_time = now if message else last_time
     return [turn for turn in turns if turn.calls]
+
+
+def size(turns: list[Turn]) -> int:
+    calls = [call for turn in turns for call in turn.calls]
+    return sum(FRAMING + call.output_tokens + (call.result_tokens or 0) for call in calls)
+
+
+def scaled(turns: list[Turn], tokens: int) -> list[Turn]:
+    framing = FRAMING * sum(len(turn.calls) for turn in turns)
+    factor = (tokens - framing) / (size(turns) - framing)
+
+    def grown(call: Call) -> Call:
+        result = call.result_tokens and min(MOST_RESULT_TOKENS, int(call.result_tokens * factor))
+        return Call(int(call.output_tokens * factor), result)
+
+    return [replace(turn, calls=list(map(grown, turn.calls))) for turn in turns]

@@ -41,6 +41,7 @@ pub struct Secrets {
     /// Each key, as it is and as JSON spells it.
     keys: Vec<memmem::Finder<'static>>,
     variables: Vec<String>,
+    kept_variables: Vec<String>,
 }
 
 impl Secrets {
@@ -68,11 +69,19 @@ impl Secrets {
         environment: &Environment,
         kept: &[String],
     ) {
+        self.kept_variables = kept.into();
+        self.variables = named;
+        self.hide_holders(environment);
+    }
+
+    /// Again, after keys have been added.
+    pub fn hide_holders(&mut self, environment: &Environment) {
         let holders = environment.0.iter().filter(|(_, value)| self.appear_in(value.as_bytes()));
-        let mut variables: Vec<String> =
-            holders.map(|(name, _)| name.clone()).chain(named).collect();
-        variables.retain(|name| !kept.contains(name));
-        self.variables = variables;
+        let holders: Vec<String> = holders.map(|(name, _)| name.clone()).collect();
+        self.variables.extend(holders);
+        self.variables.retain(|name| !self.kept_variables.contains(name));
+        self.variables.sort();
+        self.variables.dedup();
     }
 
     /// Masks the other's keys too.

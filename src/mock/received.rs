@@ -125,6 +125,11 @@ impl Received {
         self.messages.push(reply);
     }
 
+    /// Whether it only tests that the server is up.
+    pub fn is_probe(&self) -> bool {
+        matches!(&self.messages[..], [only] if only.text == "Reply with the word OK.")
+    }
+
     pub fn asks_for_summary(&self) -> bool {
         let says_so = |last: &ReceivedMessage| last.text.contains("reply with the summary only");
         self.tools.is_empty() || self.messages.last().is_some_and(says_so)

@@ -13,6 +13,8 @@ use crate::trace::{Api, Usage};
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Script {
+    /// These answer the first requests, whatever those are.
+    pub first: VecDeque<Reply>,
     /// Each is used once, in order, by requests that no rule takes.
     pub replies: VecDeque<Reply>,
     /// The first whose `when` is in the last message answers, as often as it comes.
@@ -98,8 +100,10 @@ impl Reply {
 }
 
 impl Script {
-    pub fn answer(&mut self, api: Api, body: &Value) -> Reply {
-        let received = Received::read(body);
+    pub fn answer(&mut self, api: Api, body: &Value, received: &Received) -> Reply {
+        if let Some(reply) = self.first.pop_front() {
+            return reply;
+        }
         if self.down_while.as_ref().is_some_and(|file| file.exists()) {
             return Reply { status: Some(503), error: Some("down".into()), ..Reply::default() };
         }
@@ -121,6 +125,10 @@ impl Script {
             return self.overflow.clone().unwrap_or(Reply::refusal(usual));
         }
         let last = received.messages.last().map_or("", |message| &message.text);
+        let always_fails = self.default.as_ref().is_some_and(|reply| reply.status.is_some());
+        if received.is_probe() && !always_fails {
+            return Reply { text: Some("OK".into()), ..Reply::default() };
+        }
         let stuck =
             self.stuck.take().filter(|(message, _)| received.messages.last() == Some(message));
         let reply = (stuck.map(|(_, reply)| reply))

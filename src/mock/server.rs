@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::events::{Events, events_of};
+use super::received::Received;
 use super::script::{End, Reply, Script};
 use crate::program::misuse;
 use crate::trace::Api;
@@ -45,7 +46,7 @@ struct Model {
     script: Script,
     log: Option<std::fs::File>,
     times: Option<std::fs::File>,
-    requests: u64,
+    replies: u64,
 }
 
 /// Prints the base URL, then serves until it is killed.
@@ -53,7 +54,7 @@ pub async fn serve(options: Options) -> Result<()> {
     let script = crate::common::document::read_yaml(&options.script).map_err(misuse)?;
     let log = options.log.as_deref().map(crate::common::files::open_private).transpose()?;
     let times = options.times.as_deref().map(crate::common::files::open_private).transpose()?;
-    let model = Arc::new(Mutex::new(Model { script, log, times, requests: 0 }));
+    let model = Arc::new(Mutex::new(Model { script, log, times, replies: 0 }));
     let app =
         axum::Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(model);
     let app = app.into_make_service_with_connect_info::<SocketAddr>();
@@ -108,9 +109,11 @@ async fn answer(
             &json!({"url": uri.to_string(), "port": peer.port(), "headers": headers, "body": body}),
         ));
     }
-    model.requests += 1;
-    let reply = model.script.answer(api, &body);
-    let number = model.requests;
+    let received = Received::read(&body);
+    let reply = model.script.answer(api, &body, &received);
+    // A refusal or a probe takes no number, so ids do not depend on how often a client tries.
+    model.replies += u64::from(reply.status.is_none() && !received.is_probe());
+    let number = model.replies;
     for times in model.times.iter_mut() {
         drop(times.write_all(format!("{arrived} {}\n", now()).as_bytes()));
     }

@@ -40,6 +40,10 @@ impl Key {
         Self { bearer_header, command: Some(command), value: String::new(), good_until: 0 }
     }
 
+    pub fn is_unknown(&self) -> bool {
+        self.command.is_some() && self.value.is_empty()
+    }
+
     /// Runs the command if that is due, and then returns the new key.
     pub async fn renew(&mut self) -> Result<Option<String>> {
         let now = Timestamp::now().as_second();
@@ -85,7 +89,9 @@ async fn output_of(script: &str) -> Result<String> {
     process::detach(command.args(["-c", script]).stdin(Stdio::null()));
     let output = tokio::process::Command::from(command).kill_on_drop(true).output().await?;
     let complaint = text::decode(output.stderr);
-    let complaint = text::tail(complaint.trim(), MOST_QUOTED_BYTES);
+    // What a shell traces may hold the key.
+    let complaint = complaint.lines().rfind(|line| !line.starts_with('+') && !text::is_blank(line));
+    let complaint = text::tail(complaint.unwrap_or_default(), MOST_QUOTED_BYTES);
     ensure!(output.status.success(), "it ended with {}: {complaint}", output.status);
     let key = text::decode(output.stdout);
     ensure!(!text::is_blank(&key), "it printed no key");

@@ -35,14 +35,13 @@ pub async fn read(
     first_deadline: Instant,
     draft: &mut Draft<'_>,
 ) -> Result<(), Failure> {
+    let status = response.status().as_u16();
     let unparsed_bytes = Cell::new(0);
     let mut events = pin!(events_of(response, &unparsed_bytes));
     let loss = match read_until_closed(&mut events, model, first_deadline, draft).await {
         Err(Break::Refused(failure)) => {
-            return Err(Failure {
-                in_reply: failure.in_reply || draft.has_content.get(),
-                ..failure
-            });
+            let in_reply = failure.in_reply || draft.has_content.get();
+            return Err(Failure { in_reply, status: failure.status.or(Some(status)), ..failure });
         }
         Err(Break::Lost(failure)) => failure,
         Ok(()) => {

@@ -81,6 +81,11 @@ impl Caller {
             end.context_window =
                 interrupts.unless_signalled(&session.control, state, asking).await.flatten();
         }
+        if end.stop_reason.is_kept() && !purpose.without.is_empty() {
+            note(
+                "agent: the provider refused a part of the history, which is left out from now on; the trace says which",
+            );
+        }
         if *purpose == Purpose::default() {
             self.warn_of_truncation(state, end.usage.prompt());
         }

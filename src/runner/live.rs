@@ -11,12 +11,13 @@ use futures_util::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
 
 use super::caller::{self, Caller};
+use super::control::Requests;
 use super::interrupts::Interrupts;
 use super::session::Session;
 use super::setup::{ModelSetup, Setup};
 use super::sources::SettingSources;
 use super::turn::{Interruption, World};
-use crate::common::secrets::Secrets;
+use crate::common::secrets::{Environment, Secrets};
 use crate::tools::pipeline::Toolbox;
 use crate::trace::*;
 
@@ -73,6 +74,30 @@ impl Live {
         self.update_configuration()
     }
 
+    /// Runs each `api_key_command` that has not run, so that its key is masked before a prompt or a
+    /// tool can hold it. A failure shows when that model is called.
+    pub async fn learn_keys(&mut self) -> Result<()> {
+        for index in 0..self.models.len() {
+            let Some(key) = self.models[index].model.key.as_mut().filter(|key| key.is_unknown())
+            else {
+                continue;
+            };
+            let is_stopped = |asked: Requests| asked.exit.is_some() || asked.cancel;
+            if let Some(Ok(Some(value))) =
+                self.session.control.unless(is_stopped, key.renew()).await
+            {
+                self.add_key(value);
+                self.caller = Caller::new(self.models[self.model_in_use].model.clone())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_key(&mut self, key: String) {
+        self.mask(&Secrets::new([key]));
+        self.toolbox.settings.secrets.hide_holders(&Environment::own());
+    }
+
     /// `index` counts from the first choice through the fallbacks.
     pub fn use_model(&mut self, index: usize) -> Result<()> {
         if index == self.model_in_use {
@@ -89,9 +114,7 @@ impl Live {
     }
 
     fn due_configuration(&mut self) -> Configuration {
-        let is_compacted =
-            self.state().history.entries().first().is_some_and(|first| first.item.is_summary());
-        if is_compacted {
+        if self.state().has_dropped_messages {
             self.toolbox.offer_history_search();
         }
         let configuration = self.models[self.model_in_use].configuration.clone();
@@ -118,7 +141,7 @@ impl World for Live {
         }
         match self.caller.renew_key(&self.session, &self.interrupts).await {
             Some(Ok(None)) => {}
-            Some(Ok(Some(key))) => self.mask(&Secrets::new([key])),
+            Some(Ok(Some(key))) => self.add_key(key),
             unanswered => {
                 return caller::ending(&self.session, unanswered.map(|one| one.map(drop)));
             }

@@ -92,6 +92,7 @@ async fn run_once(mut live: Live, task: Task) -> Result<u8> {
     if let Some(problem) = prompts::lack_of_memory(prompt.len()) {
         return Err(misuse(anyhow!(problem)));
     }
+    live.learn_keys().await?;
     let outcome = turn::run(&mut live, prompt).await?;
     live.session.finish_once(outcome).await
 }
@@ -132,5 +133,6 @@ async fn take_turn(live: &mut Live, prompt: Prompt, driven: bool) -> Result<Opti
         Err(error) if driven => return Err(misuse(error)),
         Err(error) => return turn::refuse(live, prompt, format!("{error:#}")).map(Some),
     }
+    live.learn_keys().await?;
     turn::run(live, prompt).await
 }

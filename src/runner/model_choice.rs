@@ -58,7 +58,6 @@ fn fallback(name: &str, first: &Choice, settings: &Settings, entries: &Entries) 
         provider: is_beside_first.then(|| first.preset.name.into()),
         base_url: is_beside_first.then(|| first.url.to_string()),
         context_window: None,
-        max_output: None,
         ..settings.clone()
     };
     let unshown = &mut Layers::default();

@@ -15,6 +15,7 @@ use crate::trace::content::{calls_of, describe};
 use crate::trace::{Block, Kind, Message, read};
 
 const MOST_MATCHES: usize = 20;
+const MOST_MATCHES_IN_MESSAGE: usize = 4;
 const BYTES_AROUND_MATCH: usize = 200;
 
 pub struct SearchHistory;
@@ -96,9 +97,20 @@ fn message_in(kind: Kind) -> Option<(String, String)> {
 }
 
 fn excerpt(matcher: &RegexMatcher, said: &str) -> Option<String> {
-    let start = matcher.find(said.as_bytes()).ok()??.start();
-    let (before, rest) = said.split_at(said.floor_char_boundary(start));
-    Some(
-        [text::tail(before, BYTES_AROUND_MATCH), text::head(rest, 2 * BYTES_AROUND_MATCH)].concat(),
-    )
+    let mut pieces = Vec::new();
+    let mut shown_to = 0;
+    while let Some(found) = matcher.find_at(said.as_bytes(), shown_to).ok()? {
+        if pieces.len() == MOST_MATCHES_IN_MESSAGE {
+            pieces.push("[It has more matches.]");
+            break;
+        }
+        let start = said
+            .floor_char_boundary(found.start().saturating_sub(BYTES_AROUND_MATCH).max(shown_to));
+        shown_to = said.ceil_char_boundary(found.start() + 2 * BYTES_AROUND_MATCH);
+        pieces.push(&said[start..shown_to]);
+        if shown_to == said.len() {
+            break;
+        }
+    }
+    (!pieces.is_empty()).then(|| pieces.join("\n...\n"))
 }

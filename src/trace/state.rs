@@ -38,6 +38,8 @@ pub struct State {
     /// The version of each file when the model last saw it. A running tool shares the map.
     pub seen_files: Arc<HashMap<String, String>>,
     pub cadence: Cadence,
+    /// Whether the history lacks whole turns that the trace has since the last reset.
+    pub has_dropped_messages: bool,
     counted: Option<Counted>,
     /// That of the running model call.
     purpose: Purpose,
@@ -153,10 +155,12 @@ impl State {
             Kind::Message(message) => self.history.add(self.seq, message),
             Kind::Compaction(compaction) => {
                 self.history.compact(self.seq, compaction);
+                self.has_dropped_messages = true;
                 self.counted = None;
             }
             Kind::Reset(_) => {
                 self.history.clear();
+                self.has_dropped_messages = false;
                 self.seen_files = Arc::default();
                 self.counted = None;
             }
@@ -180,6 +184,7 @@ impl State {
     fn withdraw(&mut self, withdrawals: &[Withdrawal]) {
         for withdrawal in withdrawals {
             self.history.withdraw(withdrawal);
+            self.has_dropped_messages |= matches!(withdrawal, Withdrawal::AllBut { .. });
         }
         // A count that covered what is now gone would overstate the context.
         let bytes = self.history.measure().bytes;

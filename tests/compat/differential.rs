@@ -20,9 +20,10 @@ const RULES: [Rule; 7] = [
             holder["messages"].as_array_mut().unwrap().retain(|message| !is_refused(message))
         };
         let requests = side["requests"].as_array_mut().unwrap();
-        requests.dedup_by(|later, earlier| {
-            later == earlier && later["messages"].as_array().unwrap().len() == 1
-        });
+        requests.retain(|request| request["tools"] != json!([]));
+        let is_only_refused =
+            |request: &Value| request["messages"].as_array().unwrap().iter().all(is_refused);
+        requests.dedup_by(|later, _| is_only_refused(later));
         requests.iter_mut().skip(1).for_each(remove_from);
         for response in events(side).iter_mut().filter(|event| event["command"] == "get_messages") {
             remove_from(&mut response["data"]);

@@ -175,7 +175,10 @@ fn an_overflow_is_compacted_and_retried_in_pis_order() {
         names(&shim.seen)
             .starts_with("compaction_start compaction_end agent_start turn_start message_start")
     );
-    assert_eq!(shim.get("messages")["messages"][0]["summary"], "gist");
+    assert_eq!(
+        shim.get("messages")["messages"][0]["summary"],
+        "gist\n\n<user_message>\none\n</user_message>"
+    );
 }
 
 #[test]

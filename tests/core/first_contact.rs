@@ -78,10 +78,35 @@ fn two_refused_features_are_both_found() {
 }
 
 #[test]
-fn a_refusal_by_chance_teaches_nothing() {
-    let events = Home::replying(json!([{"status": 400}])).converse(&[], &["hello"]);
-    assert_eq!(outcomes(&events), json!(["completed"]));
-    assert!(named(&events, "learned").is_empty());
+fn a_bad_moment_of_the_server_costs_nothing_however_long_it_is() {
+    for status in [400, 404, 429, 500] {
+        for length in 1..8 {
+            let home = looking(json!([]));
+            home.converse(&["--trace=t"], &["look", "two", "three"]);
+            let failing = Home::new(json!({"first": vec![json!({"status": status}); length]}));
+            failing.write("t", home.read("t"));
+            let events = failing.converse(&["--trace=t", "--retries=0"], &["hello"; 9]);
+            assert!(named(&events, "learned").is_empty(), "{status} {length}");
+            let kept = &failing.last_received().messages[..8];
+            assert_eq!(*kept, home.last_received().messages[..8], "{status} {length}");
+        }
+    }
+}
+
+#[test]
+fn content_that_gets_the_status_of_an_outage_fails_alone_without_agentd_too() {
+    for status in [403, 502] {
+        let home = Home::new(json!({"refuses": [{"when": "/etc/passwd", "status": status}]}));
+        let events = home.converse(&["--retries=0"], &["cat /etc/passwd", "hello"]);
+        assert_eq!(outcomes(&events), json!(["failed", "completed"]));
+    }
+}
+
+#[test]
+fn an_overflow_that_names_the_output_limit_costs_no_compaction() {
+    let refusal = json!({"when": "64000", "status": 400, "error": "max_tokens is too large for the context window"});
+    let events = Home::new(json!({"refuses": [refusal]})).converse(&CODED_MISTRAL, &["one", "two"]);
+    assert_eq!(learned_omits(&events), json!(["output_over16k"]));
 }
 
 #[test]
@@ -109,7 +134,7 @@ fn an_image_that_is_refused_with_any_status_gives_way_to_a_note() {
 
 #[test]
 fn what_the_user_set_is_never_left_out() {
-    let home = Home::new(json!({"refuses": [{"when": "data_collection", "status": 400}]}));
+    let home = Home::new(json!({"refuses": [{"when": "hello", "status": 400}]}));
     let body =
         json!({"provider": {"data_collection": "deny"}, "stream_options": {"x": 1}, "model": null});
     let models = json!({"models": [{"name": "m1", "max_output": 50_000, "body": body}]});
@@ -120,10 +145,11 @@ fn what_the_user_set_is_never_left_out() {
         let body = &request["body"];
         assert_eq!(body["provider"]["data_collection"], "deny");
         assert_eq!(body["stream_options"]["x"], 1);
-        assert_eq!(
-            json!([body["max_tokens"], body["reasoning_effort"], body["model"]]),
-            json!([50_000, "high", null])
+        assert!(
+            body["max_tokens"] == 50_000 || body["tools"].is_null(),
+            "only a probe asks for less"
         );
+        assert_eq!(json!([body["reasoning_effort"], body["model"]]), json!(["high", null]));
     }
 }
 
@@ -228,6 +254,9 @@ fn a_call_that_is_written_as_text_is_neither_run_nor_an_answer() {
         Home::new(json!({"default": {"text": "I will.\n<function=bash>touch ran</function>"}}));
     home.agent(&["go"]).code(1).stdout("").stderr(contains("as text"));
     home.shell("test ! -e ran").success();
+    Home::replying(json!([{"text": "<function name=\"f\">\n</function>"}]))
+        .agent(&["go"])
+        .stdout(contains("name="));
 }
 
 #[test]
@@ -307,7 +336,11 @@ fn a_server_that_does_not_stream_is_read_and_then_not_asked_to() {
         let events = home.converse(&["--provider", provider, "--max-iter=2"], &["go"]);
         assert_eq!(home.read("ran"), "\n\n", "{provider}");
         assert_eq!(learned_omits(&events), json!(["streaming"]));
-        assert_eq!(named(&events, "result")[0]["usage"]["input"], 14);
+        assert_eq!(
+            named(&events, "result")[0]["usage"]["input"],
+            3 * 7,
+            "a probe, and two replies"
+        );
         assert_eq!(texts(&home.last_received())[1], "hi");
     }
 }

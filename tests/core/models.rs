@@ -157,7 +157,7 @@ fn the_codex_provider_takes_a_login_from_a_command_and_names_us() {
     assert_eq!(request["headers"]["chatgpt-account-id"], "account-7");
     assert_eq!(request["headers"]["originator"], "omni-agent");
     // A token that says it has expired is fetched afresh.
-    assert_eq!(home.read("runs"), "\n\n");
+    assert_eq!(home.read("runs"), "\n\n\n");
 }
 
 #[test]
@@ -181,7 +181,22 @@ fn fallback_models_are_tried_in_order_and_the_next_turn_begins_with_the_first() 
     assert_eq!(home.read("ran"), "\n");
     assert!(!json!(spare.requests()).to_string().contains("for-the-first-server"));
 
-    let refusing = Home::new(json!({"default": {"status": 400}}));
+    let refusing = Home::new(json!({"rules": [{"when": "hi", "status": 400}]}));
     refusing.agent(&["--fallback-model=other", "hi"]).code(1);
     assert!(refusing.received().iter().all(|request| request.model == "m1"));
+}
+
+#[test]
+fn a_key_from_a_command_is_masked_from_the_first_prompt_on_also_that_of_a_fallback() {
+    let entries = json!([
+        {"name": "m1", "api_key_command": "echo $FIRST"},
+        {"name": "spare", "base_url": "http://127.0.0.1:9/v1", "api_key_command": "cat second"},
+    ]);
+    let home =
+        with_models(Home::replying(json!([bash("cat second; echo ${FIRST:-unset}")])), entries);
+    let home = home.with("FIRST", "the-first-secret-key");
+    home.write("second", "the-second-secret-key\n");
+    let events = home.converse(&["--fallback-model=spare"], &["it is the-first-secret-key"]);
+    assert_eq!(column(&events, "tool_result", "output"), json!(["[masked key]\nunset\n"]));
+    assert!(!json!(events).to_string().contains("secret-key"));
 }

@@ -77,14 +77,14 @@ fn a_stream_that_never_ends_is_refused_at_its_limit() {
 #[test]
 fn failures_are_told_apart_and_only_passing_ones_are_retried() {
     for (status, error, kind, requests) in [
-        (500, "oops", "transient", 3),
+        // Then a probe, which fails too.
+        (500, "oops", "transient", 4),
         (429, "rate limit: too many tokens, prompt is too long for this minute", "transient", 3),
         (429, "insufficient_quota", "quota", 1),
         (402, "pay up", "quota", 1),
         (401, "who are you", "access", 1),
-        (400, "API key not valid", "access", 1),
-        // Then the same again, without usage, and without a stream.
-        (400, "no", "rejected", 4),
+        (400, "API key not valid", "access", 2),
+        (400, "no", "rejected", 3),
     ] {
         let home = Home::new(json!({"default": {"status": status, "error": error}}));
         let events = home.converse(&QUICK, &["go"]);

@@ -45,7 +45,7 @@ pub fn choose(state: &State, reason: CompactionReason, focus: Option<String>) ->
         compaction: Compaction {
             reason,
             preface: Some(summary::PREFACE.into()),
-            prompts: prompts_to_quote(state, dropped),
+            prompts: prompts_to_quote(state, dropped, reason),
             tokens_before: state.context_tokens(),
             pinned: prompt_among_dropped.map(|prompt| prompt.seq),
             kept_from: kept.first().map(|entry| entry.seq),
@@ -71,11 +71,14 @@ pub fn survivors(state: &State) -> Option<Vec<u64>> {
     Some(staying.map(|entry| entry.seq).collect())
 }
 
-fn prompts_to_quote(state: &State, dropped: &[Entry]) -> Vec<String> {
+fn prompts_to_quote(state: &State, dropped: &[Entry], reason: CompactionReason) -> Vec<String> {
     let dropped_bytes: u64 = dropped.iter().map(|entry| entry.measure().bytes).sum();
     let sixteenth_of_window = window::working(state) / 16 * DENSE_BYTES_PER_TOKEN;
-    // The history must shrink even if it is all prompts.
-    let shrunk = (dropped_bytes / 2).max(FEWEST_QUOTED_BYTES);
+    let shrunk = match reason {
+        // The window may be unknown, and the history must shrink even if it is all prompts.
+        CompactionReason::Overflow => (dropped_bytes / 2).max(FEWEST_QUOTED_BYTES),
+        _ => u64::MAX,
+    };
     let room = sixteenth_of_window.min(shrunk).min(MOST_QUOTED_BYTES);
     quoting::choose(dropped.iter().filter(|entry| !state.is_open_prompt(entry)), room as usize)
 }

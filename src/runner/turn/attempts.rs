@@ -80,7 +80,10 @@ fn next_retry(world: &impl World, retries_made: u32, failure: &Failure) -> Optio
         backoff(Duration::from_millis(limits.retry_delay_ms), retries_made).min(longest);
     let delay = match failure.kind {
         FailureKind::Transient => failure.retry_after_ms.map_or(own_delay, Duration::from_millis),
-        FailureKind::Unusable => Duration::ZERO,
+        // Each of these is paid for.
+        FailureKind::Unusable if world.state().spent_budget() != Some(Resource::Cost) => {
+            Duration::ZERO
+        }
         _ => return None,
     };
     (delay <= longest && retries_made < limits.retries).then(|| Retry {

@@ -24,6 +24,7 @@ pub async fn compact(
         Err(failure) if failure.kind.is_outage() && reason != CompactionReason::Overflow => {
             return Ok(false);
         }
+        Err(_) if reason == CompactionReason::Manual => return Ok(false),
         Err(failure) => Err(failure.message),
     };
     match written {
@@ -36,7 +37,6 @@ pub async fn compact(
         }
     }
     world.record(compaction)?;
-    world.update_configuration()?;
     stop_if_interrupted(world)?;
     Ok(true)
 }

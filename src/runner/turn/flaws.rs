@@ -31,7 +31,8 @@ pub fn in_reply(end: &InferEnd, state: &State) -> Option<Failure> {
     }
     let answer = text_of(&end.content);
     let is_call = CALL_STARTS.iter().any(|start| answer.trim_start().starts_with(start))
-        || CALL_ENDS.iter().any(|end| answer.trim_end().ends_with(end));
+        || (CALL_STARTS.iter().any(|start| answer.contains(start))
+            && CALL_ENDS.iter().any(|end| answer.trim_end().ends_with(end)));
     let message = if text::is_blank(&answer) {
         EMPTY
     } else if is_call && !state.configuration().tools.is_empty() {

@@ -30,10 +30,6 @@ impl Rung {
         let message = failure.message.to_lowercase();
         names.iter().any(|name| message.contains(name))
     }
-
-    fn is_about_messages(&self) -> bool {
-        matches!(self, Self::Withdraw(_) | Self::Omit(Extra::RepeatedRoles))
-    }
 }
 
 /// All that the request has and could do without, while it keeps every message.
@@ -49,24 +45,13 @@ fn rungs(world: &impl World) -> Vec<Rung> {
     rungs
 }
 
-/// For a refusal. What it names comes first.
-pub fn whole(world: &impl World, refusal: &Failure) -> Vec<Rung> {
-    let (mut ladder, others): (Vec<_>, Vec<_>) =
-        rungs(world).into_iter().partition(|rung| rung.is_named_by(refusal));
-    if ladder.is_empty() {
-        ladder.push(Rung::Repeat);
-    }
-    [ladder, others].concat()
+pub fn whole(world: &impl World) -> Vec<Rung> {
+    [vec![Rung::Repeat], rungs(world)].concat()
 }
 
-/// For what looks like an outage, but names a part of the request.
+/// The steps that leave out what the failure names.
 pub fn named_by(world: &impl World, failure: &Failure) -> Vec<Rung> {
     rungs(world).into_iter().filter(|rung| rung.is_named_by(failure)).collect()
-}
-
-/// For what looks like an outage, but may be a server that chokes on the messages.
-pub fn of_messages(world: &impl World) -> Vec<Rung> {
-    rungs(world).into_iter().filter(Rung::is_about_messages).collect()
 }
 
 /// The reply, or an outage that cut the search short. `None` if every step is refused.

@@ -25,6 +25,7 @@ use jiff::Timestamp;
 use crate::trace::*;
 use attempts::Reply;
 use flaws::Repetition;
+use replies::NoReply;
 pub use world::{Interruption, World};
 
 /// Why the loop cannot take its next step.
@@ -87,12 +88,8 @@ async fn iterate(world: &mut impl World) -> Step<Ending> {
     loop {
         let reply = match replies::next_reply(world).await? {
             Ok(reply) => reply,
-            // Another prompt would have failed too, so this one is not at fault.
-            Err(failure) if failure.kind.is_outage() => return Ok(Ending::Failed(failure)),
-            Err(failure) if failure.kind == FailureKind::Unusable => {
-                return Ok(Ending::Failed(failure));
-            }
-            Err(failure) => {
+            Err(NoReply { failure, is_blamed: false }) => return Ok(Ending::Failed(failure)),
+            Err(NoReply { failure, is_blamed: true }) => {
                 return Ok(Ending::Refused(failure, refusal::after_refused_request(world.state())));
             }
         };

@@ -10,8 +10,8 @@ use super::{Step, World, suspend};
 use crate::trace::{Extra, Failure, FailureKind, Purpose, SuspensionReason};
 
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
-/// A firewall's or a filter's refusal, a missing route, and a crash on this input.
-const AMBIGUOUS_STATUSES: [u16; 3] = [403, 404, 500];
+/// These are about the key, whatever the request.
+const KEY_STATUSES: [u16; 2] = [401, 407];
 /// A server that is this busy, or an account that is this poor, may serve small requests only.
 const STRAINED_STATUSES: [u16; 5] = [402, 408, 429, 503, 529];
 const TRIES_BEFORE_PROBING: u32 = 6;
@@ -27,8 +27,15 @@ pub struct Outage {
     good_probes: u32,
 }
 
+/// Whether what looks like an outage may be a firewall, a filter or a crash that this request sets off.
 pub fn may_be_refusal(failure: &Failure) -> bool {
-    failure.status.is_some_and(|status| AMBIGUOUS_STATUSES.contains(&status))
+    let is_ambiguous = |status| {
+        !(300..400).contains(&status)
+            && !KEY_STATUSES.contains(&status)
+            && !STRAINED_STATUSES.contains(&status)
+    };
+    let may_pass = matches!(failure.kind, FailureKind::Transient | FailureKind::Access);
+    may_pass && failure.retry_after_ms.is_none() && failure.status.is_some_and(is_ambiguous)
 }
 
 impl Outage {
@@ -56,24 +63,7 @@ impl Outage {
         Ok(true)
     }
 
-    /// A server that refuses every request has something against the key or the settings, and no
-    /// prompt is at fault. Returns whether that was so, and there is now a reason to ask again.
-    pub async fn wait_if_all_is_refused(
-        &mut self,
-        world: &mut impl World,
-        refusal: &Failure,
-    ) -> Step<bool> {
-        let waits_before = self.waits_made;
-        while refusal.kind == FailureKind::Rejected && world.can_suspend() && !probe(world).await? {
-            if world.fall_back()? {
-                return Ok(true);
-            }
-            self.wait(world, refusal).await?;
-        }
-        Ok(self.waits_made > waits_before)
-    }
-
-    async fn wait(&mut self, world: &mut impl World, failure: &Failure) -> Step<()> {
+    pub async fn wait(&mut self, world: &mut impl World, failure: &Failure) -> Step<()> {
         let limits = &world.state().configuration().limits;
         // The waits go on growing from those of the retries.
         let retries_made = if failure.kind == FailureKind::Transient { limits.retries } else { 0 };
@@ -88,9 +78,19 @@ impl Outage {
     }
 }
 
-async fn probe(world: &mut impl World) -> Step<bool> {
-    // Some servers insist on these two.
+/// Whether the server takes a trivial request, with the user's settings and few of our extras.
+pub async fn probe(world: &mut impl World) -> Step<bool> {
+    let all = world.extras();
+    // Some servers insist on these two, and others refuse them.
     let is_optional = |extra: &Extra| ![Extra::Streaming, Extra::OutputLimit].contains(extra);
-    let omits = world.extras().into_iter().filter(is_optional).collect();
-    Ok(attempt(world, &Purpose { probe: true, omits, ..Purpose::default() }).await?.is_ok())
+    let mut choices = vec![all.iter().copied().filter(is_optional).collect(), all];
+    choices.dedup();
+    for omits in choices {
+        match attempt(world, &Purpose { probe: true, omits, ..Purpose::default() }).await? {
+            Ok(_) => return Ok(true),
+            Err(failure) if failure.kind.is_outage() => break,
+            Err(_) => {}
+        }
+    }
+    Ok(false)
 }

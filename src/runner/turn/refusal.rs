@@ -52,7 +52,7 @@ pub fn after_refusing_reply(state: &State, reply_seq: u64) -> Vec<Withdrawal> {
 }
 
 /// Ever more of what earlier turns added, since the open turn's prompt may be innocent: what a cancel
-/// left and the provider has never accepted, then the last reply too, and at last everything.
+/// left and the provider has never accepted, then the last reply too; the summary; and at last everything.
 pub fn of_earlier_messages(state: &State) -> Vec<Vec<Withdrawal>> {
     let (earlier, own) = split_at_prompt(state);
     let mut choices = Vec::new();
@@ -63,6 +63,8 @@ pub fn of_earlier_messages(state: &State) -> Vec<Vec<Withdrawal>> {
         choices.push(left_over.clone());
         choices.extend(last_reply.map(|reply| [left_over, vec![reply]].concat()));
     }
+    let summary = earlier.first().filter(|entry| entry.item.is_summary());
+    choices.extend(summary.map(|summary| vec![Withdrawal::Entry { seq: summary.seq }]));
     if !earlier.is_empty() && state.configuration().limits.auto_compact {
         choices
             .push(vec![Withdrawal::AllBut { seqs: own.iter().map(|entry| entry.seq).collect() }]);

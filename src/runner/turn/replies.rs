@@ -12,14 +12,23 @@ use crate::trace::*;
 /// How often one request may be made smaller.
 const MOST_COMPACTIONS: usize = 3;
 
+/// Why there is no reply.
+pub struct NoReply {
+    pub failure: Failure,
+    /// Whether the server takes other requests, so that what this one added is at fault.
+    pub is_blamed: bool,
+}
+
 /// What came of looking for a request that the server takes.
 enum Remedy {
     Found(Result<Reply, Failure>),
     Compacted,
+    /// It refuses every request.
+    NotThisRequest,
     None,
 }
 
-pub async fn next_reply(world: &mut impl World) -> Step<Result<Reply, Failure>> {
+pub async fn next_reply(world: &mut impl World) -> Step<Result<Reply, NoReply>> {
     let state = world.state();
     if state.configuration().limits.auto_compact && window::is_crowded(state) {
         compact(world, CompactionReason::Threshold, None).await?;
@@ -27,29 +36,46 @@ pub async fn next_reply(world: &mut impl World) -> Step<Result<Reply, Failure>> 
     let mut compactions = 0;
     let mut outage = Outage::default();
     loop {
+        if world.state().has_dropped_messages {
+            world.update_configuration()?;
+        }
         let failure = match ask(world).await? {
             Ok(reply) => return Ok(Ok(reply)),
-            // The server took the request, so another form of it would only be paid for again.
-            Err(failure) if failure.kind == FailureKind::Rejected && failure.in_reply => {
-                return Ok(Err(failure));
-            }
             Err(failure) => failure,
         };
-        let may_compact =
-            world.state().configuration().limits.auto_compact && compactions < MOST_COMPACTIONS;
-        match remedy(world, &failure, may_compact).await? {
-            Remedy::Found(answered) => return Ok(answered),
+        match remedy(world, &failure, compactions).await? {
+            Remedy::Found(answered) => {
+                return Ok(answered.map_err(|failure| NoReply { failure, is_blamed: false }));
+            }
             Remedy::Compacted => compactions += 1,
-            Remedy::None if outage.wait_if_all_is_refused(world, &failure).await? => {}
-            Remedy::None => return Ok(Err(failure)),
+            Remedy::NotThisRequest if world.fall_back()? => {}
+            Remedy::NotThisRequest if world.can_suspend() => outage.wait(world, &failure).await?,
+            Remedy::NotThisRequest => return Ok(Err(NoReply { failure, is_blamed: false })),
+            Remedy::None => return Ok(Err(verdict_on(failure))),
         }
     }
 }
 
-/// Some servers refuse a part of a request with the status of an outage, and name that part.
+fn verdict_on(failure: Failure) -> NoReply {
+    let is_blamed = match failure.kind {
+        FailureKind::Rejected | FailureKind::Overflow => true,
+        // An ending that we do not know may be a filter's.
+        FailureKind::Unusable => failure.in_reply,
+        _ => !failure.in_reply && outage::may_be_refusal(&failure),
+    };
+    NoReply { failure, is_blamed }
+}
+
+/// An error that names a part of the request is taken at its word, whatever its status.
 async fn ask(world: &mut impl World) -> Step<Result<Reply, Failure>> {
     let names_a_part = |world: &_, failure: &Failure| {
-        failure.kind.is_outage() && !ladder::named_by(world, failure).is_empty()
+        let may_be_about_a_part = match failure.kind {
+            FailureKind::Rejected => !failure.in_reply,
+            FailureKind::Overflow => stated_window(&failure.message).is_none(),
+            FailureKind::Quota => true,
+            _ => outage::may_be_refusal(failure),
+        };
+        may_be_about_a_part && !ladder::named_by(world, failure).is_empty()
     };
     let failure = match call_model_unless(world, &Purpose::default(), names_a_part).await? {
         Err(failure) if names_a_part(world, &failure) => failure,
@@ -57,22 +83,30 @@ async fn ask(world: &mut impl World) -> Step<Result<Reply, Failure>> {
     };
     match ladder::climb(world, &ladder::named_by(world, &failure), &failure).await? {
         Some(answered) => Ok(answered),
-        None => call_model(world, &Purpose::default()).await,
+        None if failure.kind.is_outage() => call_model(world, &Purpose::default()).await,
+        None => Ok(Err(failure)),
     }
 }
 
-async fn remedy(world: &mut impl World, failure: &Failure, may_compact: bool) -> Step<Remedy> {
-    match failure.kind {
-        FailureKind::Overflow if may_compact && make_room(world, failure).await? => {
-            Ok(Remedy::Compacted)
-        }
-        FailureKind::Rejected => remedy_refusal(world, failure, may_compact).await,
-        _ if outage::may_be_refusal(failure) => {
-            let answered = ladder::climb(world, &ladder::of_messages(world), failure).await?;
-            Ok(answered.map_or(Remedy::None, Remedy::Found))
-        }
-        _ => Ok(Remedy::None),
+async fn remedy(world: &mut impl World, failure: &Failure, compactions: usize) -> Step<Remedy> {
+    let may_compact = world.state().configuration().limits.auto_compact;
+    if failure.kind == FailureKind::Overflow {
+        let is_smaller =
+            may_compact && compactions < MOST_COMPACTIONS && make_room(world, failure).await?;
+        return Ok(if is_smaller { Remedy::Compacted } else { Remedy::None });
     }
+    // Where a reply had begun, the server took the request. Another form would only be paid for again.
+    let is_refusal = !failure.in_reply
+        && (failure.kind == FailureKind::Rejected || outage::may_be_refusal(failure));
+    if !is_refusal {
+        return Ok(Remedy::None);
+    }
+    // The ladder begins with the same request again. So a step is credited only if the server has
+    // refused that one after taking another, and a bad moment of the server's costs nothing.
+    if !outage::probe(world).await? {
+        return Ok(Remedy::NotThisRequest);
+    }
+    remedy_refusal(world, failure, may_compact && compactions == 0).await
 }
 
 /// From what costs least to what costs most: parts of the request, a summary, and then messages.
@@ -81,7 +115,7 @@ async fn remedy_refusal(
     failure: &Failure,
     may_compact: bool,
 ) -> Step<Remedy> {
-    if let Some(answered) = ladder::climb(world, &ladder::whole(world, failure), failure).await? {
+    if let Some(answered) = ladder::climb(world, &ladder::whole(world), failure).await? {
         return Ok(Remedy::Found(answered));
     }
     if may_compact

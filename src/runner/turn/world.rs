@@ -25,7 +25,7 @@ pub trait World {
     fn extras(&self) -> Vec<Extra>;
     /// Takes the next model in line for the rest of the turn. Returns whether there is one.
     fn fall_back(&mut self) -> Result<bool>;
-    /// After a compaction, which adds a tool.
+    /// Once messages have been dropped, the model gets a tool that finds them.
     fn update_configuration(&mut self) -> Result<()>;
     /// It returns early on an interruption, or when told to look again. `None` waits for that.
     async fn wait(&mut self, delay: Option<Duration>);
