@@ -123,7 +123,7 @@ fn call_order(side: &mut Value) {
     }
 }
 
-/// Leaves out the attempts that follow a refusal, up to the end of that turn.
+/// Leaves out the attempts that follow a refusal, up to the end of that turn, and so what they cost.
 fn trials(side: &mut Value) {
     let is_refusal = |event: &Value| event["error"]["kind"] == "rejected";
     let Some(events) = side.get_mut("events").and_then(Value::as_array_mut) else { return };
@@ -138,6 +138,9 @@ fn trials(side: &mut Value) {
     });
     for (event, seq) in events.iter_mut().filter(|event| event["seq"].is_u64()).zip(1..) {
         event["seq"] = seq.into();
+        if event["type"] == "result" {
+            remove_fields(event, &["tokens", "usage", "cost_cents"]);
+        }
     }
     let last_message = |request: &Value| items(&request["messages"]).next_back().cloned();
     if let Some(requests) = side["requests"].as_array_mut() {

@@ -80,11 +80,14 @@ pub fn follow_withdrawals(session: &mut Session, held: &History, secrets: &Secre
     let own = context.history(secrets);
     let pairs = own.entries().iter().zip(held.entries());
     let shared = pairs.take_while(|(own, held)| own.measure() == held.measure()).count();
-    let Some(first_other) = own.entries().get(shared).filter(|entry| !entry.item.is_summary())
-    else {
-        return Ok(());
+    let Some(first_other) = own.entries().get(shared) else { return Ok(()) };
+    // What a compaction keeps stands before it in the file, so a branch from there would lose it.
+    let is_compacted = own.entries()[0].item.is_summary();
+    let (shared, fork_point) = if is_compacted {
+        (0, None)
+    } else {
+        (shared, context.live[first_other.seq as usize - 1].parent)
     };
-    let fork_point = context.live[first_other.seq as usize - 1].parent;
     let old_branch = session.branch_to(session.leaf);
     let old_tail = &old_branch[session.branch_to(fork_point).len()..];
     // What is not a message, such as a change of model, holds on the new branch too.
@@ -111,6 +114,14 @@ pub fn follow_withdrawals(session: &mut Session, held: &History, secrets: &Secre
 }
 
 fn append_item(session: &mut Session, item: &Item, provider: &str) -> Result<()> {
+    if let Item::Summary { summary, prompts, .. } = item.clone() {
+        return append_compaction(
+            session,
+            &Compaction { summary, prompts, ..Compaction::default() },
+            None,
+        )
+        .map(drop);
+    }
     let Item::Reply { content, origin, results } = item.clone() else {
         return session.append_message(message::user(&item.content()));
     };

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::common::json::{is_default, items, string};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Received {
     pub model: String,
     pub system: String,

@@ -127,7 +127,8 @@ impl Script {
         let last = received.messages.last().map_or("", |message| &message.text);
         let always_fails = self.default.as_ref().is_some_and(|reply| reply.status.is_some());
         if received.is_probe() && !always_fails {
-            return Reply { text: Some("OK".into()), ..Reply::default() };
+            let usage = Some(Usage { input: tokens, output: 1, ..Usage::default() });
+            return Reply { text: Some("OK".into()), usage, ..Reply::default() };
         }
         let stuck =
             self.stuck.take().filter(|(message, _)| received.messages.last() == Some(message));
