@@ -124,6 +124,7 @@ impl Sandbox {
             &self.stage.model,
             "--max-iter=0",
             "--context-budget=0",
+            "--sandbox=off",
             "--retries=2",
             "--retry-delay=200ms",
             "--run-id=parity",

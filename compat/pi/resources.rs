@@ -45,6 +45,7 @@ pub fn agent_settings(setup: &Setup) -> Result<Given> {
         "max_iterations": 0,
         "bash_timeout": 0,
         "context_budget": 0,
+        "sandbox": "off",
         "retries": retries,
         "retry_delay": format!("{delay}ms"),
         "tools": tool_names(setup)?,

@@ -108,6 +108,7 @@ pub async fn main(flags: Flags) -> Result<u8> {
 
     let secrets = credentials::secrets(
         &Entries { default_model: None, models: Some(process::keys()) },
+        Vec::new(),
         &Environment::own(),
         &[],
     );

@@ -54,6 +54,7 @@ impl Shim {
                     out.stdout.flush_now();
                 };
                 let invocation = Invocation {
+                    sandbox: None,
                     script,
                     cwd: &cwd,
                     secrets: &secrets,

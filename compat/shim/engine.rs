@@ -60,7 +60,7 @@ impl Engine {
             default_model,
             models: Some([entry].into_iter().chain(registry.other_keys(setup)).collect()),
         };
-        self.secrets = credentials::secrets(&self.entries, &Environment::own(), &[]);
+        self.secrets = credentials::secrets(&self.entries, Vec::new(), &Environment::own(), &[]);
         self.settings_are_stale = true;
         Ok(())
     }

@@ -89,6 +89,22 @@ pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// An absolute path with no link and no `..` in it. What does not exist yet is taken as it is written.
+pub fn without_links(path: &Path) -> PathBuf {
+    let mut real = PathBuf::new();
+    for part in path.components() {
+        if part == std::path::Component::ParentDir {
+            real.pop();
+        } else {
+            real.push(part);
+        }
+        if real.is_symlink() {
+            real = real.canonicalize().or_else(|_| follow_links(&real)).unwrap_or(real);
+        }
+    }
+    real
+}
+
 /// Whether the path still leads to this open file.
 pub fn is_at(file: &File, path: &Path) -> bool {
     match (file.metadata(), path.metadata()) {

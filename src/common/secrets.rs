@@ -14,6 +14,11 @@ pub const SHORTEST_KEY: usize = 16;
 /// A key may be inside JSON, and that inside the JSON of an event.
 const ESCAPING_LEVELS: usize = 2;
 
+pub fn names_a_credential(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["auth", "key", "token", "secret", "password"].iter().any(|word| name.contains(word))
+}
+
 /// The variables of a process.
 pub struct Environment(pub HashMap<String, String>);
 

@@ -11,8 +11,9 @@ use super::key::insert;
 use super::model::Model;
 use super::presets::Dialect;
 use super::stream::MAX_REPLY;
-use super::{failure, http, ollama, stream};
+use super::{failure, ollama, stream};
 use crate::common::text;
+use crate::sys::http;
 use crate::trace::{Api, Extra, Failure, FailureKind};
 
 const MAX_ERROR_BODY: usize = 64 << 10;

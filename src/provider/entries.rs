@@ -11,6 +11,7 @@ use super::catalogue::Tier;
 use super::thinking::{Level, ThinkingFormat};
 use crate::common::json::is_default;
 use crate::common::scalar::{some_parsed, some_switch};
+use crate::common::secrets::names_a_credential;
 use crate::common::{document, files, text};
 
 /// Holds the text of a `models.yaml`, to be used in place of the file.
@@ -181,11 +182,6 @@ impl Entry {
         });
         tier.into_iter().collect()
     }
-}
-
-pub fn names_a_credential(name: &str) -> bool {
-    let name = name.to_lowercase();
-    ["auth", "key", "token", "secret", "password"].iter().any(|word| name.contains(word))
 }
 
 /// The name in a value of the form `$NAME` or `${NAME}`.

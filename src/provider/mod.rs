@@ -8,7 +8,6 @@ pub mod decode;
 mod encode;
 pub mod entries;
 pub mod failure;
-mod http;
 pub mod key;
 mod model;
 mod ollama;

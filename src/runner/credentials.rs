@@ -8,7 +8,7 @@ use reqwest::header::HeaderMap;
 
 use super::model_choice::{Choice, DEFAULT, ENTRY, url_from_variable};
 use crate::common::files::env;
-use crate::common::secrets::{Environment, Secrets};
+use crate::common::secrets::{Environment, Secrets, names_a_credential};
 use crate::common::text;
 use crate::provider::entries::{self, Entries, Entry};
 use crate::provider::key::{self, Key};
@@ -16,7 +16,7 @@ use crate::provider::presets::PRESETS;
 use crate::settings::Layers;
 use crate::trace::Api;
 
-const KEY_VARIABLE: &str = "AGENT_API_KEY";
+pub(super) const KEY_VARIABLE: &str = "AGENT_API_KEY";
 
 pub(super) fn own_headers(entry: &Entry) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
@@ -97,8 +97,12 @@ fn fixed_key(choice: &Choice) -> Result<Option<(String, &'static str)>> {
 }
 
 /// Every key that we know of, whether or not this run uses it.
-pub fn secrets(entries: &Entries, environment: &Environment, kept_variables: &[String]) -> Secrets {
-    let mut keys = Vec::new();
+pub fn secrets(
+    entries: &Entries,
+    mut keys: Vec<String>,
+    environment: &Environment,
+    kept_variables: &[String],
+) -> Secrets {
     let mut variables = vec![KEY_VARIABLE.to_owned(), entries::INLINE_VARIABLE.to_owned()];
     for preset in PRESETS.iter().filter(|preset| !preset.key_variable.is_empty()) {
         variables.push(preset.key_variable.into());
@@ -123,7 +127,7 @@ pub fn secrets_of(environment: &Environment, models_file: Option<&Path>) -> Secr
     let filed = [models_file, usual_file.as_deref()].map(|path| Some(Entries::load(Some(path?))));
     let candidates = filed.into_iter().chain([inline]).flatten().flatten();
     for entries in candidates.chain([Entries::default()]) {
-        all.add_keys_of(&secrets(&entries, environment, &[]));
+        all.add_keys_of(&secrets(&entries, Vec::new(), environment, &[]));
     }
     all
 }
@@ -140,7 +144,7 @@ fn keys_for_systemd(environment: &Environment, key_variables: &[String]) -> Vec<
     for line in text::decode(file.unwrap_or_default()).lines() {
         let Some((name, value)) = line.split_once('=') else { continue };
         let name = name.split_whitespace().last().unwrap_or_default();
-        if key_variables.iter().any(|known| known == name) || entries::names_a_credential(name) {
+        if key_variables.iter().any(|known| known == name) || names_a_credential(name) {
             // A shell reads the line in one way, and systemd in another.
             keys.extend(shlex::split(value).into_iter().flatten().take(1));
             keys.push(value.trim().trim_matches(['"', '\'']).into());

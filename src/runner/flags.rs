@@ -29,7 +29,7 @@ Signals:
 Exit status of a single run:
   0 done, 1 failed, 2 bad usage or configuration, 3 a budget ran out, 130 cancelled or yielded
 
-Tools run with your own rights, and do not ask first.";
+By default tools may change only the working folder, temporary files and build caches.";
 
 /// Run an LLM agent on a script, a prompt, or NUL-terminated prompts from stdin.
 #[derive(clap::Parser)]
@@ -152,6 +152,14 @@ impl Flags {
             }
         };
         Ok((run_id, trace))
+    }
+
+    /// With a schema, stdout may hold only the answer that fits it.
+    pub fn style_for(&self, has_schema: bool) -> Style {
+        match self.style() {
+            Style::Streamed if has_schema => Style::Answers,
+            style => style,
+        }
     }
 
     pub fn style(&self) -> Style {

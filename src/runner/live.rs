@@ -1,29 +1,44 @@
 //! The real [`World`]: a model over HTTP, tools on this machine, and signals.
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::approval;
 use super::caller::{self, Caller};
 use super::control::Requests;
 use super::interrupts::Interrupts;
+use super::schema::Schema;
 use super::session::Session;
 use super::setup::{ModelSetup, Setup};
 use super::sources::SettingSources;
-use super::turn::{Interruption, World};
+use super::turn::{self, Consent, Interruption, Review, World};
 use crate::common::secrets::{Environment, Secrets};
-use crate::tools::pipeline::Toolbox;
+use crate::program::misuse;
+use crate::tools::hooks::Moment;
+use crate::tools::pipeline::{Run, Toolbox};
 use crate::trace::*;
+
+/// Who runs this process, and so who can be asked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Overseer {
+    /// Or a script with no terminal.
+    Terminal,
+    Supervisor,
+    Program,
+}
 
 pub struct Live {
     pub session: Session,
-    pub sources: SettingSources,
+    sources: SettingSources,
+    overseer: Overseer,
+    schema: Option<Schema>,
     models: Vec<ModelSetup>,
     /// Which of those the caller has.
     model_in_use: usize,
@@ -35,38 +50,92 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn start(
+    /// `None` if a signal comes while the MCP servers start.
+    pub async fn start(
         session: Session,
-        run_id: String,
-        trace: Option<PathBuf>,
+        run: Run,
         sources: SettingSources,
         setup: Setup,
-        is_supervised: bool,
-    ) -> Result<Self> {
+        overseer: Overseer,
+    ) -> Result<Option<Self>> {
+        let run_id = run.id.clone();
         let mut live = Self {
             session,
             sources,
+            overseer,
+            schema: setup.schema,
             caller: Caller::new(setup.models[0].model.clone())?,
             models: setup.models,
             model_in_use: 0,
-            toolbox: Toolbox::new(setup.tools, trace),
-            interrupts: Interrupts::new(is_supervised),
+            toolbox: Toolbox::new(setup.tools, run),
+            interrupts: Interrupts::new(overseer == Overseer::Supervisor),
             running_tools: FuturesOrdered::new(),
             cancel_tools: CancellationToken::new(),
         };
-        live.mask(&Secrets::default());
+        let Some(started) = live.start_servers().await else { return Ok(None) };
+        started.map_err(misuse)?;
+        let source = if live.state().history.entries().is_empty() { "startup" } else { "resume" };
         let start = SessionStart {
             continues_turn: live.interrupts.is_waiting(live.state()),
             ..SessionStart::new(super::NAME, run_id, live.due_configuration())
         };
         live.session.begin(start)?;
-        Ok(live)
+        if live.state().open_turn.is_none() {
+            let review =
+                live.review(Moment::SessionStart, &[source], json!({"source": source})).await;
+            turn::tell(&mut live, review.context)?;
+        }
+        Ok(Some(live))
+    }
+
+    /// Takes up changed settings, and goes back to the first model. The inner error is one of the settings.
+    pub async fn prepare_turn(&mut self) -> Result<Result<()>> {
+        match self.sources.resolve_if_changed() {
+            Ok(Some(setup)) => self.reconfigure(setup)?,
+            Ok(None) => self.use_model(0)?,
+            Err(error) => return Ok(Err(error)),
+        }
+        if self.toolbox.has_servers_to_start() {
+            let started = self.start_servers().await;
+            if let Err(error) =
+                started.unwrap_or(Err(anyhow!("stopped while the MCP servers started")))
+            {
+                return Ok(Err(error));
+            }
+            self.update_configuration()?;
+        }
+        Ok(Ok(()))
+    }
+
+    /// `None` if a signal comes first.
+    async fn start_servers(&mut self) -> Option<Result<()>> {
+        if self.toolbox.has_servers_to_start() {
+            let is_stopped = |asked: Requests| asked.cancel || asked.exit.is_some();
+            if let Err(error) =
+                self.session.control.unless(is_stopped, self.toolbox.start_servers()).await?
+            {
+                return Some(Err(error));
+            }
+        }
+        self.mask(&Secrets::default());
+        Some(Ok(()))
+    }
+
+    async fn review(&self, moment: Moment, names: &[&str], fields: Value) -> Review {
+        let running = self.toolbox.run_hooks(moment, names, fields, self.state());
+        let verdict =
+            self.interrupts.unless_interrupted(&self.session.control, self.state(), running).await;
+        match verdict {
+            Some(verdict) => Review { objection: verdict.objection, context: verdict.context },
+            None => Review { objection: Some("it was interrupted".into()), ..Review::default() },
+        }
     }
 
     /// The history and the background jobs stay.
-    pub fn reconfigure(&mut self, setup: Setup) -> Result<()> {
+    fn reconfigure(&mut self, setup: Setup) -> Result<()> {
         self.caller = Caller::new(setup.models[0].model.clone())?;
         self.models = setup.models;
+        self.schema = setup.schema;
         self.model_in_use = 0;
         let before = std::mem::replace(&mut self.toolbox.settings, setup.tools);
         // A key is no less secret for being out of use.
@@ -99,7 +168,7 @@ impl Live {
     }
 
     /// `index` counts from the first choice through the fallbacks.
-    pub fn use_model(&mut self, index: usize) -> Result<()> {
+    fn use_model(&mut self, index: usize) -> Result<()> {
         if index == self.model_in_use {
             return Ok(());
         }
@@ -167,6 +236,50 @@ impl World for Live {
         if due == *self.state().configuration() { Ok(()) } else { self.session.record(due) }
     }
 
+    async fn review_prompt(&mut self, prompt: &str) -> Review {
+        self.review(Moment::UserPromptSubmit, &[], json!({"prompt": prompt})).await
+    }
+
+    async fn review_answer(&mut self, answer: &str, is_repeat: bool) -> Review {
+        if !self.toolbox.settings.hooks.has(Moment::Stop) {
+            return Review::default();
+        }
+        let fields = json!({"stop_hook_active": is_repeat, "last_assistant_message": answer});
+        self.review(Moment::Stop, &[], fields).await
+    }
+
+    async fn gate(&mut self, call: &Call) -> Option<Gate> {
+        let gating = self.toolbox.gate(call, self.state());
+        self.interrupts.unless_interrupted(&self.session.control, self.state(), gating).await?
+    }
+
+    async fn ask_person(&mut self, call: &ToolCall, reason: &str) -> Consent {
+        match (self.overseer, self.toolbox.trace()) {
+            (Overseer::Supervisor, Some(trace)) => {
+                approval::from_file(trace, self.state().totals.turns, call)
+            }
+            (Overseer::Terminal, _) => {
+                self.session.control.stdout.flush_now();
+                let asking = approval::from_terminal(call, reason);
+                let consent = self
+                    .interrupts
+                    .unless_signalled(&self.session.control, self.state(), asking)
+                    .await;
+                self.start_clock();
+                consent.unwrap_or(Consent::NobodyToAsk)
+            }
+            _ => Consent::NobodyToAsk,
+        }
+    }
+
+    fn fit_answer(&self, answer: &str) -> Result<String, String> {
+        self.schema.as_ref().map_or(Ok(answer), |schema| schema.check(answer)).map(String::from)
+    }
+
+    fn reviews_prompts(&self) -> bool {
+        self.toolbox.settings.hooks.has(Moment::UserPromptSubmit)
+    }
+
     fn batch_size(&self) -> usize {
         self.toolbox.batch_size(self.state().open_calls().map(|(_, call)| call))
     }
@@ -185,8 +298,7 @@ impl World for Live {
         };
         let show =
             move |text: &str| printer.delta(Delta { text: text.into(), ..empty_delta.clone() });
-        let seen_files = self.state().seen_files.clone();
-        let running = self.toolbox.run(call, seen_files, &self.cancel_tools, Rc::new(show));
+        let running = self.toolbox.run(call, self.state(), &self.cancel_tools, Rc::new(show));
         self.running_tools.push_back(running.boxed_local());
     }
 

@@ -1,9 +1,11 @@
 //! `agent`: prompts in, events out. Scripts, literal prompts and stdin mode share one loop.
 
+pub mod approval;
 mod caller;
 pub mod compaction;
 pub mod control;
 pub mod credentials;
+mod delegate;
 mod flags;
 mod interrupts;
 mod live;
@@ -13,6 +15,7 @@ mod model_list;
 pub mod printer;
 pub mod prompts;
 pub mod request;
+mod schema;
 pub mod session;
 mod setup;
 pub mod skills;
@@ -29,10 +32,11 @@ use crate::common::files;
 use crate::piped;
 use crate::program::{self, misuse};
 use crate::sys::stdio::note;
+use crate::tools::pipeline::Run;
 use crate::trace::{Log, OWN_RUNNER, Outcome};
 use control::Control;
 pub use flags::Flags;
-use live::Live;
+use live::{Live, Overseer};
 use printer::{Printer, Style};
 use prompts::{Prompt, Prompts};
 use session::Session;
@@ -67,11 +71,19 @@ pub async fn main(flags: Flags) -> Result<u8> {
     }
 
     let log = trace.as_deref().map_or(Ok(Log::default()), Log::open).map_err(misuse)?;
-    let printer = Printer::new(flags.style(), control.stdout.clone());
+    let printer = Printer::new(flags.style_for(setup.schema.is_some()), control.stdout.clone());
     let is_supervised = trace.is_some() && files::env(SUPERVISED_TRACE).map(Into::into) == trace;
     let session = Session::new(control, printer, log);
-    let mut live =
-        Live::start(session, run_id, trace, sources, setup, flags.driven && is_supervised)?;
+    let overseer = match flags.driven {
+        true if is_supervised => Overseer::Supervisor,
+        true => Overseer::Program,
+        false => Overseer::Terminal,
+    };
+    let Some(mut live) =
+        Live::start(session, Run { id: run_id, trace }, sources, setup, overseer).await?
+    else {
+        return Ok(Outcome::Cancelled.exit_status());
+    };
     if let Some(focus) = flags.compact.clone() {
         turn::compact_between_turns(&mut live, focus).await?;
     }
@@ -126,9 +138,8 @@ async fn take_turn(live: &mut Live, prompt: Prompt, driven: bool) -> Result<Opti
         Prompt::Text(prompt) => prompt,
         Prompt::Refused(cause) => return turn::refuse(live, String::new(), cause).map(Some),
     };
-    match live.sources.resolve_if_changed() {
-        Ok(None) => live.use_model(0)?,
-        Ok(Some(setup)) => live.reconfigure(setup)?,
+    match live.prepare_turn().await? {
+        Ok(()) => {}
         // A driver sees that the prompt never ran, and keeps it for when the settings are right.
         Err(error) if driven => return Err(misuse(error)),
         Err(error) => return turn::refuse(live, prompt, format!("{error:#}")).map(Some),

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::common::scalar::{one_or_many, parsed, some_parsed, switch};
 use crate::provider::Thinking;
+use crate::tools::sandbox::Mode;
 pub use file::{FileKind, read_front_matter};
 pub use given::{FromFlags, Given, Group};
 pub use keys::{check_key, keys_of};
@@ -27,6 +28,7 @@ pub use values::{Cents, Names, Time, WindowSize, looks_like_path};
 const MODEL: &str = "Model";
 const BUDGETS: &str = "Budgets for one turn";
 const CONTEXT: &str = "Tools and context";
+const RIGHTS: &str = "What tools may do";
 const NETWORK: &str = "Network";
 
 // A path is marked by `ValueHint::FilePath`, and what may be either text or a path by `AnyPath`.
@@ -83,7 +85,7 @@ pub struct Settings {
     #[serde(deserialize_with = "parsed")]
     pub timeout: Time,
 
-    /// Of read, bash, edit, write, grep, find, ls; or all, or none
+    /// Of read, bash, edit, write, grep, find, ls, delegate and mcp; or all but delegate, or none
     #[arg(long, value_name = "A,B", default_value = "read,bash,edit,write", help_heading = CONTEXT)]
     pub tools: Names,
 
@@ -91,6 +93,38 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "30m", help_heading = CONTEXT)]
     #[serde(deserialize_with = "parsed")]
     pub bash_timeout: Time,
+
+    /// Where commands and the file tools may write
+    #[arg(long, value_name = "MODE", default_value = "workspace", ignore_case = true, help_heading = RIGHTS)]
+    pub sandbox: Mode,
+
+    /// One more place that they may change
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath, help_heading = RIGHTS)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub writable: Vec<String>,
+
+    /// Keep commands off the network
+    #[arg(long = "no-network", action = ArgAction::SetFalse, help_heading = RIGHTS)]
+    #[serde(deserialize_with = "switch")]
+    pub network: bool,
+
+    /// The tools whose calls need a person's approval
+    #[arg(long, value_name = "A,B", default_value = "none", help_heading = RIGHTS)]
+    pub ask: Names,
+
+    /// A file of hooks, beside ~/.config/agent/hooks.json
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = RIGHTS)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub hooks: Vec<String>,
+
+    /// A file of MCP servers, beside ~/.config/agent/mcp.json
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = CONTEXT)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub mcp: Vec<String>,
+
+    /// A JSON Schema that the answer must fit
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = CONTEXT)]
+    pub schema: Option<String>,
 
     /// Let tools see this variable although it holds a key
     #[arg(long, value_name = "NAME", help_heading = CONTEXT)]
@@ -186,6 +220,10 @@ pub struct Supervision {
     /// A shell command that gets each result event on stdin
     #[arg(long, value_name = "COMMAND")]
     pub on_turn_end: Option<String>,
+
+    /// A shell command that gets a suspension event on stdin when a call waits for approval
+    #[arg(long, value_name = "COMMAND")]
+    pub on_approval: Option<String>,
 }
 
 impl Group for Supervision {}

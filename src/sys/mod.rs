@@ -1,6 +1,8 @@
 //! Linux's own calls. All unsafe code in the project is in this module.
 #![allow(unsafe_code)]
 
+pub mod confinement;
+pub mod http;
 pub mod lock;
 pub mod memory;
 pub mod process;
@@ -17,7 +19,7 @@ use std::os::fd::OwnedFd;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+pub fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open and the same for as long as it is held.
     Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }

@@ -31,12 +31,22 @@ fn simplify(schema: &mut Schema) {
     }
 }
 
-/// An error is in words for the model.
-pub fn decode<T: DeserializeOwned>(
+/// For a tool whose arguments another program judges.
+pub fn any_object(spec: &ToolSpec, given: &Value) -> Result<Value, String> {
+    match given {
+        Value::Object(_) => Ok(given.clone()),
+        Value::String(quoted) if let Ok(object @ Value::Object(_)) = quoted.parse() => Ok(object),
+        Value::Null => Ok(Map::new().into()),
+        _ => Err(format!("The arguments of {} are not a complete JSON object", spec.name)),
+    }
+}
+
+/// The arguments in the form that `T` reads. An error is in words for the model.
+pub fn mended<T: DeserializeOwned>(
     spec: &ToolSpec,
     given: &Value,
     repair: fn(&mut Value),
-) -> Result<T, String> {
+) -> Result<Value, String> {
     let mut arguments = match given {
         Value::Null => Map::new().into(),
         _ => given.clone(),
@@ -44,7 +54,8 @@ pub fn decode<T: DeserializeOwned>(
     let decoded = if arguments.is_object() {
         repair(&mut arguments);
         conform(&mut arguments, &spec.parameters, "")
-            .and_then(|()| serde_json::from_value(arguments).map_err(|error| error.to_string()))
+            .and_then(|()| T::deserialize(&arguments).map_err(|error| error.to_string()))
+            .map(|_| arguments)
     } else {
         Err("the arguments are not a complete JSON object".into())
     };
@@ -84,6 +95,8 @@ fn conform_fields(
 ) -> Result<(), String> {
     // They also write null for what they mean to leave out.
     fields.retain(|_, value| !value.is_null());
+    // A field that the tool does not read must not mislead a gate.
+    fields.retain(|name, _| schema["properties"].get(name).is_some());
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
         let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
         match fields.get_mut(name) {

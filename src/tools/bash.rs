@@ -42,6 +42,7 @@ impl Tool for Bash {
             script: &arguments.command,
             cwd: stand_in.as_ref().unwrap_or(&workspace.cwd),
             secrets: &workspace.secrets,
+            sandbox: Some(&context.sandbox),
             limit: own_limit.or(context.bash_timeout),
             cancel: &workspace.cancel,
             on_output: &*context.on_output,

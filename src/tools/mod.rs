@@ -9,10 +9,13 @@ mod diff;
 mod edit;
 mod find;
 mod grep;
+pub mod hooks;
 mod ls;
+pub mod mcp;
 mod output;
 pub mod pipeline;
 mod read;
+pub mod sandbox;
 mod search_history;
 pub mod shell;
 mod versions;
@@ -28,8 +31,11 @@ use serde_json::Value;
 
 use crate::common::text;
 use crate::trace::ToolSpec;
-use context::Context;
-use output::ToolOutcome;
+pub use context::Context;
+pub use output::ToolOutcome;
+
+/// The runner supplies this tool, since it is made of runners.
+pub const DELEGATE: &str = "delegate";
 
 trait Tool: 'static {
     /// This type gives the model its schema, with the doc comment of each field.
@@ -50,31 +56,57 @@ enum Effect {
     ReadsOnly,
     /// It runs alone, and is seen through to its end, so that its result tells the truth.
     MayChange,
+    /// The same, but it may run beside others of its kind.
+    Delegates,
 }
 
-/// A call whose arguments have passed the check.
-type ValidCall = Box<dyn FnOnce(Context) -> LocalBoxFuture<'static, ToolOutcome>>;
+type Running = LocalBoxFuture<'static, ToolOutcome>;
 
 /// A tool as the model is offered it, whatever the type of its arguments.
 pub struct OfferedTool {
     pub spec: ToolSpec,
     effect: Effect,
-    validate: fn(&ToolSpec, &Value) -> Result<ValidCall, String>,
+    /// Gives the arguments as the tool will read them, which is also how the gate sees them.
+    check: fn(&ToolSpec, &Value) -> Result<Value, String>,
+    run: Box<dyn Fn(Value, Context) -> Running>,
+}
+
+fn spec_for<A: JsonSchema>(name: &str, description: &str) -> ToolSpec {
+    ToolSpec {
+        name: name.into(),
+        description: description.into(),
+        parameters: arguments::schema_of::<A>(),
+    }
 }
 
 fn offer<T: Tool>() -> OfferedTool {
     OfferedTool {
-        spec: ToolSpec {
-            name: T::NAME.into(),
-            description: T::DESCRIPTION.into(),
-            parameters: arguments::schema_of::<T::Arguments>(),
-        },
+        spec: spec_for::<T::Arguments>(T::NAME, T::DESCRIPTION),
         effect: T::EFFECT,
-        validate: |spec, given| {
-            let arguments = arguments::decode(spec, given, T::repair)?;
-            Ok(Box::new(|context| T::run(arguments, context).boxed_local()))
-        },
+        check: |spec, given| arguments::mended::<T::Arguments>(spec, given, T::repair),
+        run: typed(|arguments, context| T::run(arguments, context).boxed_local()),
     }
+}
+
+pub fn offer_delegation<A: DeserializeOwned + JsonSchema + 'static>(
+    description: &str,
+    run: impl Fn(A, Context) -> Running + 'static,
+) -> OfferedTool {
+    OfferedTool {
+        spec: spec_for::<A>(DELEGATE, description),
+        effect: Effect::Delegates,
+        check: |spec, given| arguments::mended::<A>(spec, given, |_| ()),
+        run: typed(run),
+    }
+}
+
+fn typed<A: DeserializeOwned>(
+    run: impl Fn(A, Context) -> Running + 'static,
+) -> Box<dyn Fn(Value, Context) -> Running> {
+    Box::new(move |checked, context| match serde_json::from_value(checked) {
+        Ok(arguments) => run(arguments, context),
+        Err(error) => std::future::ready(Err(error.to_string())).boxed_local(),
+    })
 }
 
 struct BuiltIn {
@@ -109,13 +141,35 @@ pub fn all_names() -> Vec<&'static str> {
     BUILT_IN.iter().map(|tool| tool.name).collect()
 }
 
-/// The named tools, in one order whatever that of the names, so that the provider's cache holds.
-pub fn select(names: &[String]) -> Result<Vec<OfferedTool>> {
-    for name in names {
-        if !BUILT_IN.iter().any(|tool| tool.answers_to(name)) {
-            bail!("unknown tool {name:?}; the tools are {}", all_names().join(", "));
-        }
+/// Whether a name in a setting stands for this tool: its own, an older one, or that of a group.
+pub fn is_named_by(tool: &str, name: &str) -> bool {
+    let is_in_group =
+        |group: &str| tool.strip_prefix(group).is_some_and(|rest| rest.starts_with("__"));
+    let is_older_name = BUILT_IN.iter().any(|one| one.name == tool && one.answers_to(name));
+    let fits_pattern = name.strip_suffix('*').is_some_and(|start| tool.starts_with(start));
+    tool.eq_ignore_ascii_case(name)
+        || name.eq_ignore_ascii_case("all")
+        || is_in_group(name)
+        || is_older_name
+        || fits_pattern
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    let others = [DELEGATE, mcp::ALL];
+    let is_known = BUILT_IN.iter().any(|tool| tool.answers_to(name))
+        || others.iter().any(|other| other.eq_ignore_ascii_case(name));
+    if !is_known {
+        bail!(
+            "unknown tool {name:?}; the tools are {}",
+            [&all_names()[..], &others].concat().join(", ")
+        );
     }
+    Ok(())
+}
+
+/// The named tools of our own, in one order whatever that of the names, so that the provider's cache holds.
+pub fn select(names: &[String]) -> Result<Vec<OfferedTool>> {
+    names.iter().try_for_each(|name| check_name(name))?;
     let wanted = BUILT_IN.iter().filter(|tool| names.iter().any(|name| tool.answers_to(name)));
     Ok(wanted.map(|tool| (tool.offer)()).collect())
 }

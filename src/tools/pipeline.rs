@@ -1,142 +1,343 @@
-//! The one way from a model's call to its result: validate, gate, run, bound.
+//! The one way from a model's call to its result: validate, gate, confine, run, review, bound.
 //!
-//! A call sees all that the calls before it did. So calls run in their order, and only neighbours
-//! that change nothing run side by side.
+//! The gate is a step of its own, since a person may take days over it.
 
-use std::collections::HashMap;
+use std::cell::RefCell;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::context::{Context, OutputListener, Workspace};
+use super::hooks::{Hooks, Moment, Setting, Verdict, dialect};
+use super::mcp::config::ServerConfig;
+use super::mcp::{self, Servers};
 use super::output::{ABORTED, MAX_BYTES, Output, ToolOutcome};
+use super::sandbox::Sandbox;
 use super::search_history::SearchHistory;
 use super::shell::Shell;
 use super::versions::SeenFiles;
-use super::{Effect, OfferedTool, Tool, ValidCall, offer};
+use super::{Effect, OfferedTool, Tool, is_named_by, offer};
+use crate::common::json::string;
 use crate::common::secrets::{MASK, Secrets};
 use crate::common::text;
-use crate::trace::{Call, ToolResult, ToolSpec};
+use crate::trace::{Call, Decider, Decision, Gate, State, ToolResult, ToolSpec};
 
-/// Each running call holds a thread and a few descriptors.
 const MOST_SIDE_BY_SIDE: usize = 8;
-/// A tool cuts its own output where that makes sense, and then adds a notice. This is the backstop.
+/// A tool keeps to its own limit, and may add a notice. This is for one that does not.
 const MOST_RESULT_BYTES: usize = MAX_BYTES + (4 << 10);
 
 /// What the settings decide.
 pub struct ToolSettings {
     pub tools: Vec<OfferedTool>,
+    pub servers: Vec<ServerConfig>,
     pub cwd: PathBuf,
     pub secrets: Secrets,
     pub bash_timeout: Option<Duration>,
+    pub sandbox: Rc<Sandbox>,
+    pub hooks: Rc<Hooks>,
+    /// The tools whose calls need a person's approval.
+    pub ask: Vec<String>,
+}
+
+/// The run that the calls belong to.
+pub struct Run {
+    pub id: String,
+    pub trace: Option<PathBuf>,
 }
 
 pub struct Toolbox {
     pub settings: ToolSettings,
-    /// It owns the background jobs, and so stays when the settings change.
+    run: Run,
+    /// These own processes, and so stay when the settings change.
     shell: Shell,
-    trace: Option<PathBuf>,
+    servers: Servers,
+}
+
+/// A call that has passed the check, with its arguments as the tool will read them.
+struct Valid<'a> {
+    tool: &'a OfferedTool,
+    arguments: Value,
 }
 
 impl Toolbox {
-    pub fn new(settings: ToolSettings, trace: Option<PathBuf>) -> Self {
-        Self { settings, shell: Shell::default(), trace }
+    pub fn new(settings: ToolSettings, run: Run) -> Self {
+        Self { settings, run, shell: Shell::default(), servers: Servers::default() }
+    }
+
+    pub fn trace(&self) -> Option<&std::path::Path> {
+        self.run.trace.as_deref()
+    }
+
+    pub fn has_servers_to_start(&self) -> bool {
+        !self.servers.are_for(&self.settings.servers)
+    }
+
+    /// Brings the MCP servers in line with the settings.
+    pub async fn start_servers(&mut self) -> Result<()> {
+        let ToolSettings { servers, cwd, secrets, ask, .. } = &mut self.settings;
+        self.servers = Servers::default();
+        let started = Servers::start(servers, &self.shell, cwd, secrets).await?;
+        started.add_keys_to(secrets);
+        for name in ask.iter().filter(|name| name.starts_with(mcp::PREFIX) && !servers.is_empty()) {
+            let is_known = started.tools.iter().any(|tool| is_named_by(&tool.spec.name, name));
+            ensure!(is_known, "ask names {name}, which no MCP server has");
+        }
+        self.servers = started;
+        Ok(())
     }
 
     pub fn specs(&self) -> Vec<ToolSpec> {
-        self.settings.tools.iter().map(|tool| tool.spec.clone()).collect()
+        self.settings
+            .tools
+            .iter()
+            .map(|tool| tool.spec.clone())
+            .chain(self.servers.specs())
+            .collect()
     }
 
     /// A model that was given no tools is given none now.
     pub fn offer_history_search(&mut self) {
-        let is_of_use = self.trace.is_some() && !self.settings.tools.is_empty();
-        if is_of_use && self.find(SearchHistory::NAME).is_none() {
+        let has_tools = !self.settings.tools.is_empty() || !self.servers.tools.is_empty();
+        if has_tools && self.run.trace.is_some() && self.find(SearchHistory::NAME).is_none() {
             self.settings.tools.push(offer::<SearchHistory>());
         }
     }
 
     fn find(&self, name: &str) -> Option<&OfferedTool> {
-        self.settings.tools.iter().find(|tool| tool.spec.name == name)
+        let mut all =
+            self.settings.tools.iter().chain(&self.servers.search).chain(&self.servers.tools);
+        all.find(|tool| tool.spec.name == name)
     }
 
     /// How many of the waiting calls, from the first on, may start together.
     pub fn batch_size<'a>(&self, waiting: impl Iterator<Item = &'a Call>) -> usize {
-        let reads_only = |call: &&Call| {
-            self.find(&call.name).is_some_and(|tool| tool.effect == Effect::ReadsOnly)
-        };
-        waiting.take(MOST_SIDE_BY_SIDE).take_while(reads_only).count().max(1)
-    }
-
-    /// The call starts when the future is first polled, and ends soon after `cancel`.
-    pub fn run(
-        &self,
-        call: &Call,
-        seen_files: Arc<HashMap<String, String>>,
-        cancel: &CancellationToken,
-        on_output: OutputListener,
-    ) -> impl Future<Output = ToolResult> + use<> {
-        let validated = self.admit(call);
-        let seen_files = SeenFiles::new(seen_files);
-        let context = self.context(seen_files.clone(), cancel, on_output);
-        let secrets = self.settings.secrets.clone();
-        let cancel = cancel.clone();
-        let call_id = call.id.clone();
-        let tool_name = call.name.clone();
-        async move {
-            let started = Instant::now();
-            let outcome = match validated {
-                Err(problem) => Err(problem),
-                Ok(_) if cancel.is_cancelled() => Err(ABORTED.into()),
-                Ok((Effect::MayChange, run)) => run(context).await,
-                Ok((Effect::ReadsOnly, run)) => {
-                    let finished = cancel.run_until_cancelled(run(context)).await;
-                    finished.unwrap_or_else(|| Err(ABORTED.into()))
-                }
-            };
-            let duration_ms = started.elapsed().as_millis() as u64;
-            ToolResult {
-                call_id,
-                tool_name,
-                duration_ms,
-                seen: seen_files.noted(),
-                ..bounded(outcome, &secrets)
+        let effects: Vec<_> = waiting
+            .take(MOST_SIDE_BY_SIDE)
+            .map(|call| self.find(&call.name).map(|tool| tool.effect))
+            .collect();
+        match effects.first() {
+            Some(first @ Some(Effect::ReadsOnly | Effect::Delegates)) => {
+                effects.iter().take_while(|effect| *effect == first).count()
             }
+            _ => 1,
         }
     }
 
-    fn admit(&self, call: &Call) -> Result<(Effect, ValidCall), String> {
-        let tool = self.find(&call.name).ok_or_else(|| format!("Tool {} not found", call.name))?;
-        let valid = (tool.validate)(&tool.spec, &call.arguments)?;
+    fn validate(&self, call: &Call) -> Result<Valid<'_>, String> {
+        let is_indirect =
+            call.name == mcp::CALL && string(&call.arguments["name"]).starts_with(mcp::PREFIX);
+        let (name, given) = if is_indirect {
+            (string(&call.arguments["name"]), &call.arguments["arguments"])
+        } else {
+            (call.name.as_str(), &call.arguments)
+        };
+        let tool = self.find(name).ok_or_else(|| format!("Tool {name} not found"))?;
+        let arguments = (tool.check)(&tool.spec, given)?;
         // The model has only ever seen the mask, and would write it over the real key.
-        if tool.effect == Effect::MayChange && call.arguments.to_string().contains(MASK) {
+        if tool.effect == Effect::MayChange && arguments.to_string().contains(MASK) {
             return Err(format!(
                 "Not run: the call holds {MASK}, which stands for a key that is hidden from you. \
                  Writing it would destroy that key. Change only the other parts, with edit or sed."
             ));
         }
-        Ok((tool.effect, valid))
+        Ok(Valid { tool, arguments })
+    }
+
+    /// `None` if nothing has a say in this call. One that is invalid goes on, to get its error.
+    pub async fn gate(&self, call: &Call, state: &State) -> Option<Gate> {
+        if self.settings.ask.is_empty() && !self.settings.hooks.has(Moment::PreToolUse) {
+            return None;
+        }
+        let Valid { tool, arguments } = self.validate(call).ok()?;
+        let name = &tool.spec.name;
+        let fields = self.hook_fields(name, &arguments, call);
+        let verdict =
+            self.run_hooks(Moment::PreToolUse, &[name, dialect::name(name)], fields, state).await;
+
+        let rewritten = verdict.input.map(|input| dialect::arguments(name, input));
+        let arguments = rewritten.map(|inner| {
+            if call.name == *name { inner } else { json!({"name": name, "arguments": inner}) }
+        });
+        let is_listed = self.settings.ask.iter().any(|pattern| is_named_by(name, pattern));
+        let (decision, by, reason) = match (verdict.objection, verdict.question) {
+            (Some(reason), _) => (Decision::Deny, Decider::Hook, reason),
+            (None, Some(reason)) => (Decision::Ask, Decider::Hook, reason),
+            _ if is_listed => (Decision::Ask, Decider::Setting, String::new()),
+            _ if arguments.is_none() && verdict.context.is_empty() => return None,
+            _ => (Decision::Allow, Decider::Hook, String::new()),
+        };
+        Some(Gate {
+            call_id: call.id.clone(),
+            decision,
+            by,
+            reason,
+            arguments,
+            context: verdict.context,
+        })
+    }
+
+    fn hook_fields(&self, name: &str, arguments: &Value, call: &Call) -> Value {
+        let input = dialect::input(name, arguments, &self.settings.cwd);
+        json!({"tool_name": dialect::name(name), "tool_input": input, "tool_use_id": call.id})
+    }
+
+    pub fn run_hooks(
+        &self,
+        moment: Moment,
+        names: &[&str],
+        fields: Value,
+        state: &State,
+    ) -> impl Future<Output = Verdict> + use<> {
+        let hooks = self.hooks_at(moment, names, state);
+        async move {
+            match hooks {
+                Some(hooks) => hooks.run(fields).await,
+                None => Verdict::default(),
+            }
+        }
+    }
+
+    fn hooks_at(&self, moment: Moment, names: &[&str], state: &State) -> Option<DueHooks> {
+        let ToolSettings { hooks, cwd, secrets, .. } = &self.settings;
+        hooks.has(moment).then(|| DueHooks {
+            hooks: hooks.clone(),
+            moment,
+            names: names.iter().map(|name| name.to_string()).collect(),
+            setting: Setting {
+                shell: self.shell.clone(),
+                cwd: cwd.clone(),
+                secrets: secrets.clone(),
+                common_fields: json!({
+                    "session_id": self.run.id,
+                    "transcript_path": self.run.trace.as_ref().and_then(|path| std::path::absolute(path).ok()).map(|path| path.display().to_string()),
+                    "cwd": cwd.to_string_lossy(),
+                    "model": state.configuration().model,
+                    "permission_mode": "default",
+                    "turn_id": state.totals.turns.to_string(),
+                }),
+            },
+        })
+    }
+
+    /// For a call that has passed the gate. It starts when the future is first polled, and ends soon
+    /// after `cancel`.
+    pub fn run(
+        &self,
+        call: &Call,
+        state: &State,
+        cancel: &CancellationToken,
+        on_output: OutputListener,
+    ) -> impl Future<Output = ToolResult> + use<> {
+        let context = self.context(state, cancel, on_output);
+        let seen_files = context.workspace.seen_files.clone();
+        let delegated = context.delegated.clone();
+        let started = self.validate(call).map(|Valid { tool, arguments }| {
+            let name = &tool.spec.name;
+            let review = self.hooks_at(Moment::PostToolUse, &[name, dialect::name(name)], state);
+            let review = review.map(|hooks| (hooks, self.hook_fields(name, &arguments, call)));
+            let is_confined = !name.starts_with(mcp::ALL) && tool.effect != Effect::Delegates;
+            let sandbox = is_confined.then(|| self.settings.sandbox.clone());
+            (tool.effect, (tool.run)(arguments, context), sandbox, review)
+        });
+        let mut notes = state.gate_of(call).map(|gate| gate.context.clone()).unwrap_or_default();
+        let secrets = self.settings.secrets.clone();
+        let cancel = cancel.clone();
+        let call_id = call.id.clone();
+        let tool_name = call.name.clone();
+        async move {
+            let start = Instant::now();
+            let mut result = match started {
+                Err(problem) => bounded(Err(problem), &secrets),
+                Ok(_) if cancel.is_cancelled() => bounded(Err(ABORTED.into()), &secrets),
+                Ok((effect, running, sandbox, review)) => {
+                    let outcome = match effect {
+                        Effect::ReadsOnly => cancel.run_until_cancelled(running).await,
+                        Effect::MayChange | Effect::Delegates => Some(running.await),
+                    };
+                    let result = bounded(outcome.unwrap_or_else(|| Err(ABORTED.into())), &secrets);
+                    notes.extend(
+                        sandbox
+                            .filter(|_| !result.success || tool_name == "bash")
+                            .and_then(|sandbox| sandbox.explanation(&result.output)),
+                    );
+                    if let Some((hooks, fields)) = review {
+                        notes.extend(
+                            cancel
+                                .run_until_cancelled(hooks.review(fields, &result))
+                                .await
+                                .into_iter()
+                                .flatten(),
+                        );
+                    }
+                    result
+                }
+            };
+            for note in notes {
+                result.output.extend(["\n\n", &note]);
+            }
+            let duration_ms = start.elapsed().as_millis() as u64;
+            ToolResult {
+                call_id,
+                tool_name,
+                duration_ms,
+                seen: seen_files.noted(),
+                delegated: delegated.take(),
+                ..result
+            }
+        }
     }
 
     fn context(
         &self,
-        seen_files: SeenFiles,
+        state: &State,
         cancel: &CancellationToken,
         on_output: OutputListener,
     ) -> Context {
+        let side_by_side = self.batch_size(state.open_calls().map(|(_, call)| call));
         Context {
             workspace: Workspace {
                 cwd: self.settings.cwd.clone(),
                 secrets: self.settings.secrets.clone(),
                 cancel: cancel.clone(),
-                seen_files,
-                trace: self.trace.clone(),
+                seen_files: SeenFiles::new(state.seen_files.clone()),
+                trace: self.run.trace.clone(),
             },
             shell: self.shell.clone(),
+            sandbox: self.settings.sandbox.clone(),
             bash_timeout: self.settings.bash_timeout,
             on_output,
+            budget_cents: state.cents_left().map(|cents| cents / side_by_side as f64),
+            delegated: Rc::new(RefCell::new(None)),
         }
+    }
+}
+
+/// The hooks of one moment, with all that they need in order to run later.
+struct DueHooks {
+    hooks: Rc<Hooks>,
+    moment: Moment,
+    names: Vec<String>,
+    setting: Setting,
+}
+
+impl DueHooks {
+    async fn run(self, fields: Value) -> Verdict {
+        let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
+        self.hooks.run(self.moment, &names, fields, self.setting).await
+    }
+
+    /// What they have to tell the model about a result.
+    async fn review(self, mut fields: Value, result: &ToolResult) -> Vec<String> {
+        fields["tool_response"] =
+            json!({"stdout": result.output, "stderr": "", "success": result.success});
+        let verdict = self.run(fields).await;
+        let objection =
+            verdict.objection.map(|reason| format!("A hook objects to this result: {reason}"));
+        objection.into_iter().chain(verdict.context).collect()
     }
 }
 

@@ -15,7 +15,7 @@ use crate::common::text;
 use crate::trace::content::Image;
 
 /// In base64 this is 5 MB, the most that every provider takes.
-const MAX_IMAGE: usize = 3_750_000;
+pub const MAX_IMAGE: usize = 3_750_000;
 /// A NUL this near the start marks a binary file.
 const SNIFFED_BYTES: usize = 4096;
 

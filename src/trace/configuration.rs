@@ -53,6 +53,9 @@ pub struct Configuration {
     pub system_prompt: Vec<Section>,
     pub tools: Vec<ToolSpec>,
     pub limits: Limits,
+    /// Whether an answer must fit a schema, and is then only the JSON in its reply.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_schema: bool,
     /// The settings that give this configuration again, with the instructions in `system_prompt`.
     #[serde(skip_serializing_if = "is_default")]
     pub settings: Map<String, Value>,

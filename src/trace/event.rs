@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::configuration::{Configuration, Learned, SessionStart};
+use super::gate::Gate;
 use super::inference::{InferEnd, InferStart};
 use super::payload::*;
 use super::revision::{Compaction, Reset};
@@ -125,6 +126,7 @@ kinds! {
         Retry(Retry) = "retry",
         Compaction(Compaction) = "compaction",
         Suspension(Suspension) = "suspension",
+        Gate(Gate) = "gate",
         Reset(Reset) = "reset",
         Delta(Delta) = "delta",
     }

@@ -64,6 +64,26 @@ pub struct ToolResult {
     /// The file that the model has now seen as it is.
     #[serde(skip_serializing_if = "is_default")]
     pub seen: Option<FileVersion>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub delegated: Option<Delegated>,
+}
+
+/// A child agent, and what it and its own children spent. This counts in the run's totals.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Delegated {
+    /// `None` if it kept no trace.
+    pub run_id: Option<String>,
+    pub usage: Usage,
+    pub cost_cents: Option<f64>,
+    pub unpriced_calls: u64,
+}
+
+impl Delegated {
+    pub fn new(run_id: Option<String>, totals: Totals) -> Self {
+        let Totals { usage, cost_cents, unpriced_calls, .. } = totals;
+        Self { run_id, usage, cost_cents, unpriced_calls }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

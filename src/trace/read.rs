@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::suspension::is_waiting_after;
-use super::{Configuration, Event, FORMAT, Header, Kind, SessionStart, State, Totals, TurnResult};
+use super::{
+    Configuration, Event, FORMAT, Header, Kind, SessionStart, State, ToolCall, Totals, TurnResult,
+};
 use crate::common::jsonl::{Backward, Forward, Line};
 
 /// The events from some offset on.
@@ -137,6 +139,8 @@ pub struct Standing {
     pub open_prompt: Option<String>,
     /// Whether that turn may be continued.
     pub is_waiting: bool,
+    /// The call that waits for a person's approval.
+    pub waiting_call: Option<ToolCall>,
     pub last: Option<Event>,
 }
 
@@ -156,6 +160,8 @@ pub fn standing(path: &Path) -> Result<Standing> {
                 standing.result = Some(result.clone());
                 standing.open_prompt = None;
             }
+            Kind::Suspension(suspension) => standing.waiting_call = suspension.call.clone(),
+            Kind::Gate(_) | Kind::ToolResult(_) => standing.waiting_call = None,
             Kind::AgentStart(start) => standing.open_prompt = Some(start.prompt.clone()),
             _ => {}
         }

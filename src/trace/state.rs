@@ -11,8 +11,9 @@ use super::cadence::Cadence;
 use super::configuration::{Configuration, Learned};
 use super::content::{Call, Origin, parse_prompt};
 use super::event::{Event, Kind};
+use super::gate::Gate;
 use super::history::{Entry, History, Item};
-use super::inference::{InferEnd, InferStart, Purpose};
+use super::inference::{InferEnd, InferStart, Purpose, Usage};
 use super::measure::Measure;
 use super::payload::*;
 use super::revision::{ImageNotes, Withdrawal};
@@ -40,6 +41,8 @@ pub struct State {
     pub cadence: Cadence,
     /// Whether the history lacks whole turns that the trace has since the last reset.
     pub has_dropped_messages: bool,
+    /// For the calls that have no result yet, by their ids.
+    gates: HashMap<String, Gate>,
     counted: Option<Counted>,
     /// That of the running model call.
     purpose: Purpose,
@@ -90,14 +93,22 @@ impl Totals {
                 *self = Self { turns: event.turn.unwrap_or(self.turns), ..result.totals }
             }
             Kind::InferEnd(reply) => {
-                self.usage += reply.usage;
-                self.tokens = self.usage.total();
-                match reply.cost_cents {
-                    Some(cents) => *self.cost_cents.get_or_insert(0.0) += cents,
-                    None => self.unpriced_calls += u64::from(reply.stop_reason.is_kept()),
-                }
+                let is_unpriced = reply.cost_cents.is_none() && reply.stop_reason.is_kept();
+                self.add(reply.usage, reply.cost_cents, is_unpriced.into());
+            }
+            Kind::ToolResult(ToolResult { delegated: Some(child), .. }) => {
+                self.add(child.usage, child.cost_cents, child.unpriced_calls);
             }
             _ => {}
+        }
+    }
+
+    fn add(&mut self, usage: Usage, cost_cents: Option<f64>, unpriced_calls: u64) {
+        self.usage += usage;
+        self.tokens = self.usage.total();
+        self.unpriced_calls += unpriced_calls;
+        if let Some(cents) = cost_cents {
+            *self.cost_cents.get_or_insert(0.0) += cents;
         }
     }
 }
@@ -146,7 +157,9 @@ impl State {
             }
             Kind::InferStart(start) => self.purpose = start.purpose,
             Kind::InferEnd(end) => self.end_inference(end, event.timestamp),
+            Kind::Gate(gate) => drop(self.gates.insert(gate.call_id.clone(), gate)),
             Kind::ToolResult(mut result) => {
+                self.gates.remove(&result.call_id);
                 if let Some(FileVersion { path, version }) = result.seen.take() {
                     Arc::make_mut(&mut self.seen_files).insert(path, version);
                 }
@@ -289,6 +302,28 @@ impl State {
             .map(|(place, (call, _))| (place, call))
     }
 
+    pub fn gate_of(&self, call: &Call) -> Option<&Gate> {
+        self.gates.get(&call.id)
+    }
+
+    /// The call with the arguments that it runs with.
+    pub fn as_gated(&self, call: &Call) -> Call {
+        match self.gate_of(call).and_then(|gate| gate.arguments.clone()) {
+            Some(arguments) => Call { arguments, ..call.clone() },
+            None => call.clone(),
+        }
+    }
+
+    /// What the open turn may still spend, if it has a budget.
+    pub fn cents_left(&self) -> Option<f64> {
+        let before = self.open_turn?.totals_before;
+        let most_cents = self.configuration.limits.max_cost_cents?;
+        let spent_cents = self.totals.cost_cents.unwrap_or(0.0) - before.cost_cents.unwrap_or(0.0);
+        // A server that reports no usage leaves the budget blind, so it counts as spent.
+        let is_blind = self.totals.unpriced_calls > before.unpriced_calls;
+        Some(if is_blind { 0.0 } else { most_cents - spent_cents })
+    }
+
     /// The budget, if any, that allows the open turn no further model call.
     pub fn spent_budget(&self) -> Option<Resource> {
         let turn = self.open_turn?;
@@ -296,11 +331,6 @@ impl State {
         if limits.max_iterations.is_some_and(|most| turn.iteration >= most) {
             return Some(Resource::Iterations);
         }
-        let most_cents = limits.max_cost_cents?;
-        let cents_before = turn.totals_before.cost_cents.unwrap_or(0.0);
-        let spent_cents = self.totals.cost_cents.unwrap_or(0.0) - cents_before;
-        // A server that reports no usage leaves the budget blind, so it counts as spent.
-        let is_blind = self.totals.unpriced_calls > turn.totals_before.unpriced_calls;
-        (is_blind || spent_cents >= most_cents).then_some(Resource::Cost)
+        (self.cents_left()? <= 0.0).then_some(Resource::Cost)
     }
 }

@@ -139,6 +139,12 @@ impl Verifier {
                 self.turn = Progress {
                     is_skipped: self.turn.is_skipped,
                     was_interrupted: is_in_turn && !start.continues_turn,
+                    // Its calls may have waited for approval.
+                    last_inference: self
+                        .turn
+                        .last_inference
+                        .take()
+                        .filter(|last| last.has_calls && start.continues_turn),
                     ..Progress::default()
                 };
                 Ok(())
@@ -170,6 +176,7 @@ impl Verifier {
             }
             Kind::ToolCall(_)
             | Kind::ToolResult(_)
+            | Kind::Gate(_)
             | Kind::Suspension(_)
             | Kind::Steering(_)
             | Kind::Exhausted(_)
@@ -178,7 +185,12 @@ impl Verifier {
             | Kind::Result(_) => ensure!(is_in_turn, "{name} is recorded outside any turn"),
             _ => {}
         }
-        let may_precede_results = matches!(kind, Kind::ToolCall(_) | Kind::Learned(_));
+        let is_of_pause = matches!(
+            kind,
+            Kind::Gate(_) | Kind::Suspension(_) | Kind::Configuration(_) | Kind::Shutdown(_)
+        );
+        let may_precede_results = matches!(kind, Kind::ToolCall(_) | Kind::Learned(_))
+            || (is_of_pause && self.turn.running_calls.is_empty());
         let due = if self.turn.running_inference.is_some() {
             "infer_end"
         } else if self.turn.verdict.is_some() {
@@ -209,6 +221,11 @@ impl Verifier {
                 self.turn.retries = 0;
             }
             Kind::Compaction(compaction) => self.check_compaction(compaction)?,
+            Kind::Gate(gate) => self.check_gate(gate)?,
+            // The answer was not taken, and the model is told why.
+            Kind::Message(_) => {
+                drop(self.turn.last_inference.take_if(|last| last.answer().is_some()))
+            }
             Kind::ToolCall(call) => self.check_tool_call(call)?,
             Kind::ToolResult(result) => self.check_tool_result(result)?,
             Kind::Steering(steering) => {
@@ -221,7 +238,13 @@ impl Verifier {
             Kind::Exhausted(exhausted) => self.check_exhausted(exhausted.resource)?,
             Kind::AgentComplete(complete) => {
                 let answer = self.last_answer().context("no reply gives this turn an answer")?;
-                let due = AgentComplete { response: answer.into() };
+                let is_its_json =
+                    self.state.configuration().has_schema && answer.contains(&complete.response);
+                let due = if is_its_json {
+                    complete.clone()
+                } else {
+                    AgentComplete { response: answer.into() }
+                };
                 ensure_equal("agent_complete", complete, &due)?;
                 self.turn.verdict = Some(Verdict::Answer(due.response));
             }
@@ -362,6 +385,19 @@ impl Verifier {
         Ok(())
     }
 
+    fn check_gate(&self, gate: &Gate) -> Result<()> {
+        let mut calls = self.state.open_calls().map(|(_, call)| call);
+        let call =
+            calls.find(|call| call.id == gate.call_id).context("the gate is for no open call")?;
+        let Some(earlier) = self.state.gate_of(call) else { return Ok(()) };
+        ensure!(earlier.decision == Decision::Ask, "the call's gate has already decided");
+        ensure!(
+            gate.decision != Decision::Allow || gate.by == Decider::Person,
+            "only a person approves"
+        );
+        ensure_equal("gate.arguments", &gate.arguments, &earlier.arguments)
+    }
+
     fn check_tool_call(&mut self, recorded: &ToolCall) -> Result<()> {
         let last = self.turn.last_inference.as_ref();
         let is_whole = last.is_some_and(|last| {
@@ -370,7 +406,14 @@ impl Verifier {
         ensure!(is_whole && !self.turn.is_closing, "a call runs that must not");
         let mut unstarted = self.state.open_calls().skip(self.turn.running_calls.len());
         let (_, call) = unstarted.next().context("the reply has no further call")?;
-        ensure_equal("tool_call", recorded, &ToolCall::of(call, self.iteration()))?;
+        let has_passed =
+            self.state.gate_of(call).is_none_or(|gate| gate.decision == Decision::Allow);
+        ensure!(has_passed, "a call runs that has not passed its gate");
+        ensure_equal(
+            "tool_call",
+            recorded,
+            &ToolCall::of(&self.state.as_gated(call), self.iteration()),
+        )?;
         self.turn.running_calls.push_back(call.id.clone());
         Ok(())
     }
@@ -382,7 +425,8 @@ impl Verifier {
         ensure_equal("tool_result.iteration", &result.iteration, &self.iteration())?;
         if self.turn.running_calls.pop_front().is_none() {
             ensure!(!result.success, "a call succeeds that has no tool_call");
-            self.turn.is_closing = true;
+            self.turn.is_closing |=
+                self.state.gate_of(call).is_none_or(|gate| gate.decision != Decision::Deny);
         }
         Ok(())
     }

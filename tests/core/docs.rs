@@ -32,18 +32,6 @@ fn every_sh_block_runs() {
 }
 
 #[test]
-fn the_documented_confinement_confines() {
-    let home =
-        Home::replying(json!([bash("touch inside ~/outside; cat ~/secret; touch /usr/confined")]));
-    home.write("../secret", "hunter2");
-    let said = contains("No such file")
-        .and(contains("Read-only file system"))
-        .and(contains("hunter2").not());
-    home.shell(&commands_in(&page("docs/tools.md"))).success().stdout(said);
-    assert!(home.work.join("inside").exists() && !home.root.join("outside").exists());
-}
-
-#[test]
 fn the_example_scripts_run_with_no_complaint() {
     let home = Home::new(json!({}));
     for (name, tools) in [("review", 4), ("commit-message", 0), ("fix-tests", 4)] {

@@ -1,15 +1,19 @@
 //! Black-box tests of `agent` and `agentd`, over real pipes, signals and HTTP.
 
+mod approvals;
 mod bill;
 mod caps;
 mod compaction;
 mod configuration;
+mod delegation;
 mod docs;
 mod faults;
 mod file_safety;
 mod first_contact;
+mod hooks;
 mod http;
 mod judges;
+mod mcp;
 mod models;
 mod modes;
 mod outages;
@@ -18,6 +22,8 @@ mod recordings;
 mod refusals;
 mod retries;
 mod robustness;
+mod sandbox;
+mod schemas;
 mod secrets;
 mod settings;
 mod shell;

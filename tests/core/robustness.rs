@@ -176,7 +176,9 @@ fn an_agents_own_tool_cannot_wait_for_that_agent() {
         ("agentd reset a && echo due", "due"),
     ] {
         let home = Home::replying(json!([bash(command)]));
-        home.shell("agentd start a; agentd send a --wait go").success().stdout(contains(output));
+        home.shell("agentd start a --sandbox off; agentd send a --wait go")
+            .success()
+            .stdout(contains(output));
         home.agentd(&["send", "a", "--wait", "hi"]).stdout("echo: hi\n");
     }
     let home = Home::replying(json!([bash("agentd stop a && echo asked")]));
@@ -190,8 +192,10 @@ fn what_an_agents_tool_starts_under_agentd_lives_by_itself() {
         {"when": "breed", "calls": bash("agentd start b; agentd run 'run long' >id")["calls"]},
         {"when": "run long", "calls": bash(GATED)["calls"]},
     ]}));
-    home.shell("agentd start a; agentd send a --wait breed; agentd restart a; agentd stop a")
-        .success();
+    home.shell(
+        "agentd start a --sandbox off; agentd send a --wait breed; agentd restart a; agentd stop a",
+    )
+    .success();
     home.shell("agentd send b --wait hi; touch go; agentd wait $(cat id)")
         .stdout("echo: hi\necho: through\n");
 }

@@ -115,7 +115,7 @@ fn the_keys_in_the_file_for_systemd_are_masked_without_it() {
     );
     home.write("../.config/agent/env", file);
     let shown = "echo: GROQ_API_KEY=\"[masked key]\"\r\nexport MY_TOKEN=[masked key]\nHOST=a-long-host-name.example\n";
-    home.agent(&["go"]).stdout(shown);
+    home.agent(&["--sandbox=off", "go"]).stdout(shown);
 }
 
 #[test]

@@ -13,7 +13,10 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
     );
     let models = home.write("models.yaml", models).display().to_string();
     let skill = home.write("skill/SKILL.md", "---\ndescription: Ships it\n---\n");
-    let rows: [(&str, &str, &str); 26] = [
+    let hooks = home.write("hooks.json", r#"{"hooks": {}}"#);
+    let servers = home.write("mcp.json", r#"{"mcpServers": {}}"#);
+    let schema = home.write("schema.json", "{}");
+    let rows: [(&str, &str, &str); 33] = [
         ("provider", "--provider", "groq"),
         ("model", "--model", "mine"),
         ("fallback_models", "--fallback-model", "mine"),
@@ -27,6 +30,13 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
         ("timeout", "--timeout", "10m"),
         ("tools", "--tools", "read,ls"),
         ("bash_timeout", "--bash-timeout", "90"),
+        ("sandbox", "--sandbox", "read-only"),
+        ("writable", "--writable", home.work.to_str().unwrap()),
+        ("network", "--no-network", "false"),
+        ("ask", "--ask", "ls"),
+        ("hooks", "--hooks", hooks.to_str().unwrap()),
+        ("mcp", "--mcp", servers.to_str().unwrap()),
+        ("schema", "--schema", schema.to_str().unwrap()),
         ("keep_env", "--keep-env", "GROQ_API_KEY"),
         ("system_prompt", "--system-prompt", "Be careful."),
         ("append_system_prompt", "--append-system-prompt", "And brief."),
@@ -59,7 +69,7 @@ fn configuration(home: &Home, id: &str) -> Value {
 
 #[test]
 fn every_setting_is_the_same_by_every_way_in() {
-    let home = Home::new(json!({}));
+    let home = Home::new(json!({"default": {"text": "1"}}));
     let settings = every_setting(&home);
     let mut flags = Vec::new();
     for (_, flag, value) in &settings {

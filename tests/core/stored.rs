@@ -33,3 +33,19 @@ fn a_trace_made_under_pi_opens() {
         ]
     );
 }
+
+#[test]
+fn an_agent_folder_with_a_call_that_waits_for_approval_goes_on() {
+    let home = Home::new(json!({}));
+    home.write("../state/agents/a/agent.md", include_str!("fixtures/agent-1-waiting.md"));
+    home.write("../state/agents/a/inbox.jsonl", include_str!("fixtures/inbox-1-waiting.jsonl"));
+    home.write("../state/agents/a/events.jsonl", include_str!("fixtures/trace-1-waiting.jsonl"));
+    home.agentd(&["replay", "a", "--verify"]).success().stdout(contains("verified 6 turns"));
+    home.shell("agentd start a --cwd .; agentd approve a >/dev/null; agentd wait a 6")
+        .stdout("echo: approved\n");
+    let received = home.last_received();
+    assert!(
+        texts(&received)[0].contains("Answer in French.")
+            && !texts(&received)[0].contains("forbidden")
+    );
+}

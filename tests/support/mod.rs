@@ -20,7 +20,7 @@ pub use predicates::str::contains;
 pub use serde_json::{Value, json};
 
 /// Only a test that fails ever waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 pub const PROVIDERS: [&str; 3] = ["openai-compatible", "anthropic", "openai"];
 /// One red pixel.
 pub const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg==";
@@ -129,19 +129,23 @@ pub struct Home {
 
 impl Home {
     pub fn new(script: Value) -> Self {
-        Self::with_script(|_| script)
+        Self::with_script(&std::env::temp_dir(), |_| script)
+    }
+
+    pub fn inside(parent: &str, script: Value) -> Self {
+        Self::with_script(parent.as_ref(), |_| script)
     }
 
     /// Its model is down while the file `down` exists.
     pub fn with_outages(mut script: Value) -> Self {
-        Self::with_script(|work| {
+        Self::with_script(&std::env::temp_dir(), |work| {
             script["down_while"] = json!(work.join("down"));
             script
         })
     }
 
-    fn with_script(script: impl FnOnce(&Path) -> Value) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+    fn with_script(parent: &Path, script: impl FnOnce(&Path) -> Value) -> Self {
+        let folder = tempfile::tempdir_in(parent).unwrap();
         let root = folder.path().canonicalize().unwrap();
         let work = root.join("work");
         std::fs::create_dir(&work).unwrap();
@@ -166,12 +170,10 @@ impl Home {
         // Under `nohup`, a child would inherit an ignored SIGHUP.
         let mut command = Command::new("env");
         command.arg("--default-signal").arg(name.as_ref());
-        command.args(args).current_dir(&self.work).env_clear().envs(self.env.clone());
+        command.args(args).current_dir(&self.work).env_clear();
+        command.env("TMPDIR", &self.root).envs(self.env.clone());
         command.env("PATH", format!("{}:{path}", program("agent").parent().unwrap().display()));
-        command
-            .env("HOME", &self.root)
-            .env("TMPDIR", &self.root)
-            .env("AGENTD_STATE_DIR", self.root.join("state"));
+        command.env("HOME", &self.root).env("AGENTD_STATE_DIR", self.root.join("state"));
         command
     }
 

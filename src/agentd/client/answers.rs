@@ -82,7 +82,9 @@ pub fn hold_up(folder: &Folder) -> Option<String> {
     match (report.error, report.parked) {
         (Some(error), _) => Some(format!("{name}: {error}")),
         (None, Some(parked)) => Some(format!("{name} is {parked}")),
-        (None, None) => None,
+        (None, None) => report
+            .awaits_approval
+            .then(|| format!("{name} waits for approval; `agentd status {name}` shows the call")),
     }
 }
 

@@ -1,6 +1,7 @@
 //! What can be done to an agent from outside its supervisor. Every front calls these.
 
 pub mod answers;
+pub mod approval;
 pub mod change;
 pub mod fork;
 pub mod mail;

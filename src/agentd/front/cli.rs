@@ -67,6 +67,22 @@ pub enum Command {
     },
     /// Cancel prompt N, the running one, or a detached run
     Cancel { name: String, n: Option<u64> },
+    /// Let the call that waits run
+    Approve {
+        name: String,
+        /// Only if it is this call
+        #[arg(long, value_name = "ID")]
+        call: Option<String>,
+    },
+    /// Refuse the call that waits
+    Deny {
+        name: String,
+        /// For the model
+        reason: Option<String>,
+        /// Only if it is this call
+        #[arg(long, value_name = "ID")]
+        call: Option<String>,
+    },
     /// Let the turn finish, then stop; the queue is kept
     Stop(Halt),
     /// Stop, then start with this shell's environment, unless that would fail

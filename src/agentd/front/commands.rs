@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::cli::{Cli, Command, Halt};
 use super::{awaiting, http, unit, views};
 use crate::agentd::NAME;
-use crate::agentd::client::{answers, change, fork, mail, reset, runs, start, stop};
+use crate::agentd::client::{answers, approval, change, fork, mail, reset, runs, start, stop};
 use crate::agentd::store::folder::{Folder, Target, trace_of};
 use crate::agentd::store::spec::{self, Edit};
 use crate::agentd::store::status::Status;
@@ -16,6 +16,7 @@ use crate::agentd::supervisor::detached;
 use crate::common::{json, text};
 use crate::piped;
 use crate::program;
+use crate::runner::approval::describe;
 use crate::sys::stdio::note;
 use crate::trace::verify::{Verified, verify};
 
@@ -65,6 +66,18 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
                 None => note("agentd: there was nothing to cancel"),
             }
         }
+        Command::Approve { name, call } => {
+            let call =
+                approval::answer(&Folder::existing(&name)?, true, String::new(), call.as_deref())
+                    .await?;
+            writeln!(out, "approved {}", describe(&call))?;
+        }
+        Command::Deny { name, reason, call } => {
+            let reason = reason.unwrap_or_default();
+            let call =
+                approval::answer(&Folder::existing(&name)?, false, reason, call.as_deref()).await?;
+            writeln!(out, "denied {}", describe(&call))?;
+        }
         Command::Stop(Halt { name, now }) => stop::stop(&Folder::existing(&name)?, now).await?,
         Command::Restart(Halt { name, now }) => {
             start::restart(&Folder::existing(&name)?, now).await?
@@ -90,7 +103,16 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
             if json {
                 out.write_all(&json::line(&statuses))?
             } else {
-                writeln!(out, "{}", views::status::table(&statuses))?
+                writeln!(out, "{}", views::status::table(&statuses))?;
+                for Status { name, waiting, .. } in &statuses {
+                    let Some(call) = waiting else { continue };
+                    let id = text::printable(&call.call_id);
+                    writeln!(
+                        out,
+                        "\n{name} waits for approval of the call {id}:\n{}",
+                        describe(call)
+                    )?;
+                }
             }
         }
         Command::Logs { ids, follow, last, json } => {

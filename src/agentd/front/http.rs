@@ -24,7 +24,7 @@ use serde_json::{Map, Value, json};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 
-use crate::agentd::client::{answers, mail, start, stop};
+use crate::agentd::client::{answers, approval, mail, start, stop};
 use crate::agentd::store::folder::{self, Folder, Refusal};
 use crate::agentd::store::spec;
 use crate::agentd::store::status::Status;
@@ -47,6 +47,8 @@ pub async fn serve(address: IpAddr, port: u16) -> Result<()> {
         .route("/agents/{id}", get(show).delete(remove))
         .route("/agents/{id}/send", post(send))
         .route("/agents/{id}/cancel", post(cancel))
+        .route("/agents/{id}/approve", post(|id, body| decide(id, body, true)))
+        .route("/agents/{id}/deny", post(|id, body| decide(id, body, false)))
         .route("/agents/{id}/stop", post(halt))
         .route("/agents/{id}/events", get(events))
         .layer(DefaultBodyLimit::max(MAX_PROMPT))
@@ -277,6 +279,20 @@ async fn cancel(Path(id): Path<String>, body: Bytes) -> Reply {
         StatusCode::OK,
         json!({"cancelled": mail::cancel(&Folder::existing(&id)?, parse::<Cancel>(&body)?.n).await?}),
     )
+}
+
+async fn decide(Path(id): Path<String>, body: Bytes, is_approved: bool) -> Reply {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Decide {
+        call_id: Option<String>,
+        #[serde(default)]
+        reason: String,
+    }
+    let Decide { call_id, reason } = parse(&body)?;
+    let call =
+        approval::answer(&Folder::existing(&id)?, is_approved, reason, call_id.as_deref()).await?;
+    reply(StatusCode::OK, call)
 }
 
 #[derive(Deserialize)]

@@ -22,6 +22,8 @@ pub struct Report {
     /// Why no prompt can run: no runner is up, or `agent.md` is wrong.
     pub error: Option<String>,
     pub parked: Option<Parked>,
+    /// Whether a call waits for approval. The trace says which.
+    pub awaits_approval: bool,
     pub stopping: bool,
 }
 

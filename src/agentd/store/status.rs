@@ -12,7 +12,7 @@ use super::report::{Parked, Report};
 use super::spec::Spec;
 use crate::common::{json, text};
 use crate::trace::read::{self, Standing};
-use crate::trace::{Kind, Outcome};
+use crate::trace::{Kind, Outcome, ToolCall};
 use crate::{sys, tools};
 
 const SUMMARY_BYTES: usize = 200;
@@ -24,6 +24,8 @@ pub enum Phase {
     Idle,
     /// It waits for the provider.
     Parked,
+    /// It waits for a person.
+    Waiting,
     #[default]
     Stopped,
     Failed,
@@ -41,6 +43,8 @@ pub struct Status {
     pub prompt: Option<u64>,
     pub queued: usize,
     pub parked: Option<Parked>,
+    /// The call that waits for approval.
+    pub waiting: Option<ToolCall>,
     pub turns: u64,
     pub tokens: u64,
     pub cost_cents: Option<f64>,
@@ -81,6 +85,9 @@ impl Status {
 
     fn from_standing(standing: &Standing) -> Self {
         let doing = match standing.last.as_ref().map(|event| &event.kind) {
+            _ if let Some(call) = &standing.waiting_call => {
+                format!("approve {} {}?", call.tool_name, tools::gist(&call.tool_args))
+            }
             Some(Kind::ToolCall(call)) => {
                 format!("{} {}", call.tool_name, tools::gist(&call.tool_args))
             }
@@ -95,6 +102,7 @@ impl Status {
             (None, None) => String::new(),
         };
         Self {
+            waiting: standing.waiting_call.clone(),
             turns: standing.totals.turns,
             tokens: standing.totals.tokens,
             cost_cents: standing.totals.cost_cents,
@@ -154,6 +162,8 @@ impl Status {
         } else if let Some(parked) = report.parked.as_ref().filter(|_| alive) {
             status.status = Phase::Parked;
             status.summary = text::preview(&parked.to_string(), 2 * SUMMARY_BYTES);
+        } else if alive && status.waiting.is_some() {
+            status.status = Phase::Waiting;
         } else if alive {
             status.status = if status.prompt.is_some() { Phase::Running } else { Phase::Idle };
         }

@@ -11,6 +11,7 @@ use crate::agentd::socket::Request;
 use crate::agentd::store::launch::{Launch, NO_TRACE};
 use crate::agentd::store::recovery::{self, Recovered, WaitingTurn};
 use crate::agentd::store::spec::{self, Spec};
+use crate::runner::approval;
 use crate::trace::Kind;
 
 impl Supervisor {
@@ -98,7 +99,7 @@ impl Supervisor {
         let recovered = recovery::recover(&self.folder, &mut self.queue, waiting).await?;
         self.turns = recovered.turns;
         if let Some(result) = &recovered.result {
-            self.hooks.turn_ended(&self.folder, result);
+            self.hooks.announce(&self.folder, result);
         }
         Ok(recovered)
     }
@@ -144,7 +145,7 @@ impl Supervisor {
         if let Kind::Result(result) = &event.kind {
             self.parking.note_result(result);
         }
-        self.hooks.turn_ended(&self.folder, &event);
+        self.hooks.announce(&self.folder, &event);
         if !is_recorded {
             bail!(NO_TRACE);
         }
@@ -176,7 +177,7 @@ impl Supervisor {
         let Some(runner) = &mut self.runner else { return };
         runner.kill_if_overdue();
         // A turn that waits has no work to cut short, and goes on at the next start.
-        if self.stops_now && runner.parked.is_none() {
+        if self.stops_now && !runner.is_suspended() {
             runner.driver.cancel();
         }
         if self.stops_now {
@@ -188,6 +189,9 @@ impl Supervisor {
                 runner.expect_exit();
             }
             return;
+        }
+        if runner.waiting_call.is_some() && approval::answer_file(&self.folder.trace()).exists() {
+            runner.end_suspension();
         }
         if self.queue.running_is_cancelled() {
             runner.driver.cancel();

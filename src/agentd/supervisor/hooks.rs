@@ -1,4 +1,4 @@
-//! `on_turn_end` commands. They are started and then left alone, so none can hold up the agent.
+//! `on_turn_end` and `on_approval` commands. They are started and then left alone, so none can hold up the agent.
 
 use std::io::{Seek, Write};
 use std::process::Command;
@@ -10,7 +10,7 @@ use crate::agentd::store::spec::Spec;
 use crate::sys::process::{self, Pid};
 use crate::sys::signals::Signal;
 use crate::sys::stdio::note;
-use crate::trace::Event;
+use crate::trace::{Event, Kind};
 
 /// Past this many at once, the oldest has hung.
 const MOST_RUNNING: usize = 32;
@@ -21,18 +21,27 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    pub fn turn_ended(&mut self, folder: &Folder, result: &Event) {
-        if let Err(error) = self.start(folder, result) {
-            note(format_args!("agentd: {}: on_turn_end: {error:#}", folder.name));
+    /// For a `result`, or the `suspension` of a call that waits for approval.
+    pub fn announce(&mut self, folder: &Folder, event: &Event) {
+        if let Err(error) = self.start(folder, event) {
+            note(format_args!(
+                "agentd: {}: the command for a {}: {error:#}",
+                folder.name,
+                event.kind.name()
+            ));
         }
     }
 
-    fn start(&mut self, folder: &Folder, result: &Event) -> Result<()> {
+    fn start(&mut self, folder: &Folder, event: &Event) -> Result<()> {
         let spec = Spec::read(folder)?;
-        let Some(script) = &spec.supervision.on_turn_end else { return Ok(()) };
+        let script = match event.kind {
+            Kind::Result(_) => &spec.supervision.on_turn_end,
+            _ => &spec.supervision.on_approval,
+        };
+        let Some(script) = script else { return Ok(()) };
         // A file, unlike a pipe, takes the event whether or not the command reads it.
         let mut input = tempfile::tempfile_in(&folder.path)?;
-        input.write_all(&crate::common::json::line(result))?;
+        input.write_all(&crate::common::json::line(event))?;
         input.rewind()?;
         let mut command = Command::new("sh");
         command.args(["-c", script]).current_dir(spec.cwd()?).env("AGENT_NAME", &folder.name);

@@ -148,6 +148,8 @@ impl Supervisor {
     fn publish(&mut self) {
         let suspended = self.runner.as_ref().and_then(|runner| runner.parked.as_ref());
         self.report.parked = suspended.or(self.parking.current()).cloned();
+        self.report.awaits_approval =
+            self.runner.as_ref().is_some_and(|runner| runner.waiting_call.is_some());
         self.report.runner_pid = self.runner_pid().map(Pid::as_raw);
         // A write would land in a successor's folder, or keep `rm -r` from finishing.
         let may_write = self.loss.is_none() && self.tenure.loss(&self.folder).is_none();

@@ -11,7 +11,7 @@ use crate::agentd::store::launch::{CommandLine, Launch, NO_TRACE};
 use crate::agentd::store::report::Parked;
 use crate::common::{files, text};
 use crate::driver::Driver;
-use crate::trace::{Event, Kind};
+use crate::trace::{Event, Kind, Suspension, ToolCall};
 
 /// How long a runner may take to exit once it has no turn to finish.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
@@ -25,8 +25,9 @@ pub struct Runner {
     pub accepted_spec: u64,
     trace_bytes: u64,
     pub started_at: Instant,
-    /// Set while its turn is suspended.
+    /// One of these is set while its turn is suspended.
     pub parked: Option<Parked>,
+    pub waiting_call: Option<ToolCall>,
     /// Whether it has been told to exit.
     pub is_retiring: bool,
     pub kill_at: Option<Instant>,
@@ -35,6 +36,8 @@ pub struct Runner {
 /// What the supervisor must know of all that a runner does.
 pub enum Notice {
     Result(Box<Event>),
+    /// A call has begun to wait for approval.
+    Question(Box<Event>),
     ParkingChanged,
     Ended,
 }
@@ -67,6 +70,7 @@ impl Runner {
             trace_bytes: trace_bytes(),
             started_at: Instant::now(),
             parked: None,
+            waiting_call: None,
             is_retiring: false,
             kill_at: None,
         })
@@ -79,6 +83,17 @@ impl Runner {
                 Kind::Result(_) => {
                     self.parked = None;
                     return Notice::Result(Box::new(event));
+                }
+                Kind::Suspension(Suspension { call: Some(call), .. }) => {
+                    if self.waiting_call.replace(call.clone()).as_ref() != Some(call) {
+                        return Notice::Question(Box::new(event));
+                    }
+                    // An answer may have come while it looked.
+                    return Notice::ParkingChanged;
+                }
+                Kind::Gate(_) | Kind::ToolResult(_) if self.waiting_call.is_some() => {
+                    self.waiting_call = None;
+                    return Notice::ParkingChanged;
                 }
                 Kind::Suspension(suspension) => {
                     let until = suspension.until.unwrap_or(Timestamp::MAX);
@@ -107,8 +122,12 @@ impl Runner {
         present_bytes < self.trace_bytes
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.parked.is_some() || self.waiting_call.is_some()
+    }
+
     pub fn end_suspension(&mut self) {
-        if self.parked.is_some() {
+        if self.is_suspended() {
             self.driver.ask_to_look_again();
         }
     }

@@ -86,6 +86,7 @@ impl Supervisor {
             Notice::Result(event) if self.queue.dispatched.is_some() => {
                 self.unsettled = Some(*event)
             }
+            Notice::Question(event) => self.hooks.announce(&self.folder, &event),
             Notice::Result(_) | Notice::ParkingChanged => {}
             Notice::Ended => self.runner_ended().await,
         }
@@ -95,7 +96,7 @@ impl Supervisor {
         let Some(mut runner) = self.runner.take() else { return };
         let status = runner.driver.wait().await;
         process::kill_children(&self.hooks.running);
-        self.has_left_turn_waiting = runner.parked.is_some();
+        self.has_left_turn_waiting = runner.is_suspended();
         // Recovery finds that result in the trace.
         self.unsettled = None;
         if runner.is_retiring || runner.started_at.elapsed() > backoff::LONGEST_DELAY {

@@ -61,7 +61,7 @@ pub fn note_on_repetition() -> Message {
     )
 }
 
-fn note(words: &str) -> Message {
+pub fn note(words: &str) -> Message {
     Message::User { content: vec![Block::text(format!("{RUNNERS_NOTE}{words}"))] }
 }
 
@@ -74,6 +74,10 @@ pub enum Repetition {
 /// Whether the open turn makes the same calls over and over, and gets the same results.
 pub fn repetition(state: &State) -> Repetition {
     let prompt_seq = state.open_turn.map_or(0, |turn| turn.prompt_seq);
+    let last = state.history.entries().last();
+    if last.is_none_or(|last| last.item.exchanges().next().is_none()) {
+        return Repetition::Harmless;
+    }
     let own = state.history.entries().iter().rev().take_while(|entry| entry.seq > prompt_seq);
     let replies = own.filter(|entry| entry.item.exchanges().next().is_some());
     let latest: Vec<&Entry> = replies.take(LONGEST_CYCLE * MOST_REPEATS).collect();

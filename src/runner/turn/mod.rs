@@ -3,7 +3,9 @@
 //! It decides, and a [`World`] acts. It keeps no state of its own between iterations: the limits,
 //! the model and the turn's progress are all in the fold of the trace.
 
+mod answers;
 mod attempts;
+mod calls;
 mod compacting;
 mod flaws;
 mod ladder;
@@ -20,13 +22,12 @@ mod world;
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
 
 use crate::trace::*;
 use attempts::Reply;
 use flaws::Repetition;
 use replies::NoReply;
-pub use world::{Interruption, World};
+pub use world::{Consent, Interruption, Review, World};
 
 /// Why the loop cannot take its next step.
 enum Stop {
@@ -45,8 +46,27 @@ type Step<T> = Result<T, Stop>;
 
 /// `None` if the turn is left waiting for the next runner.
 pub async fn run(world: &mut impl World, prompt: String) -> Result<Option<Outcome>> {
+    let reviewed = world.reviews_prompts().then(|| prompt.clone());
     world.record(AgentStart { prompt })?;
+    let Some(prompt) = reviewed else { return go_on(world).await };
+
+    world.start_clock();
+    let review = world.review_prompt(&prompt).await;
+    let objection = match world.interruption() {
+        // It has not passed, so it must not reach the model with a later prompt either.
+        Some(_) => Some("it was interrupted".into()),
+        None => review.objection,
+    };
+    if let Some(reason) = objection {
+        return fail_alone(world, format!("a hook blocked the prompt: {reason}")).map(Some);
+    }
+    tell(world, review.context)?;
     go_on(world).await
+}
+
+/// Passes on what hooks have printed for the model.
+pub fn tell(world: &mut impl World, context: Vec<String>) -> Result<()> {
+    context.iter().try_for_each(|words| world.record(flaws::note(words)))
 }
 
 /// Takes the open turn from where it stands to its end, as [`run`] does.
@@ -64,6 +84,10 @@ pub async fn go_on(world: &mut impl World) -> Result<Option<Outcome>> {
 /// A turn that fails before the model is asked. Its prompt does not stay in the history.
 pub fn refuse(world: &mut impl World, prompt: String, cause: String) -> Result<Outcome> {
     world.record(AgentStart { prompt })?;
+    fail_alone(world, cause)
+}
+
+fn fail_alone(world: &mut impl World, cause: String) -> Result<Outcome> {
     let withdrawals = refusal::after_refused_request(world.state());
     close(world, Ending::Refused(Failure::rejected(cause), withdrawals))
 }
@@ -85,21 +109,21 @@ fn close(world: &mut impl World, ending: Ending) -> Result<Outcome> {
 }
 
 async fn iterate(world: &mut impl World) -> Step<Ending> {
+    let mut answers = answers::Judge::default();
     loop {
-        let reply = match replies::next_reply(world).await? {
-            Ok(reply) => reply,
-            Err(NoReply { failure, is_blamed: false }) => return Ok(Ending::Failed(failure)),
-            Err(NoReply { failure, is_blamed: true }) => {
-                return Ok(Ending::Refused(failure, refusal::after_refused_request(world.state())));
+        // A turn that has waited for approval may go on in the middle of a reply's calls.
+        if world.state().open_calls().next().is_none() {
+            match next_ending(world).await? {
+                Some(Ending::Completed(answer)) => {
+                    if let Some(ending) = answers.judge(world, answer).await? {
+                        return Ok(ending);
+                    }
+                }
+                Some(ending) => return Ok(ending),
+                None => {}
             }
-        };
-        if reply.stop_reason == StopReason::Length {
-            learning::cut_reply(world)?;
         }
-        if let Some(ending) = ending_of(reply, world.state()) {
-            return Ok(ending);
-        }
-        run_tools(world).await?;
+        calls::run(world).await?;
         stop_if_interrupted(world)?;
         if world.asked_to_yield() {
             return Ok(Ending::Yielded);
@@ -115,7 +139,22 @@ async fn iterate(world: &mut impl World) -> Step<Ending> {
     }
 }
 
-/// `None` if the reply has calls to run.
+/// Gets a reply. `None` if it has calls to run.
+async fn next_ending(world: &mut impl World) -> Step<Option<Ending>> {
+    match replies::next_reply(world).await? {
+        Ok(reply) => {
+            if reply.stop_reason == StopReason::Length {
+                learning::cut_reply(world)?;
+            }
+            Ok(ending_of(reply, world.state()))
+        }
+        Err(NoReply { failure, is_blamed: false }) => Ok(Some(Ending::Failed(failure))),
+        Err(NoReply { failure, is_blamed: true }) => {
+            Ok(Some(Ending::Refused(failure, refusal::after_refused_request(world.state()))))
+        }
+    }
+}
+
 fn ending_of(reply: Reply, state: &State) -> Option<Ending> {
     match reply.stop_reason {
         StopReason::Length => Some(Ending::Exhausted(Resource::Output)),
@@ -130,34 +169,14 @@ fn ending_of(reply: Reply, state: &State) -> Option<Ending> {
     }
 }
 
-/// Runs the open calls in batches. Each batch has ended before the next begins.
-async fn run_tools(world: &mut impl World) -> Step<()> {
-    let iteration = world.state().open_turn.map_or(0, |turn| turn.iteration);
-    while world.state().open_calls().next().is_some() {
-        stop_if_interrupted(world)?;
-        let batch = world.state().open_calls().take(world.batch_size());
-        let batch: Vec<(usize, Call)> = batch.map(|(place, call)| (place, call.clone())).collect();
-        for (place, call) in batch {
-            world.record(ToolCall::of(&call, iteration))?;
-            world.start_tool(place, &call);
-        }
-        while let Some(result) = world.next_tool_result().await {
-            world.record(ToolResult { iteration, ..result })?;
-        }
-    }
-    Ok(())
-}
-
 /// Waits for `delay`, or until told to look again. The caller then finds out whether the reason
 /// still holds. So does the next runner, if this one exits meanwhile.
 async fn suspend(
     world: &mut impl World,
-    reason: SuspensionReason,
-    message: &str,
+    suspension: Suspension,
     delay: Option<Duration>,
 ) -> Step<()> {
-    let until = delay.and_then(|delay| Timestamp::now().checked_add(delay).ok());
-    world.record(Suspension { reason, message: message.into(), until })?;
+    world.record(suspension)?;
     world.wait(delay).await;
     stop_if_interrupted(world)?;
     Ok(world.reload_settings()?)

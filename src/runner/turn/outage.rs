@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::attempts::{LONGEST_OWN_WAIT, attempt, backoff};
 use super::{Step, World, suspend};
-use crate::trace::{Extra, Failure, FailureKind, Purpose, SuspensionReason};
+use crate::trace::{Extra, Failure, FailureKind, Purpose, Suspension, SuspensionReason};
 
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 /// These are about the key, whatever the request.
@@ -74,7 +74,13 @@ impl Outage {
         let named_delay = Duration::from_millis(failure.retry_after_ms.unwrap_or(0));
         self.waits_made = self.waits_made.saturating_add(1);
         let delay = own_delay.max(named_delay);
-        suspend(world, SuspensionReason::Provider, &failure.message, Some(delay)).await
+        let suspension = Suspension {
+            reason: SuspensionReason::Provider,
+            message: failure.message.clone(),
+            until: jiff::Timestamp::now().checked_add(delay).ok(),
+            call: None,
+        };
+        suspend(world, suspension, Some(delay)).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Interruption, World};
+use super::{Consent, Interruption, Review, World};
 use crate::trace::verify::Verifier;
 use crate::trace::*;
 
@@ -49,6 +49,9 @@ pub struct Scripted {
     pub stop_after: Option<usize>,
     pub is_supervised: bool,
     pub extras: Vec<Extra>,
+    /// One for each call, and one for each question to a person. Past their ends, all is allowed.
+    pub decisions: VecDeque<Decision>,
+    pub consents: VecDeque<Consent>,
     pub waits: Vec<Duration>,
     running_calls: VecDeque<Call>,
 }
@@ -132,6 +135,32 @@ impl World for Scripted {
 
     fn reload_settings(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    async fn review_prompt(&mut self, _: &str) -> Review {
+        Review::default()
+    }
+
+    async fn review_answer(&mut self, _: &str, _: bool) -> Review {
+        Review::default()
+    }
+
+    async fn gate(&mut self, call: &Call) -> Option<Gate> {
+        let decision = self.decisions.pop_front()?;
+        Some(Gate { call_id: call.id.clone(), decision, by: Decider::Hook, ..Gate::default() })
+    }
+
+    async fn ask_person(&mut self, _: &ToolCall, _: &str) -> Consent {
+        assert!(self.running_calls.is_empty(), "a person is asked while tools run");
+        self.consents.pop_front().unwrap_or(Consent::Given)
+    }
+
+    fn fit_answer(&self, answer: &str) -> Result<String, String> {
+        Ok(answer.into())
+    }
+
+    fn reviews_prompts(&self) -> bool {
+        false
     }
 
     fn batch_size(&self) -> usize {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::FutureExt;
 
 use super::scripted::{Answer, Scripted, calls, failure, text};
-use super::{World, go_on, run};
+use super::{Consent, World, go_on, run};
 use crate::common::json;
 use crate::trace::*;
 
@@ -174,6 +174,14 @@ fn random_world(random: &mut fastrand::Rng) -> Scripted {
     world.is_supervised = random.bool();
     world.extras = Extra::ALL[..random.usize(..4)].into();
     world.summaries = (0..4).map(|_| random_answer(random)).collect();
+    let decisions = [Decision::Allow, Decision::Allow, Decision::Ask, Decision::Deny];
+    world.decisions = (0..random.usize(..60)).map(|_| decisions[random.usize(..4)]).collect();
+    let consent = |_| match random.usize(..3) {
+        0 if world.is_supervised => Consent::Pending,
+        1 => Consent::Withheld("no".into()),
+        _ => Consent::Given,
+    };
+    world.consents = (0..20).map(consent).collect();
     world.window = random.bool().then(|| random.u64(1000..4000));
     world
 }
@@ -209,9 +217,14 @@ fn whatever_happens_a_turn_ends_once_within_its_limits_and_answers_every_call() 
         seen.extend(world.names().into_iter().map(String::from));
     }
     let outcomes = ["completed", "cancelled", "yielded", "exhausted", "failed"];
-    for expected in
-        outcomes.into_iter().chain(["retry", "compaction", "learned", "suspension", "restart"])
-    {
+    for expected in outcomes.into_iter().chain([
+        "retry",
+        "compaction",
+        "learned",
+        "suspension",
+        "restart",
+        "gate",
+    ]) {
         assert!(seen.contains(expected), "no seed gave {expected}");
     }
 }

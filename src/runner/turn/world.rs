@@ -4,12 +4,31 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::trace::{Call, Ending, Extra, InferEnd, Kind, Purpose, State, ToolResult};
+use crate::trace::{
+    Call, Ending, Extra, Gate, InferEnd, Kind, Purpose, State, ToolCall, ToolResult,
+};
 
 pub enum Interruption {
     End(Ending),
     /// The runner must exit, and the turn waits, so the next runner can go on with it.
     Leave,
+}
+
+/// What a person has said about a call.
+pub enum Consent {
+    Given,
+    Withheld(String),
+    /// The answer may come later, and to another process.
+    Pending,
+    NobodyToAsk,
+}
+
+/// What hooks have said about a prompt or an answer.
+#[derive(Default)]
+pub struct Review {
+    pub objection: Option<String>,
+    /// For the model.
+    pub context: Vec<String>,
 }
 
 pub trait World {
@@ -33,6 +52,19 @@ pub trait World {
     fn can_suspend(&self) -> bool;
     /// Resolves the settings afresh, since a new key or model may end a suspension.
     fn reload_settings(&mut self) -> Result<()>;
+
+    /// These four return early on an interruption.
+    async fn review_prompt(&mut self, prompt: &str) -> Review;
+    /// `is_repeat` says whether an earlier answer of this turn met an objection.
+    async fn review_answer(&mut self, answer: &str, is_repeat: bool) -> Review;
+    /// `None` if nothing has a say in the call.
+    async fn gate(&mut self, call: &Call) -> Option<Gate>;
+    async fn ask_person(&mut self, call: &ToolCall, reason: &str) -> Consent;
+    /// The answer as it is to be given, or else why it does not fit the schema.
+    fn fit_answer(&self, answer: &str) -> Result<String, String>;
+
+    /// Whether [`World::review_prompt`] has anything to do. A prompt may be too large to copy for nothing.
+    fn reviews_prompts(&self) -> bool;
 
     /// How many of the open calls may start together. At least one.
     fn batch_size(&self) -> usize;

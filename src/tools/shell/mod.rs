@@ -4,6 +4,7 @@
 //! [`Shell`] is dropped or this process ends, however it ends.
 
 mod capture;
+pub mod helper;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -19,6 +20,7 @@ use tokio::net::unix::pipe;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::sandbox::Sandbox;
 use crate::common::secrets::Secrets;
 use crate::sys::process::{self, Pid};
 use crate::sys::sessions::Sessions;
@@ -54,6 +56,7 @@ pub struct Invocation<'a> {
     pub script: &'a str,
     pub cwd: &'a Path,
     pub secrets: &'a Secrets,
+    pub sandbox: Option<&'a Sandbox>,
     pub limit: Option<Duration>,
     pub cancel: &'a CancellationToken,
     pub on_output: &'a dyn Fn(&str),
@@ -83,6 +86,11 @@ impl Shell {
         let (reader, writer) = io::pipe()?;
         let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
         let (mut command, _script_file) = bash_command(&invocation)?;
+        if let Some(sandbox) = invocation.sandbox {
+            sandbox
+                .confine(&mut command)
+                .map_err(|error| io::Error::other(format!("{error:#}")))?;
+        }
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         let leader = self.0.borrow_mut().sessions.spawn(command)?;
 
@@ -127,9 +135,13 @@ impl Shell {
     }
 }
 
+pub fn bash_program() -> &'static str {
+    if Path::new(BASH).exists() { BASH } else { "bash" }
+}
+
 /// A long script goes in a file, which must be kept while the command runs.
 fn bash_command(invocation: &Invocation) -> io::Result<(Command, Option<NamedTempFile>)> {
-    let mut command = Command::new(if Path::new(BASH).exists() { BASH } else { "bash" });
+    let mut command = Command::new(bash_program());
     command.current_dir(invocation.cwd).envs(NON_INTERACTIVE);
     invocation.secrets.hide_from(&mut command);
     if invocation.script.len() <= MAX_ARGUMENT {

@@ -86,8 +86,10 @@ pub(super) fn details(kind: &Kind, whole_arguments: bool) -> String {
         }
         Kind::ToolResult(result) | Kind::Message(Message::Tool(result)) => {
             let verdict = if result.success { "ok" } else { "failed" };
+            let child = result.delegated.as_ref().and_then(|child| child.run_id.as_ref());
+            let child = child.map(|id| format!(", agentd replay {id}")).unwrap_or_default();
             format!(
-                "{} {verdict}, {}  {}",
+                "{} {verdict}, {}{child}  {}",
                 result.tool_name,
                 duration(result.duration_ms),
                 preview(&result.output, WIDTH)
@@ -129,6 +131,12 @@ pub(super) fn details(kind: &Kind, whole_arguments: bool) -> String {
                 text::count(cut.kept as u64, "message")
             )
         }
+        Kind::Gate(gate) => format!(
+            "{}, by {}  {}",
+            name(&gate.decision),
+            name(&gate.by),
+            preview(&gate.reason, WIDTH)
+        ),
         Kind::Reset(reset) => reset.reason.clone(),
         Kind::Delta(_) | Kind::Message(Message::Unknown) | Kind::Unknown => String::new(),
     }

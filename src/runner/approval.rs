@@ -1,0 +1,79 @@
+//! How a person answers for a call: on the terminal, or under `agentd` by a file beside the trace.
+//!
+//! A confined tool has no terminal and cannot write that file, so it can never answer.
+
+use std::fs::OpenOptions;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::termios::{FlushArg, tcflush};
+use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+
+use super::turn::Consent;
+use crate::common::text;
+use crate::trace::ToolCall;
+
+/// It names its call in full, so that it can never pass for the answer to another.
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub turn: u64,
+    pub call: ToolCall,
+    pub is_approved: bool,
+    pub reason: String,
+}
+
+pub fn answer_file(trace: &Path) -> PathBuf {
+    trace.with_file_name("approval.json")
+}
+
+/// The file is removed whatever it holds, as the supervisor signals for as long as it is there.
+pub fn from_file(trace: &Path, turn: u64, call: &ToolCall) -> Consent {
+    let path = answer_file(trace);
+    let Ok(written) = std::fs::read(&path) else { return Consent::Pending };
+    let _ = std::fs::remove_file(&path);
+    match serde_json::from_slice::<Answer>(&written) {
+        Ok(answer) if answer.turn != turn || answer.call != *call => Consent::Pending,
+        Ok(answer) if answer.is_approved => Consent::Given,
+        Ok(answer) => Consent::Withheld(answer.reason),
+        Err(_) => Consent::Pending,
+    }
+}
+
+/// The whole call, as a person reads it.
+pub fn describe(call: &ToolCall) -> String {
+    text::printable(&format!("{} {:#}", call.tool_name, call.tool_args)).into()
+}
+
+/// Stdin may be a pipe, so this opens the terminal itself.
+pub async fn from_terminal(call: &ToolCall, reason: &str) -> Consent {
+    if !io::stderr().is_terminal() {
+        return Consent::NobodyToAsk;
+    }
+    let question = format!(
+        "{}\n{}\nAllow it? Type y, or n and any reason: ",
+        text::printable(reason),
+        describe(call)
+    );
+    let Ok(typed) = ask(question.trim_start()).await else { return Consent::NobodyToAsk };
+    let (word, rest) = typed.trim().split_once([' ', ',']).unwrap_or((typed.trim(), ""));
+    match &*word.to_lowercase() {
+        "y" | "yes" if rest.is_empty() => Consent::Given,
+        "n" | "no" => Consent::Withheld(rest.trim().into()),
+        _ => Consent::Withheld(typed.trim().into()),
+    }
+}
+
+async fn ask(question: &str) -> io::Result<String> {
+    let terminal =
+        OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/tty")?;
+    // What was typed before the question is no answer to it.
+    tcflush(&terminal, FlushArg::TCIFLUSH)?;
+    io::stderr().write_all(question.as_bytes())?;
+    let mut line = [0; 4096];
+    let terminal = crate::sys::register(terminal.into(), Interest::READABLE)?;
+    let count =
+        terminal.async_io(Interest::READABLE, |fd| Ok(nix::unistd::read(fd, &mut line)?)).await?;
+    Ok(text::decode(line[..count].into()))
+}

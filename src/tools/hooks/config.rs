@@ -1,0 +1,145 @@
+//! Files of hooks, in the shape that Claude Code and Codex share.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use grep_matcher::Matcher;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::common::scalar::some_parsed;
+use crate::common::{json, text};
+use crate::sys::stdio::note;
+
+const USUAL_TIMEOUT_SECONDS: f64 = 60.0;
+/// Other runners have these, and none of them can stop a call.
+const UNUSED_EVENTS: [&str; 10] = [
+    "Notification",
+    "PermissionRequest",
+    "PostToolUseFailure",
+    "PreCompact",
+    "PostCompact",
+    "SubagentStart",
+    "SubagentStop",
+    "SessionEnd",
+    "Interrupt",
+    "Setup",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+pub enum Moment {
+    SessionStart,
+    UserPromptSubmit,
+    PreToolUse,
+    PostToolUse,
+    Stop,
+}
+
+const MOMENTS: [Moment; 5] = [
+    Moment::SessionStart,
+    Moment::UserPromptSubmit,
+    Moment::PreToolUse,
+    Moment::PostToolUse,
+    Moment::Stop,
+];
+
+pub struct Hook {
+    pub moment: Moment,
+    matcher: Option<RegexMatcher>,
+    pub command: String,
+    pub limit: Duration,
+}
+
+impl Hook {
+    /// With no names, as for a prompt, every hook matches.
+    pub fn matches(&self, names: &[&str]) -> bool {
+        let Some(matcher) = self.matcher.as_ref().filter(|_| !names.is_empty()) else {
+            return true;
+        };
+        names.iter().any(|name| matcher.is_match(name.as_bytes()).unwrap_or(true))
+    }
+}
+
+#[derive(Deserialize)]
+struct File {
+    hooks: BTreeMap<String, Vec<Group>>,
+    #[serde(default)]
+    permissions: Value,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    matcher: Option<String>,
+    hooks: Vec<Handler>,
+}
+
+#[derive(Deserialize)]
+struct Handler {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    command: Option<String>,
+    #[serde(default, deserialize_with = "some_parsed")]
+    timeout: Option<f64>,
+}
+
+pub fn read(path: &Path) -> Result<Vec<Hook>> {
+    let place = || path.display().to_string();
+    let file: File = json::parse_str(&text::read_authored(path)?).with_context(place)?;
+    if !file.permissions.is_null() {
+        note(format_args!("agent: {}: permissions are not read; use ask, or a hook", place()));
+    }
+    let mut hooks = Vec::new();
+    for (name, groups) in file.hooks {
+        let Some(moment) = moment_named(&name).with_context(place)? else {
+            note(format_args!("agent: {}: {name} hooks are not run", place()));
+            continue;
+        };
+        for Group { matcher, hooks: handlers } in groups {
+            for handler in handlers {
+                let hook = hook_of(moment, matcher.as_deref(), handler);
+                hooks.push(hook.with_context(|| format!("{}: {name}", place()))?);
+            }
+        }
+    }
+    Ok(hooks)
+}
+
+/// A slip in the name of a gate must not leave it open.
+fn moment_named(name: &str) -> Result<Option<Moment>> {
+    let known = MOMENTS.into_iter().find(|moment| json::name(moment).eq_ignore_ascii_case(name));
+    if known.is_none() && !UNUSED_EVENTS.iter().any(|unused| unused.eq_ignore_ascii_case(name)) {
+        bail!(
+            "unknown event {name:?}; use one of {}",
+            MOMENTS.map(|one| json::name(&one)).join(", ")
+        );
+    }
+    Ok(known)
+}
+
+fn hook_of(moment: Moment, pattern: Option<&str>, handler: Handler) -> Result<Hook> {
+    let kind = handler.kind.unwrap_or("command".into());
+    ensure!(
+        kind.eq_ignore_ascii_case("command"),
+        "only hooks of the type command can run, and not {kind}"
+    );
+    let pattern = pattern.map(str::trim).filter(|pattern| !["", "*"].contains(pattern));
+    let matcher = pattern.map(|pattern| {
+        // Plain names match whole, so that Edit is not also NotebookEdit.
+        let is_plain = pattern.chars().all(|c| c.is_ascii_alphanumeric() || "_-|, ".contains(c));
+        let whole = format!("^({})$", pattern.replace(',', "|").replace(' ', ""));
+        RegexMatcherBuilder::new().case_insensitive(true).build(if is_plain {
+            &whole
+        } else {
+            pattern
+        })
+    });
+    Ok(Hook {
+        moment,
+        matcher: matcher.transpose()?,
+        command: handler.command.context("a hook has no command")?,
+        limit: Duration::try_from_secs_f64(handler.timeout.unwrap_or(USUAL_TIMEOUT_SECONDS))?,
+    })
+}

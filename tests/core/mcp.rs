@@ -1,0 +1,235 @@
+//! The MCP client, against a server with bad habits, the reference servers and the official suite.
+
+use crate::support::*;
+
+const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/core/mcp_server.py");
+const OWN_FILE: &str = "../.config/agent/mcp.json";
+
+fn serving(replies: Value, habit: &str) -> Home {
+    let home = Home::replying(replies).with("GIVEN", "a-token-for-the-server");
+    let env = json!({"ITS_TOKEN": "${GIVEN}", "PLACE": "${UNSET:-here}"});
+    let server = json!({"command": "python3", "args": [SERVER, habit], "env": env});
+    home.write(
+        OWN_FILE,
+        json!({"mcpServers": {"odd": server, "off": {"disabled": true}}}).to_string(),
+    );
+    home
+}
+
+fn answer(result: Value) -> Value {
+    call("mcp__odd__answer", result)
+}
+
+fn text(words: &str) -> Value {
+    json!({"content": [{"type": "text", "text": words}]})
+}
+
+#[test]
+fn every_tool_of_a_slow_server_is_there_for_the_first_turn_in_a_form_that_providers_take() {
+    for provider in PROVIDERS {
+        let home = serving(json!([]), "slow");
+        let events = home.converse(&["--provider", provider, "--tools=mcp"], &["go"]);
+        assert_eq!(column(&events, "result", "success"), json!([true]));
+        let tools = events[0]["data"]["tools"].as_array().unwrap();
+        assert_eq!(tools.len(), 8);
+        assert!(tools.iter().all(|tool| tool["parameters"]["type"] == "object"));
+        assert!(
+            !json!(tools.iter().map(|tool| &tool["parameters"]).collect::<Vec<_>>())
+                .to_string()
+                .contains("wat")
+        );
+    }
+}
+
+#[test]
+fn results_keep_their_images_and_both_their_forms_and_are_bounded() {
+    let image = json!({"type": "image", "mimeType": "image/png", "data": PNG});
+    let home = serving(
+        json!([
+            answer(
+                json!({"content": [{"type": "text", "text": "words"}, image], "structuredContent": {"n": 1}})
+            ),
+            answer(
+                json!({"content": [{"type": "text", "text": "{\"n\": 1}"}], "structuredContent": {"n": 1}})
+            ),
+            answer(json!({"content": [{"type": "text", "text": "broken"}], "isError": true})),
+            answer(text(&"x".repeat(300_000))),
+        ]),
+        "",
+    );
+    let events = home.converse(&["--context-budget=0"], &["go"]);
+    let results = named(&events, "tool_result");
+    assert_eq!(results[0]["output"], "words\n{\"n\":1}");
+    assert_eq!(results[0]["images"][0]["data"], PNG);
+    assert_eq!(results[1]["output"], "{\"n\": 1}");
+    assert_eq!(results[2]["success"], false);
+    assert!(results[3]["output"].as_str().unwrap().len() < 60_000);
+}
+
+#[test]
+fn a_cancel_or_a_timeout_reaches_the_server_and_a_death_wedges_nothing() {
+    let hang = call("mcp__odd__hang", json!({}));
+    let home =
+        serving(json!([hang, hang, call("mcp__odd__die", json!({})), answer(text("back"))]), "");
+    let mut agent = home.session(&["--bash-timeout=2"]);
+    agent.prompt("one");
+    home.await_file("started");
+    agent.signal(Signal::SIGINT);
+    assert_eq!(agent.until("result")["outcome"], "cancelled");
+    home.await_file("cancelled");
+    assert_eq!(agent.ask("two")["response"], "echo: back");
+    assert!(named(&agent.seen, "tool_result")[1]["output"].as_str().unwrap().contains("timed out"));
+}
+
+#[test]
+fn no_server_outlives_its_runner() {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let home = serving(json!([]), "");
+        let agent = home.session(&[]);
+        assert!(home.processes().iter().any(|process| process.contains("mcp_server")));
+        agent.signal(signal);
+        eventually("its end", || {
+            home.processes().iter().all(|process| !process.contains("mcp_server"))
+        });
+    }
+}
+
+#[test]
+fn a_server_gets_its_own_variables_and_no_key_of_ours() {
+    let home = serving(json!([call("mcp__odd__environment", json!({}))]), "")
+        .with("OPENAI_API_KEY", "the-providers-long-key");
+    let events = home.converse(&[], &["go"]);
+    let seen: Value = named(&events, "tool_result")[0]["output"].as_str().unwrap().parse().unwrap();
+    assert_eq!(
+        json!([seen["ITS_TOKEN"], seen["PLACE"], seen["OPENAI_API_KEY"]]),
+        json!(["[masked key]", "here", null])
+    );
+}
+
+#[test]
+fn hundreds_of_tools_are_searched_for_and_still_pass_the_gate() {
+    let indirect = |name: &str| call("mcp_call", json!({"name": name, "arguments": {}}));
+    let replies = json!([
+        call("mcp_search", json!({"query": "feed animal321"})),
+        indirect("mcp__odd__tool321"),
+        indirect("mcp__odd__tool7"),
+        indirect("bash")
+    ]);
+    let home = serving(replies, "many");
+    let events = home.converse(&["--ask=mcp__odd__tool7"], &["go"]);
+    let outputs = column(&events, "tool_result", "output");
+    assert!(outputs[0].as_str().unwrap().starts_with(r#"{"name":"mcp__odd__tool321""#));
+    assert_eq!(outputs[1], "tool321");
+    assert!(outputs[2].as_str().unwrap().contains("nobody to ask"));
+    assert!(outputs[3].as_str().unwrap().contains("not found"));
+    assert!(home.received().iter().all(|request| request.tools.len() == 6));
+}
+
+#[test]
+fn whoever_narrows_the_tools_gets_only_the_servers_that_they_name() {
+    let home = serving(json!([]), "");
+    home.agent(&["--tools=read", "go"]).success();
+    assert_eq!(home.last_received().tools, ["read"]);
+    home.agent(&["--tools=read", "--mcp", OWN_FILE, "go"]).success();
+    assert_eq!(home.last_received().tools.len(), 9);
+}
+
+#[test]
+fn a_server_that_cannot_start_is_named_with_its_last_words() {
+    let home = Home::new(json!({}));
+    let server = json!({"command": "sh", "args": ["-c", "echo no database >&2; sleep 0.1"]});
+    home.write("servers.json", json!({"mcpServers": {"db": server}}).to_string());
+    home.agent(&["--mcp=servers.json", "go"])
+        .code(2)
+        .stderr(contains("server db").and(contains("no database")));
+    home.shell("agentd start a; agentd set a mcp=servers.json; agentd send a hi").success();
+    eventually("the report", || {
+        home.status("a")["summary"].as_str().unwrap().contains("no database")
+    });
+    home.shell("agentd set a mcp=; agentd wait a 1").success();
+}
+
+#[test]
+fn over_http_a_lost_session_is_renewed_a_token_may_come_from_a_command_and_a_login_is_refused() {
+    let home =
+        Home::replying(json!([answer(text("one")), call("mcp__odd__environment", json!({}))]));
+    let mut server = Process::spawn(
+        home.command("env", &["SHOWN=a-long-enough-token", "python3", SERVER, "http"]),
+    );
+    let url = server.line().unwrap().trim().to_owned();
+    home.write(
+        "plain.json",
+        json!({"mcpServers": {"odd": {"type": "http", "url": url}}}).to_string(),
+    );
+    home.agent(&["--mcp=plain.json", "go"])
+        .code(2)
+        .stderr(contains("server odd").and(contains("login")));
+
+    let helper = r#"echo '{"Authorization": "Bearer a-long-enough-token"}'"#;
+    home.write(
+        "token.json",
+        json!({"mcpServers": {"odd": {"url": url, "headersHelper": helper}}}).to_string(),
+    );
+    let events = home.converse(&["--mcp=token.json"], &["go"]);
+    let outputs = column(&events, "tool_result", "output");
+    assert_eq!(outputs[0], "one");
+    assert!(outputs[1].as_str().unwrap().contains(r#""SHOWN": "[masked key]""#), "{outputs}");
+}
+
+#[test]
+#[ignore = "needs the reference servers"]
+fn the_three_reference_servers_work() {
+    let mut home = Home::replying(json!([
+        call("mcp__everything__get-tiny-image", json!({})),
+        call("mcp__files__read_text_file", json!({"path": "note"})),
+        call("mcp__git__git_status", json!({"repo_path": "."})),
+    ]));
+    home.tools = Some(peers().join("tools/bin"));
+    home.shell("git init -q; echo noted >note").success();
+    let node = peers().join("mcp-servers/node_modules/.bin");
+    let servers = json!({
+        "everything": {"command": node.join("mcp-server-everything")},
+        "files": {"command": node.join("mcp-server-filesystem"), "args": ["."]},
+        "git": {"command": peers().join("mcp-server-git/bin/mcp-server-git")},
+    });
+    home.write(OWN_FILE, json!({"mcpServers": servers}).to_string());
+    let events = home.converse(&[], &["go"]);
+    let results = named(&events, "tool_result");
+    assert_eq!(results[0]["images"][0]["media_type"], "image/png");
+    assert_eq!(results[1]["output"], "noted\n");
+    assert!(results[2]["output"].as_str().unwrap().contains("Untracked"));
+}
+
+#[test]
+#[ignore = "needs the conformance suite"]
+fn the_required_scenarios_of_the_conformance_suite_that_need_no_login_pass() {
+    let older = ["initialize", "tools_call", "elicitation-sep1034-client-defaults", "sse-retry"];
+    let newer = [
+        "tools_call",
+        "request-metadata",
+        "sep-2322-client-request-state",
+        "http-standard-headers",
+        "http-custom-headers",
+        "http-invalid-tool-headers",
+        "json-schema-ref-no-deref",
+    ];
+    let suite = peers().join("mcp-conformance/node_modules/.bin/conformance");
+    let client = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/core/mcp-conformance-client");
+    let mut failures = String::new();
+    for (version, scenario) in
+        older.map(|one| ("2025-11-25", one)).into_iter().chain(newer.map(|one| ("2026-07-28", one)))
+    {
+        let mut home = Home::new(json!({}));
+        home.tools = Some(peers().join("tools/bin"));
+        // The suite listens on every interface, so it gets a network of its own.
+        let ran = home.shell(&format!(
+            "bwrap --dev-bind / / --unshare-net {} client --command {client} --scenario {scenario} --spec-version {version} 2>&1",
+            suite.display()
+        ));
+        let said = String::from_utf8_lossy(&ran.get_output().stdout);
+        if !ran.get_output().status.success() || !said.contains("PASSED") {
+            failures += &format!("\n== {scenario} {version}\n{said}");
+        }
+    }
+    assert!(failures.is_empty(), "{failures}");
+}
