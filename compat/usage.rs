@@ -19,8 +19,11 @@ fn path(part: &str) -> Result<PathBuf> {
 pub fn mark(part: &str, place: &std::path::Path) {
     let _ = path(part).and_then(|path| {
         files::create_private_dir(files::parent(&path))?;
-        let mut file =
-            std::fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+        let mut file = std::fs::OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)?;
         // Overwriting is far cheaper than truncating, and only the first line is read.
         Ok(file.write_all(format!("{}\n", place.display()).as_bytes())?)
     });

@@ -38,7 +38,12 @@ impl Pipes {
             .spawn()
             .with_context(|| format!("cannot run {program}"))?;
         let lines = Frames::new(child.stdout.take().context("no stdout")?, b'\n', MAX_EVENT);
-        Ok(Self { stdin: child.stdin.take(), child, unsent: Bytes::new(), lines })
+        Ok(Self {
+            stdin: child.stdin.take(),
+            child,
+            unsent: Bytes::new(),
+            lines,
+        })
     }
 
     /// `None` once it has been reaped, so a signal never hits a reused pid.
@@ -85,7 +90,10 @@ impl Pipes {
     /// Waits for a child that should be exiting, and kills it if it is not.
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         self.close_stdin();
-        if tokio::time::timeout(Duration::from_secs(5), self.child.wait()).await.is_err() {
+        if tokio::time::timeout(Duration::from_secs(5), self.child.wait())
+            .await
+            .is_err()
+        {
             self.signal(Signal::SIGKILL);
         }
         Ok(self.child.wait().await?)
@@ -112,7 +120,11 @@ pub type Printed = (Event, Vec<u8>);
 
 /// Checks a prompt, and makes it safe to frame.
 pub fn frameable(prompt: String) -> Result<String> {
-    let prompt = if prompt.contains('\0') { prompt.replace('\0', "\u{2400}") } else { prompt };
+    let prompt = if prompt.contains('\0') {
+        prompt.replace('\0', "\u{2400}")
+    } else {
+        prompt
+    };
     ensure!(
         !crate::common::text::is_blank(prompt.strip_prefix('\u{feff}').unwrap_or(&prompt)),
         "the prompt is empty"
@@ -125,10 +137,21 @@ impl Driver {
     /// Returns once the runner is ready, with its `session_start`.
     pub async fn start(mut command: Command) -> Result<(Self, Printed)> {
         process::detach(command.arg("--driven"));
-        let mut driver =
-            Self { pipes: Pipes::spawn(command)?, phase: Phase::Idle, is_terminating: false };
+        let mut driver = Self {
+            pipes: Pipes::spawn(command)?,
+            phase: Phase::Idle,
+            is_terminating: false,
+        };
         match tokio::time::timeout(START_TIMEOUT, driver.next()).await {
-            Ok(Some(first @ (Event { kind: Kind::SessionStart(_), .. }, _))) => {
+            Ok(Some(
+                first @ (
+                    Event {
+                        kind: Kind::SessionStart(_),
+                        ..
+                    },
+                    _,
+                ),
+            )) => {
                 if matches!(&first.0.kind, Kind::SessionStart(start) if start.continues_turn) {
                     driver.phase = Phase::Running;
                 }
@@ -203,7 +226,9 @@ impl Driver {
         loop {
             let line = self.pipes.next_line().await?;
             // A wrapper script may print lines of its own.
-            let Ok(event) = Event::parse(&line) else { continue };
+            let Ok(event) = Event::parse(&line) else {
+                continue;
+            };
             match (&event.kind, &self.phase) {
                 (Kind::AgentStart(_), Phase::Sent(held)) => {
                     for signal in held.iter() {

@@ -22,7 +22,10 @@ pub async fn read_unless_terminal(program: &str) -> Result<String> {
         return Ok(String::new());
     }
     let mut stdin = BufReader::new(Stdin::default());
-    if tokio::time::timeout(QUIET_WAIT, stdin.fill_buf()).await.is_err() {
+    if tokio::time::timeout(QUIET_WAIT, stdin.fill_buf())
+        .await
+        .is_err()
+    {
         note(format_args!(
             "{program}: waiting for stdin to close, to add it to the prompt; \
              use </dev/null to skip that"
@@ -42,7 +45,11 @@ pub async fn read_from_terminal() -> Result<String> {
 
 async fn read_to_end(stdin: BufReader<Stdin>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    stdin.take(MAX_PROMPT as u64 + 1).read_to_end(&mut bytes).await.context("cannot read stdin")?;
+    stdin
+        .take(MAX_PROMPT as u64 + 1)
+        .read_to_end(&mut bytes)
+        .await
+        .context("cannot read stdin")?;
     if bytes.len() > MAX_PROMPT {
         return Err(misuse(anyhow!(frames::too_long("the prompt"))));
     }
@@ -64,7 +71,9 @@ pub fn decode(mut bytes: Vec<u8>) -> String {
         bytes.drain(..text::BYTE_ORDER_MARK.len());
     }
     if let Some(line) = text::first_line_not_utf8(&bytes) {
-        note(format_args!("stdin: line {line} is not UTF-8; such bytes are sent as U+FFFD"));
+        note(format_args!(
+            "stdin: line {line} is not UTF-8; such bytes are sent as U+FFFD"
+        ));
     }
     text::decode(bytes)
 }

@@ -45,7 +45,9 @@ pub fn run(name: &str, main: impl Future<Output = Result<u8>> + 'static) -> ! {
         // The reader has had enough, as `head` has.
         Err(error)
             if error.chain().len() == 1
-                && error.downcast_ref::<io::Error>().is_some_and(is_broken_pipe) =>
+                && error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(is_broken_pipe) =>
         {
             0
         }
@@ -72,7 +74,9 @@ pub fn print_completions<C: clap::CommandFactory>(shell: clap_complete::Shell) -
 /// Tells a mistyped option from text that happens to begin with a dash, as a list does.
 pub fn is_flag(word: &str) -> bool {
     word.starts_with('-')
-        && word.trim_start_matches('-').starts_with(char::is_alphabetic)
+        && word
+            .trim_start_matches('-')
+            .starts_with(char::is_alphabetic)
         && !word.contains(char::is_whitespace)
 }
 
@@ -80,9 +84,11 @@ pub fn is_flag(word: &str) -> bool {
 pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
     let parsed = match text.trim().parse::<f64>() {
         Ok(seconds) => std::time::Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => {
-            text.trim().parse::<jiff::SignedDuration>().ok().and_then(|span| span.try_into().ok())
-        }
+        Err(_) => text
+            .trim()
+            .parse::<jiff::SignedDuration>()
+            .ok()
+            .and_then(|span| span.try_into().ok()),
     };
     let within_reason = |duration: &std::time::Duration| duration.as_secs() < 1 << 32;
     parsed

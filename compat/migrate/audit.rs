@@ -22,13 +22,18 @@ pub fn audit(dir: Option<&Path>, days: u32) -> Result<bool> {
     let mut blockers = Vec::new();
     for folder in Folder::all()? {
         match Spec::read(&folder) {
-            Ok(spec) if is_on_pi(&spec) => blockers
-                .push(format!("{0} is on pi; `agent-migrate cutover {0}` moves it", folder.name)),
+            Ok(spec) if is_on_pi(&spec) => blockers.push(format!(
+                "{0} is on pi; `agent-migrate cutover {0}` moves it",
+                folder.name
+            )),
             Ok(_) => {}
             Err(error) => blockers.push(format!("{} cannot be checked: {error:#}", folder.name)),
         }
     }
-    for (part, title) in [(usage::SHIM, "pi-shim"), (usage::STEERING, "the steering bridge")] {
+    for (part, title) in [
+        (usage::SHIM, "pi-shim"),
+        (usage::STEERING, "the steering bridge"),
+    ] {
         let recent = usage::last(part).filter(|(at, _)| {
             at.elapsed().unwrap_or_default() < Duration::from_hours(24 * u64::from(days))
         });
@@ -43,7 +48,11 @@ pub fn audit(dir: Option<&Path>, days: u32) -> Result<bool> {
         blockers.extend(mentions(dir)?);
     }
     blockers.iter().try_for_each(say)?;
-    let unsearched = if dir.is_some() { "" } else { "; no folder was searched for callers" };
+    let unsearched = if dir.is_some() {
+        ""
+    } else {
+        "; no folder was searched for callers"
+    };
     match blockers.len() {
         0 => say(format_args!("nothing blocks the deletion{unsearched}"))?,
         count => say(format_args!(
@@ -55,10 +64,13 @@ pub fn audit(dir: Option<&Path>, days: u32) -> Result<bool> {
 }
 
 fn mentions(dir: &Path) -> Result<Vec<String>> {
-    dir.metadata().with_context(|| format!("cannot read {}", dir.display()))?;
+    dir.metadata()
+        .with_context(|| format!("cannot read {}", dir.display()))?;
     let matcher = grep_regex::RegexMatcher::new(MENTION)?;
-    let mut searcher =
-        SearcherBuilder::new().multi_line(true).binary_detection(BinaryDetection::quit(0)).build();
+    let mut searcher = SearcherBuilder::new()
+        .multi_line(true)
+        .binary_detection(BinaryDetection::quit(0))
+        .build();
     // Ignored files are searched too: a `.env` is just where such a setting lives.
     let mut walk = ignore::WalkBuilder::new(dir);
     walk.standard_filters(false)

@@ -86,9 +86,15 @@ fn standing(folder: &Folder, direction: Direction) -> Result<Standing> {
 pub async fn main(options: Options, direction: Direction) -> Result<bool> {
     files::create_private_dir(&files::state_dir()?)?;
     let lock = files::open_private(&files::state_dir()?.join("migration.lock"))?;
-    ensure!(sys::lock::try_take(&lock)?, "another cutover or rollback is running");
-    let mut folders =
-        options.names.iter().map(|name| Folder::existing(name)).collect::<Result<Vec<_>>>()?;
+    ensure!(
+        sys::lock::try_take(&lock)?,
+        "another cutover or rollback is running"
+    );
+    let mut folders = options
+        .names
+        .iter()
+        .map(|name| Folder::existing(name))
+        .collect::<Result<Vec<_>>>()?;
     if folders.is_empty() {
         folders = Folder::all()?;
         // An agent that was never on pi has nothing to roll back to, unless it is named.
@@ -115,19 +121,29 @@ pub async fn main(options: Options, direction: Direction) -> Result<bool> {
 }
 
 async fn move_one(folder: &Folder, direction: Direction, dry_run: bool) -> Result<String> {
-    let target = if direction == Direction::ToAgent { crate::runner::NAME } else { runner::NAME };
+    let target = if direction == Direction::ToAgent {
+        crate::runner::NAME
+    } else {
+        runner::NAME
+    };
     let spec = match standing(folder, direction)? {
         Standing::Arrived => {
             return Ok(format!(
                 "already on {}",
-                if direction == Direction::ToPi { target } else { "another runner than pi" }
+                if direction == Direction::ToPi {
+                    target
+                } else {
+                    "another runner than pi"
+                }
             ));
         }
         Standing::Unconfirmed(_) if dry_run => {
             return Ok(format!("would finish its move to {target}"));
         }
         Standing::Unconfirmed(switch) => {
-            return confirm(folder, switch).await.map(|()| format!("now on {target}"));
+            return confirm(folder, switch)
+                .await
+                .map(|()| format!("now on {target}"));
         }
         Standing::ToMove(spec) => spec,
     };
@@ -147,7 +163,9 @@ async fn move_one(folder: &Folder, direction: Direction, dry_run: bool) -> Resul
             ("thinking", Some(plan.thinking.into())),
         ];
         (
-            after.map(|(key, value)| (key.into(), value.map(Into::into))).into(),
+            after
+                .map(|(key, value)| (key.into(), value.map(Into::into)))
+                .into(),
             Some(plan.model.id),
             format!("; {compared}"),
         )
@@ -157,14 +175,27 @@ async fn move_one(folder: &Folder, direction: Direction, dry_run: bool) -> Resul
     if dry_run {
         return Ok(format!("would move to {target}{checked}"));
     }
-    let before = after.iter().map(|(key, _): &Edit| (key.clone(), spec.get(key))).collect();
-    let switch = Switch { direction, before, after, model, confirmed: false };
+    let before = after
+        .iter()
+        .map(|(key, _): &Edit| (key.clone(), spec.get(key)))
+        .collect();
+    let switch = Switch {
+        direction,
+        before,
+        after,
+        model,
+        confirmed: false,
+    };
     switch.save(folder)?;
     change::write(folder, &switch.after)?;
     confirm(folder, switch).await.map(|()| {
         format!(
             "now on {target}{checked}{}",
-            if folder.is_alive() { "" } else { "; it is stopped, so the new runner is untried" }
+            if folder.is_alive() {
+                ""
+            } else {
+                "; it is stopped, so the new runner is untried"
+            }
         )
     })
 }
@@ -172,13 +203,21 @@ async fn move_one(folder: &Folder, direction: Direction, dry_run: bool) -> Resul
 /// The settings that the agent had under pi. A model or a level chosen since then stays.
 fn way_back(folder: &Folder, spec: &Spec) -> Vec<Edit> {
     let (on_pi, on_agent) = match Switch::read(folder) {
-        Some(Switch { direction: Direction::ToAgent, before, after, .. }) => (before, after),
+        Some(Switch {
+            direction: Direction::ToAgent,
+            before,
+            after,
+            ..
+        }) => (before, after),
         Some(Switch { before, after, .. }) => (after, before),
         None => return vec![("runner".into(), Some(runner::NAME.into()))],
     };
     let unchanged =
         |key: &String| key == "runner" || on_agent.contains(&(key.clone(), spec.get(key)));
-    on_pi.into_iter().filter(|(key, _)| unchanged(key)).collect()
+    on_pi
+        .into_iter()
+        .filter(|(key, _)| unchanged(key))
+        .collect()
 }
 
 /// Waits for the turn to end and the new runner to come up, and restores the old one if it does not.
@@ -187,8 +226,9 @@ async fn confirm(folder: &Folder, mut switch: Switch) -> Result<()> {
         let running = read::session(&folder.trace(), None)?
             .map(|session| session.configuration.model)
             .filter(|_| folder.is_alive());
-        let mismatch =
-            running.zip(switch.model.as_ref()).filter(|(running, wanted)| running != *wanted);
+        let mismatch = running
+            .zip(switch.model.as_ref())
+            .filter(|(running, wanted)| running != *wanted);
         mismatch.map_or(Ok(()), |(running, wanted)| {
             Err(anyhow::anyhow!("it runs {running} and not {wanted}"))
         })
@@ -199,9 +239,9 @@ async fn confirm(folder: &Folder, mut switch: Switch) -> Result<()> {
             |error| format!("is back in agent.md, but fails too ({error:#})"),
             |()| "is restored".into(),
         );
-        return Err(
-            error.context(format!("the new runner did not come up, and the old one {restored}"))
-        );
+        return Err(error.context(format!(
+            "the new runner did not come up, and the old one {restored}"
+        )));
     }
     switch.confirmed = true;
     switch.save(folder)

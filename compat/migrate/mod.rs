@@ -60,21 +60,29 @@ pub async fn main(cli: Cli) -> Result<u8> {
         }
         Cli::Cutover(options) => cutover::main(options, cutover::Direction::ToAgent).await?,
         Cli::Rollback(options) => cutover::main(options, cutover::Direction::ToPi).await?,
-        Cli::Steering { file, name } => {
-            steering::bridge(&file, &Folder::existing(&name)?).await.map(|()| true)?
-        }
+        Cli::Steering { file, name } => steering::bridge(&file, &Folder::existing(&name)?)
+            .await
+            .map(|()| true)?,
         Cli::Audit { dir, days } => audit::audit(dir.as_deref(), days)?,
     };
     Ok(u8::from(!passed))
 }
 
 fn say(line: impl std::fmt::Display) -> std::io::Result<()> {
-    writeln!(std::io::stdout(), "{}", crate::common::text::printable(&line.to_string()))
+    writeln!(
+        std::io::stdout(),
+        "{}",
+        crate::common::text::printable(&line.to_string())
+    )
 }
 
 /// Makes a new file, which appears whole or not at all.
 fn create(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    ensure!(!path.exists(), "{} already exists; name a new file", path.display());
+    ensure!(
+        !path.exists(),
+        "{} already exists; name a new file",
+        path.display()
+    );
     files::create_private_dir(files::parent(path))?;
     let draft = tempfile::NamedTempFile::new_in(files::parent(path))?;
     write(draft.path())?;

@@ -30,7 +30,9 @@ pub struct Plan {
 }
 
 fn is_program(word: &str, name: &str) -> bool {
-    Path::new(word).file_name().is_some_and(|found| found == name)
+    Path::new(word)
+        .file_name()
+        .is_some_and(|found| found == name)
 }
 
 pub fn is_on_pi(spec: &Spec) -> bool {
@@ -42,8 +44,11 @@ pub fn is_on_pi(spec: &Spec) -> bool {
 
 /// A live agent has the environment that it was started in, which need not be ours.
 fn environment(folder: &Folder) -> Environment {
-    let pid = Report::read(folder).supervisor_pid.filter(|_| folder.is_alive());
-    pid.and_then(secrets::Environment::of_process).map_or_else(own_environment, |found| found.0)
+    let pid = Report::read(folder)
+        .supervisor_pid
+        .filter(|_| folder.is_alive());
+    pid.and_then(secrets::Environment::of_process)
+        .map_or_else(own_environment, |found| found.0)
 }
 
 impl Plan {
@@ -56,8 +61,12 @@ impl Plan {
             .chain(command.get_args())
             .map(|word| word.to_string_lossy().into_owned());
         let words: Vec<String> = words.collect();
-        let (wrapper, own) = words
-            .split_at(words.iter().position(|word| is_program(word, runner::NAME)).unwrap_or(0));
+        let (wrapper, own) = words.split_at(
+            words
+                .iter()
+                .position(|word| is_program(word, runner::NAME))
+                .unwrap_or(0),
+        );
         // Any other wrapper may be a sandbox, and must not be dropped in silence.
         for word in wrapper.iter().filter(|word| !is_program(word, "env")) {
             let (name, value) = word.split_once('=').with_context(|| {
@@ -95,7 +104,8 @@ impl Plan {
             .map(|session| session.configuration);
         let model = registry.choose(
             &setup,
-            last.as_ref().map(|session| (session.provider.clone(), session.model.clone())),
+            last.as_ref()
+                .map(|session| (session.provider.clone(), session.model.clone())),
         )?;
         registry.take_key_from_flags(&setup, &model);
         let asked = setup.flags.thinking.as_deref().or(setup
@@ -108,13 +118,18 @@ impl Plan {
             .filter(|session| session.model == model.id)
             .and_then(|session| session.thinking.as_deref());
         let thinking = model.clamp(
-            asked.or(used).or(setup.setting("/defaultThinkingLevel").as_str()).unwrap_or("medium"),
+            asked
+                .or(used)
+                .or(setup.setting("/defaultThinkingLevel").as_str())
+                .unwrap_or("medium"),
         );
         // Behind `env`, a bare name would be looked up on PATH.
         let agent = if wrapper.is_empty() {
             crate::runner::NAME.into()
         } else {
-            crate::common::files::sibling_program(crate::runner::NAME).display().to_string()
+            crate::common::files::sibling_program(crate::runner::NAME)
+                .display()
+                .to_string()
         };
         let limit = (own.max_iter > 0).then(|| format!("--max-iter={}", own.max_iter));
         let words: Vec<String> = wrapper
@@ -125,26 +140,41 @@ impl Plan {
             .chain(limit)
             .collect();
         let quote = |word: &String| {
-            if word.chars().all(|c| c.is_ascii_alphanumeric() || "-=,./_".contains(c)) {
+            if word
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-=,./_".contains(c))
+            {
                 Ok(word.clone())
             } else {
                 shlex::try_quote(word).map(String::from)
             }
         };
-        let runner = words.iter().map(quote).collect::<Result<Vec<_>, _>>()?.join(" ");
+        let runner = words
+            .iter()
+            .map(quote)
+            .collect::<Result<Vec<_>, _>>()?
+            .join(" ");
 
         let entry = registry.entry(&setup, &model)?;
         // pi takes a bare name for a variable if one is set. A stopped agent's may be, though ours is not.
         let looks_like_variable = |key: &&String| {
             key.contains("KEY")
-                && key.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+                && key
+                    .chars()
+                    .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
         };
         if let Some(name) = entry.api_key.as_ref().filter(looks_like_variable) {
             bail!(
                 "its key seems to be in ${name}, which is not set; set it, or start the agent first"
             );
         }
-        Ok(Self { entry, setup, model, thinking, runner })
+        Ok(Self {
+            entry,
+            setup,
+            model,
+            thinking,
+            runner,
+        })
     }
 
     /// The `models.yaml` that the agent's runner will read.
@@ -153,7 +183,12 @@ impl Plan {
             .setup
             .variable("XDG_CONFIG_HOME")
             .map(PathBuf::from)
-            .or(self.setup.variable("HOME").map(|home| Path::new(home).join(".config")));
-        Ok(config.context("the agent has no home folder")?.join("agent/models.yaml"))
+            .or(self
+                .setup
+                .variable("HOME")
+                .map(|home| Path::new(home).join(".config")));
+        Ok(config
+            .context("the agent has no home folder")?
+            .join("agent/models.yaml"))
     }
 }

@@ -25,19 +25,26 @@ pub async fn compare(trace: &Path, plan: &Plan) -> Result<String> {
     source.seek(SeekFrom::Start(read::live_start(trace, None)?))?;
     std::io::copy(&mut source, &mut copy)?;
 
-    let ours =
-        sent_by(None, copy.path(), plan).await.context("agent could not resume its history")?;
+    let ours = sent_by(None, copy.path(), plan)
+        .await
+        .context("agent could not resume its history")?;
     let pi = plan.setup.variable("PI_COMMAND").unwrap_or("pi");
-    let theirs =
-        sent_by(Some(pi), copy.path(), plan).await.context("pi could not resume its history")?;
-    let count = ours["requests"][0]["messages"].as_array().map_or(0, Vec::len);
+    let theirs = sent_by(Some(pi), copy.path(), plan)
+        .await
+        .context("pi could not resume its history")?;
+    let count = ours["requests"][0]["messages"]
+        .as_array()
+        .map_or(0, Vec::len);
     let Judgement { difference, used } =
         allowed::judge(ours, theirs, allowed::rules(Scope::History));
     if let Some(difference) = difference {
         bail!("agent (-) and pi (+) would not send the same history:\n{difference}");
     }
-    let allowed =
-        if used.is_empty() { String::new() } else { format!(" (allowed: {})", used.join(", ")) };
+    let allowed = if used.is_empty() {
+        String::new()
+    } else {
+        format!(" (allowed: {})", used.join(", "))
+    };
     Ok(format!(
         "both runners send the same {}{allowed}",
         crate::common::text::count(count.saturating_sub(1) as u64, "message")
@@ -74,8 +81,10 @@ async fn sent_by(pi: Option<&str>, trace: &Path, plan: &Plan) -> Result<Value> {
     }
     driver.stop().await?;
     let Some(received) = sandbox.model.last_received()? else {
-        return Err(sandbox
-            .explain(anyhow::anyhow!("no request was made: {}", verdict.unwrap_or_default())));
+        return Err(sandbox.explain(anyhow::anyhow!(
+            "no request was made: {}",
+            verdict.unwrap_or_default()
+        )));
     };
     Ok(json!({"requests": [{"messages": received.messages}], "api": sandbox.stage.api}))
 }

@@ -29,14 +29,28 @@ pub async fn bridge(file: &Path, agent: &Folder) -> Result<()> {
     let prefix = format!(".{}.taken-", file.file_name().unwrap_or_default().display());
     let watch = Watch::new([folder])?;
     usage::mark(usage::STEERING, &file);
-    super::say(format_args!("steering {} from {}", agent.name, file.display()))?;
+    super::say(format_args!(
+        "steering {} from {}",
+        agent.name,
+        file.display()
+    ))?;
     let mut emptied: Vec<(Instant, File)> = Vec::new();
     loop {
-        let taken = folder.join(format!("{prefix}{:020}", jiff::Timestamp::now().as_nanosecond()));
+        let taken = folder.join(format!(
+            "{prefix}{:020}",
+            jiff::Timestamp::now().as_nanosecond()
+        ));
         std::fs::rename(&file, taken).or_else(|error| {
-            if error.kind() == std::io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
+            if error.kind() == std::io::ErrorKind::NotFound {
+                Ok(())
+            } else {
+                Err(error)
+            }
         })?;
-        for name in names_in(folder).into_iter().filter(|name| name.starts_with(&prefix)) {
+        for name in names_in(folder)
+            .into_iter()
+            .filter(|name| name.starts_with(&prefix))
+        {
             let path = folder.join(&name);
             if is_open_elsewhere(&path)? {
                 continue;
@@ -53,15 +67,16 @@ pub async fn bridge(file: &Path, agent: &Folder) -> Result<()> {
             }
             usage::mark(usage::STEERING, &file);
         }
-        for (_, taken) in
-            emptied.extract_if(.., |(until, _)| *until <= Instant::now()).collect::<Vec<_>>()
+        for (_, taken) in emptied
+            .extract_if(.., |(until, _)| *until <= Instant::now())
+            .collect::<Vec<_>>()
         {
             steer(agent, &taken, None).await?;
         }
         match emptied.first() {
-            Some((until, _)) => {
-                tokio::time::timeout_at(*until, watch.changed()).await.unwrap_or(Ok(()))?
-            }
+            Some((until, _)) => tokio::time::timeout_at(*until, watch.changed())
+                .await
+                .unwrap_or(Ok(()))?,
             None => watch.changed().await?,
         }
     }
@@ -78,7 +93,10 @@ async fn steer(agent: &Folder, file: &File, key: Option<String>) -> Result<bool>
         ));
         return Ok(false);
     }
-    let message = text::decode(bytes).trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
+    let message = text::decode(bytes)
+        .trim_start_matches('\u{feff}')
+        .trim()
+        .replace("\r\n", "\n");
     if !message.is_empty() {
         mail::send(agent, message, true, key).await?;
     }
@@ -87,15 +105,26 @@ async fn steer(agent: &Folder, file: &File, key: Option<String>) -> Result<bool>
 
 fn is_open_elsewhere(path: &Path) -> Result<bool> {
     let file = path.metadata()?;
-    let descriptors = std::fs::read_dir("/proc")?
-        .flatten()
-        .flat_map(|process| process.path().join("fd").read_dir().into_iter().flatten().flatten());
+    let descriptors = std::fs::read_dir("/proc")?.flatten().flat_map(|process| {
+        process
+            .path()
+            .join("fd")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+    });
     // A descriptor's link has the owner's write bit if it is open for writing.
     let mut writers = descriptors.filter(|link| {
-        link.path().read_link().is_ok_and(|target| target.file_name() == path.file_name())
+        link.path()
+            .read_link()
+            .is_ok_and(|target| target.file_name() == path.file_name())
     });
     Ok(writers.any(|link| {
         link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
-            && link.path().metadata().is_ok_and(|open| open.ino() == file.ino())
+            && link
+                .path()
+                .metadata()
+                .is_ok_and(|open| open.ino() == file.ino())
     }))
 }

@@ -35,7 +35,11 @@ pub fn rows(scope: Scope) -> Vec<&'static str> {
         .map_or("", |(_, rest)| rest.split("\n## ").next().unwrap_or(rest));
     let row = |line: &'static str| {
         let (id, rest) = line.strip_prefix("| `")?.split_once("` |")?;
-        rest.split('|').next()?.split(',').any(|place| place.trim() == label).then_some(id)
+        rest.split('|')
+            .next()?
+            .split(',')
+            .any(|place| place.trim() == label)
+            .then_some(id)
     };
     table.lines().filter_map(row).collect()
 }
@@ -43,7 +47,10 @@ pub fn rows(scope: Scope) -> Vec<&'static str> {
 /// A release that the table does not name may differ in any way that the named ones do.
 pub fn rules(scope: Scope) -> Vec<Rule> {
     let ids = rows(scope);
-    RULES.into_iter().filter(|(id, _)| ids.is_empty() || ids.contains(id)).collect()
+    RULES
+        .into_iter()
+        .filter(|(id, _)| ids.is_empty() || ids.contains(id))
+        .collect()
 }
 
 pub struct Judgement {

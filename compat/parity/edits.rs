@@ -31,5 +31,7 @@ pub fn each_text(value: &mut Value, edit: impl Fn(&str) -> Option<String>) {
 }
 
 pub fn remove_fields(value: &mut Value, names: &[&str]) {
-    each_object(value, &mut |fields| fields.retain(|key, _| !names.contains(&&**key)));
+    each_object(value, &mut |fields| {
+        fields.retain(|key, _| !names.contains(&&**key))
+    });
 }

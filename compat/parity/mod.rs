@@ -78,8 +78,11 @@ impl Path {
                 .env("PATH", files::env("PATH")?)
                 .env("HOME", home.path())
                 .envs(sandbox::OFFLINE);
-            let output =
-                pi.stdin(Stdio::null()).output().ok().filter(|output| output.status.success())?;
+            let output = pi
+                .stdin(Stdio::null())
+                .output()
+                .ok()
+                .filter(|output| output.status.success())?;
             Some(
                 crate::common::text::decode([output.stdout, output.stderr].concat())
                     .split_whitespace()
@@ -87,16 +90,19 @@ impl Path {
                     .to_owned(),
             )
         };
-        Self::Pi { version: version(), command }
+        Self::Pi {
+            version: version(),
+            command,
+        }
     }
 
     fn title(&self) -> String {
         match self {
             Self::Agent => "agent".into(),
             Self::Shim => "pi-shim".into(),
-            Self::Pi { command, version } => {
-                version.as_ref().map_or(command.clone(), |version| format!("pi {version}"))
-            }
+            Self::Pi { command, version } => version
+                .as_ref()
+                .map_or(command.clone(), |version| format!("pi {version}")),
         }
     }
 }
@@ -110,8 +116,12 @@ pub async fn main(options: Options) -> Result<bool> {
             (0..options.random).map(|offset| random::scenario(options.seed.wrapping_add(offset))),
         );
     }
-    scenarios
-        .retain(|scenario| options.only.as_ref().is_none_or(|text| scenario.name.contains(text)));
+    scenarios.retain(|scenario| {
+        options
+            .only
+            .as_ref()
+            .is_none_or(|text| scenario.name.contains(text))
+    });
     ensure!(!scenarios.is_empty(), "there is no scenario to run");
 
     let usual = (options.pi.is_empty() && !options.no_pi)
@@ -124,7 +134,9 @@ pub async fn main(options: Options) -> Result<bool> {
         .iter()
         .flat_map(|scenario| scenario.apis.iter().map(move |api| (scenario, *api)))
         .collect();
-    let jobs = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    let jobs = std::thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(8);
     let rows = futures_util::stream::iter(&cases)
         .map(|(scenario, api)| run_case(scenario, *api, &paths, options.keep.as_deref()))
         .buffered(jobs);
@@ -152,29 +164,46 @@ async fn run_case(
     let mut verdicts = Vec::new();
     for path in paths {
         let observed = match (path, &reference) {
-            (Path::Pi { version: None, command }, _) => {
-                Err(anyhow::anyhow!("`{command} --version` fails; pass --pi COMMAND or --no-pi"))
-            }
+            (
+                Path::Pi {
+                    version: None,
+                    command,
+                },
+                _,
+            ) => Err(anyhow::anyhow!(
+                "`{command} --version` fails; pass --pi COMMAND or --no-pi"
+            )),
             (Path::Shim | Path::Pi { .. }, None) => {
                 Err(anyhow::anyhow!("agent gave nothing to compare with"))
             }
             _ => play::play(scenario, api, path, keep).await,
         };
         verdicts.push(match (observed, path, &reference) {
-            (Err(error), ..) => Verdict::NotRun { cause: format!("{error:#}") },
+            (Err(error), ..) => Verdict::NotRun {
+                cause: format!("{error:#}"),
+            },
             (Ok(observed), _, None) => Verdict::from(scenario.check(reference.insert(observed))),
-            (Ok(observed), Path::Pi { version: Some(version), .. }, Some(reference)) => {
-                allowed::judge(
-                    reference.as_received(),
-                    observed.as_received(),
-                    allowed::rules(Scope::Pi(version)),
-                )
-                .into()
-            }
+            (
+                Ok(observed),
+                Path::Pi {
+                    version: Some(version),
+                    ..
+                },
+                Some(reference),
+            ) => allowed::judge(
+                reference.as_received(),
+                observed.as_received(),
+                allowed::rules(Scope::Pi(version)),
+            )
+            .into(),
             (Ok(observed), _, Some(reference)) => {
                 allowed::judge(reference.as_sent(), observed.as_sent(), Vec::new()).into()
             }
         });
     }
-    Row { scenario: scenario.name.clone(), api, verdicts }
+    Row {
+        scenario: scenario.name.clone(),
+        api,
+        verdicts,
+    }
 }

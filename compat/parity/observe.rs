@@ -34,8 +34,10 @@ impl Observed {
             .map(|mut request| request["body"].take())
             .collect();
         // A request that is aborted as it is made may or may not arrive.
-        let races =
-            scenario.steps.iter().filter(|step| step.when.is_none() && !step.r#do.is_empty());
+        let races = scenario
+            .steps
+            .iter()
+            .filter(|step| step.when.is_none() && !step.r#do.is_empty());
         for prompt in races.filter_map(|step| step.prompt.as_ref()?.bytes().ok()) {
             bodies.retain(|body| {
                 Received::read(body)
@@ -69,7 +71,12 @@ impl Observed {
         for value in events.iter_mut().chain(&mut bodies).chain([&mut files]) {
             normalise(value, sandbox);
         }
-        Ok(Self { api: sandbox.stage.api, events, bodies, files })
+        Ok(Self {
+            api: sandbox.stage.api,
+            events,
+            bodies,
+            files,
+        })
     }
 
     /// With each request whole.
@@ -91,7 +98,9 @@ fn is_incidental(key: &str) -> bool {
 
 fn normalise(value: &mut Value, sandbox: &Sandbox) {
     match value {
-        Value::Object(fields) => fields.values_mut().for_each(|value| normalise(value, sandbox)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|value| normalise(value, sandbox)),
         Value::Array(items) => items.iter_mut().for_each(|value| normalise(value, sandbox)),
         Value::String(text) if text.len() > LONGEST_TEXT => {
             *text = format!(
@@ -105,8 +114,9 @@ fn normalise(value: &mut Value, sandbox: &Sandbox) {
             *text = text
                 .replace(&*sandbox.root.to_string_lossy(), "<scratch>")
                 .replace(&sandbox.model.base_url, "<model>");
-            if let Some((before, file)) =
-                text.rsplit_once("<scratch>/tmp/").filter(|(_, file)| file.contains(".log"))
+            if let Some((before, file)) = text
+                .rsplit_once("<scratch>/tmp/")
+                .filter(|(_, file)| file.contains(".log"))
             {
                 *text = format!(
                     "{before}<saved output>{}",

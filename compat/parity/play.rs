@@ -88,7 +88,10 @@ pub(super) async fn play(
         ));
         files::create_private_dir(&kept)?;
         std::fs::copy(sandbox.trace(), kept.join(files::TRACE))?;
-        std::fs::write(kept.join("observed.json"), format!("{:#}\n", observed.as_received()))?;
+        std::fs::write(
+            kept.join("observed.json"),
+            format!("{:#}\n", observed.as_received()),
+        )?;
     }
     Ok(observed)
 }
@@ -111,8 +114,12 @@ impl Player<'_> {
             while let Some(trigger) = &step.when {
                 ensure!(self.turns_due > 0, "the turn ended with no {trigger} event");
                 let event = self.next().await.context("the process ended early")?;
-                if [&event["type"], &event["custom_type"], &event["data"]["kind"]]
-                    .contains(&&json!(trigger))
+                if [
+                    &event["type"],
+                    &event["custom_type"],
+                    &event["data"]["kind"],
+                ]
+                .contains(&&json!(trigger))
                 {
                     break;
                 }
@@ -202,7 +209,9 @@ impl Player<'_> {
             Link::Shim(pipes) => pipes.next_line().await?,
         };
         let event: Value = json::parse(&line).ok()?;
-        self.turns_due = self.turns_due.saturating_sub(usize::from(event["type"] == "result"));
+        self.turns_due = self
+            .turns_due
+            .saturating_sub(usize::from(event["type"] == "result"));
         if let Some(Link::Runner(driver, steers)) = &mut self.link
             && let Some(steer) = steers.pop_front_if(|_| driver.is_idle())
         {

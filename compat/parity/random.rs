@@ -24,7 +24,10 @@ fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
 }
 
 fn words(random: &mut Rng) -> String {
-    (0..random.usize(1..6)).map(|_| pick(random, WORDS)).collect::<Vec<_>>().join(" ")
+    (0..random.usize(1..6))
+        .map(|_| pick(random, WORDS))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn reading_call(random: &mut Rng) -> Value {
@@ -51,7 +54,9 @@ fn calls(random: &mut Rng) -> Value {
         1 => {
             json!([{"name": "edit", "args": {"path": path, "edits": [{"oldText": pick(random, WORDS), "newText": format!("<{}>", random.u8(..))}]}}])
         }
-        _ => (0..random.usize(1..4)).map(|_| reading_call(random)).collect(),
+        _ => (0..random.usize(1..4))
+            .map(|_| reading_call(random))
+            .collect(),
     }
 }
 

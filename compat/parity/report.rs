@@ -27,9 +27,12 @@ pub enum Verdict {
 
 impl From<Judgement> for Verdict {
     fn from(judgement: Judgement) -> Self {
-        judgement
-            .difference
-            .map_or(Self::Same { allowed: judgement.used }, |diff| Self::Differs { diff })
+        judgement.difference.map_or(
+            Self::Same {
+                allowed: judgement.used,
+            },
+            |diff| Self::Differs { diff },
+        )
     }
 }
 
@@ -57,8 +60,18 @@ impl Report {
             .flat_map(|row| &row.verdicts)
             .all(|verdict| matches!(verdict, Verdict::Same { .. }));
         let mut stale = Vec::new();
-        for (column, path) in paths.iter().enumerate().filter(|_| is_whole_suite && all_same) {
-            let Path::Pi { version: Some(version), .. } = path else { continue };
+        for (column, path) in paths
+            .iter()
+            .enumerate()
+            .filter(|_| is_whole_suite && all_same)
+        {
+            let Path::Pi {
+                version: Some(version),
+                ..
+            } = path
+            else {
+                continue;
+            };
             let is_used = |id: &&str| {
                 rows.iter().any(|row| matches!(&row.verdicts[column], Verdict::Same { allowed } if allowed.contains(id)))
             };
@@ -83,30 +96,37 @@ impl Report {
             return Ok(out.write_all(&json::line(self))?);
         }
         let cells = |row: &Row| {
-            let verdicts = row.verdicts.iter().enumerate().map(|(column, verdict)| match verdict {
-                Verdict::Same { .. } if column == 0 => "as expected".into(),
-                Verdict::Same { allowed } if allowed.is_empty() => "same".into(),
-                Verdict::Same { allowed } => format!("same, {} allowed", allowed.len()),
-                Verdict::Differs { .. } => "DIFFERS".into(),
-                Verdict::NotRun { .. } => "NOT RUN".into(),
-            });
+            let verdicts = row
+                .verdicts
+                .iter()
+                .enumerate()
+                .map(|(column, verdict)| match verdict {
+                    Verdict::Same { .. } if column == 0 => "as expected".into(),
+                    Verdict::Same { allowed } if allowed.is_empty() => "same".into(),
+                    Verdict::Same { allowed } => format!("same, {} allowed", allowed.len()),
+                    Verdict::Differs { .. } => "DIFFERS".into(),
+                    Verdict::NotRun { .. } => "NOT RUN".into(),
+                });
             [row.scenario.clone(), json::name(&row.api)]
                 .into_iter()
                 .chain(verdicts)
                 .collect::<Vec<String>>()
         };
-        let header: Vec<&str> =
-            ["SCENARIO", "API"].into_iter().chain(self.paths.iter().map(String::as_str)).collect();
+        let header: Vec<&str> = ["SCENARIO", "API"]
+            .into_iter()
+            .chain(self.paths.iter().map(String::as_str))
+            .collect();
         writeln!(out, "{}", text::table(&header, self.rows.iter().map(cells)))?;
 
         let mut differing = 0;
         let mut not_run = 0;
         let mut causes = Vec::new();
-        for (row, (verdict, path)) in self
-            .rows
-            .iter()
-            .flat_map(|row| row.verdicts.iter().zip(&self.paths).map(move |cell| (row, cell)))
-        {
+        for (row, (verdict, path)) in self.rows.iter().flat_map(|row| {
+            row.verdicts
+                .iter()
+                .zip(&self.paths)
+                .map(move |cell| (row, cell))
+        }) {
             let place = format!("{} ({}), {path}", row.scenario, json::name(&row.api));
             match verdict {
                 Verdict::Same { .. } => {}
@@ -128,9 +148,16 @@ impl Report {
             }
         }
         self.stale.iter().try_for_each(|row| {
-            writeln!(out, "\nstale row in the table of allowed differences: {row}")
+            writeln!(
+                out,
+                "\nstale row in the table of allowed differences: {row}"
+            )
         })?;
-        let verdict = if self.passed { "equivalent" } else { "NOT equivalent" };
+        let verdict = if self.passed {
+            "equivalent"
+        } else {
+            "NOT equivalent"
+        };
         let cases = text::count(self.rows.len() as u64, "case");
         Ok(writeln!(
             out,

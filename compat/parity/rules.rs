@@ -14,31 +14,51 @@ pub const RULES: [Rule; 17] = [
     ("trials", trials),
     ("refused-prompt", refused_prompt),
     ("rounding", rounding),
-    ("broken-stream", |side| same_if(side, &["the stream broke", "terminated"])),
-    ("validation", |side| same_if(side, &["Validation failed for tool"])),
+    ("broken-stream", |side| {
+        same_if(side, &["the stream broke", "terminated"])
+    }),
+    ("validation", |side| {
+        same_if(side, &["Validation failed for tool"])
+    }),
     ("search-errors", search_errors),
     ("write-size", |side| {
         each_text(side, |text| {
-            Some(text.strip_prefix("Successfully wrote")?.split_once(" to ")?.1.into())
+            Some(
+                text.strip_prefix("Successfully wrote")?
+                    .split_once(" to ")?
+                    .1
+                    .into(),
+            )
         })
     }),
     ("image-name", |side| {
         each_text(side, |text| {
-            Some(text.strip_prefix("Read image file")?.rsplit_once(' ')?.1.into())
+            Some(
+                text.strip_prefix("Read image file")?
+                    .rsplit_once(' ')?
+                    .1
+                    .into(),
+            )
         })
     }),
     ("last-line", last_line),
     ("edit-details", edit_details),
     ("empty-result", empty_result),
     ("summary-frame", |side| {
-        each_text(side, |text| Some(text.split_once("\n\n<summary>\n")?.1.into()))
+        each_text(side, |text| {
+            Some(text.split_once("\n\n<summary>\n")?.1.into())
+        })
     }),
     ("signed-thinking", signed_thinking),
     ("call-ids", call_ids),
 ];
 
 fn list<'a>(value: &'a mut Value, name: &str) -> impl DoubleEndedIterator<Item = &'a mut Value> {
-    value.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten()
+    value
+        .get_mut(name)
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
 }
 
 fn keep(value: &mut Value, name: &str, wanted: impl Fn(&Value) -> bool) {
@@ -54,7 +74,10 @@ fn messages(side: &mut Value) -> impl Iterator<Item = &mut Value> {
 /// Texts that begin in any of these ways count as one.
 fn same_if(side: &mut Value, beginnings: &[&str]) {
     each_text(side, |text| {
-        beginnings.iter().any(|start| text.starts_with(start)).then(|| beginnings[0].into())
+        beginnings
+            .iter()
+            .any(|start| text.starts_with(start))
+            .then(|| beginnings[0].into())
     });
 }
 
@@ -62,7 +85,14 @@ fn set_up(side: &mut Value) {
     for event in list(side, "events").filter(|event| event["custom_type"] == "session_start") {
         remove_fields(
             event,
-            &["runner", "provider", "base_url", "system_prompt", "tools", "limits"],
+            &[
+                "runner",
+                "provider",
+                "base_url",
+                "system_prompt",
+                "tools",
+                "limits",
+            ],
         );
     }
     for origin in list(side, "events").filter_map(|event| event.get_mut("origin")) {
@@ -79,7 +109,9 @@ fn compaction(side: &mut Value) {
         .filter(|event| event["custom_type"] == "compaction")
         .map(|event| event["data"]["summary"].clone())
         .collect();
-    let Some(summary) = summaries.first().map(string) else { return };
+    let Some(summary) = summaries.first().map(string) else {
+        return;
+    };
     keep(side, "events", |event| {
         event["custom_type"] != "compaction"
             && event["custom_type"] != "configuration"
@@ -110,10 +142,15 @@ fn compaction(side: &mut Value) {
 
 /// Within one reply, every `tool_call` goes before the results. Each kind keeps its own order.
 fn call_order(side: &mut Value) {
-    let Some(events) = side.get_mut("events").and_then(Value::as_array_mut) else { return };
+    let Some(events) = side.get_mut("events").and_then(Value::as_array_mut) else {
+        return;
+    };
     let is_of_tool = |event: &Value| string(&event["type"]).starts_with("tool_");
     for of_one_reply in events.chunk_by_mut(|a, b| is_of_tool(a) && is_of_tool(b)) {
-        let seqs: Vec<Value> = of_one_reply.iter().map(|event| event["seq"].clone()).collect();
+        let seqs: Vec<Value> = of_one_reply
+            .iter()
+            .map(|event| event["seq"].clone())
+            .collect();
         of_one_reply.sort_by_key(|event| event["type"] == "tool_result");
         for (event, seq) in of_one_reply.iter_mut().zip(seqs) {
             if !seq.is_null() {
@@ -126,7 +163,9 @@ fn call_order(side: &mut Value) {
 /// Leaves out the attempts that follow a refusal, up to the end of that turn, and so what they cost.
 fn trials(side: &mut Value) {
     let is_refusal = |event: &Value| event["error"]["kind"] == "rejected";
-    let Some(events) = side.get_mut("events").and_then(Value::as_array_mut) else { return };
+    let Some(events) = side.get_mut("events").and_then(Value::as_array_mut) else {
+        return;
+    };
     if !events.iter().any(is_refusal) {
         return;
     }
@@ -136,7 +175,11 @@ fn trials(side: &mut Value) {
         is_on_trial = is_trial || is_refusal(event);
         !is_trial
     });
-    for (event, seq) in events.iter_mut().filter(|event| event["seq"].is_u64()).zip(1..) {
+    for (event, seq) in events
+        .iter_mut()
+        .filter(|event| event["seq"].is_u64())
+        .zip(1..)
+    {
         event["seq"] = seq.into();
         if event["type"] == "result" {
             remove_fields(event, &["tokens", "usage", "cost_cents"]);
@@ -161,7 +204,9 @@ fn refused_prompt(side: &mut Value) {
             prompt = event["data"]["prompt"].clone();
             latest_calls.clear();
         } else if event["stop_reason"] == "tool_use" {
-            latest_calls = items(&event["content"]).map(|block| block["id"].clone()).collect();
+            latest_calls = items(&event["content"])
+                .map(|block| block["id"].clone())
+                .collect();
         } else if event["error_kind"] == "rejected" {
             if latest_calls.is_empty() {
                 refused_prompts.push(prompt.clone());
@@ -177,8 +222,9 @@ fn refused_prompt(side: &mut Value) {
                 message["role"] == "user" && refused_prompts.contains(&message["text"]);
             !is_refused || Some(message) == last.as_ref()
         });
-        let earlier =
-            list(request, "messages").rev().skip_while(|message| message["role"] == "tool");
+        let earlier = list(request, "messages")
+            .rev()
+            .skip_while(|message| message["role"] == "tool");
         for result in earlier.filter(|message| message["role"] == "tool") {
             if refused_calls.contains(&result["answers"]) {
                 remove_fields(result, &["text"]);
@@ -197,8 +243,9 @@ fn rounding(side: &mut Value) {
 
 fn search_errors(side: &mut Value) {
     each_text(side, |text| {
-        let missing =
-            text.strip_prefix("[fd error]: Search path '").and_then(|rest| rest.split_once('\''));
+        let missing = text
+            .strip_prefix("[fd error]: Search path '")
+            .and_then(|rest| rest.split_once('\''));
         missing
             .map(|(path, _)| format!("Path not found: {path}"))
             .or(text.strip_prefix("rg: ").map(String::from))

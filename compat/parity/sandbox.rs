@@ -17,8 +17,11 @@ use crate::provider::entries::INLINE_VARIABLE;
 use crate::provider::presets;
 use crate::trace::Api;
 
-pub const OFFLINE: [(&str, &str); 3] =
-    [("PI_OFFLINE", "1"), ("PI_SKIP_VERSION_CHECK", "1"), ("PI_TELEMETRY", "0")];
+pub const OFFLINE: [(&str, &str); 3] = [
+    ("PI_OFFLINE", "1"),
+    ("PI_SKIP_VERSION_CHECK", "1"),
+    ("PI_TELEMETRY", "0"),
+];
 /// No real set-up has this name, so a pi that ignores our folder fails to start.
 const PROVIDER: &str = "omni-agent-scripted";
 const MAX_OUTPUT: u64 = 16_384;
@@ -57,7 +60,11 @@ impl Sandbox {
         } else {
             &model.base_url
         };
-        let input = if stage.images { json!(["text", "image"]) } else { json!(["text"]) };
+        let input = if stage.images {
+            json!(["text", "image"])
+        } else {
+            json!(["text"])
+        };
         let cost: serde_json::Value = message::PRICED.into_iter().zip(PRICES).collect();
         let listed = json!({"id": stage.model, "reasoning": stage.thinking != "off", "input": input, "contextWindow": stage.window, "maxTokens": MAX_OUTPUT, "cost": cost});
         let provider = json!({"baseUrl": base_url, "api": message::api_name(stage.api), "apiKey": "dummy", "models": [listed]});
@@ -87,7 +94,11 @@ impl Sandbox {
 
     fn command(&self, program: &str) -> Result<Command> {
         let mut command = Command::new(files::sibling_program(program));
-        command.current_dir(self.work()).env_clear().env("PATH", &self.search_path).envs(OFFLINE);
+        command
+            .current_dir(self.work())
+            .env_clear()
+            .env("PATH", &self.search_path)
+            .envs(OFFLINE);
         command.envs(
             [
                 ("HOME", ""),

@@ -14,7 +14,10 @@ use crate::mock::script::Script;
 use crate::trace::{Api, Outcome};
 
 const BUILT_IN: [(&str, &str); 3] = [
-    ("conversation.yaml", include_str!("scenarios/conversation.yaml")),
+    (
+        "conversation.yaml",
+        include_str!("scenarios/conversation.yaml"),
+    ),
     ("control.yaml", include_str!("scenarios/control.yaml")),
     ("tools.yaml", include_str!("scenarios/tools.yaml")),
 ];
@@ -106,8 +109,15 @@ pub fn load(files: &[PathBuf]) -> Result<Vec<Scenario>> {
 
 impl Scenario {
     pub(super) fn check(&self, observed: &Observed) -> Judgement {
-        let outcomes: Vec<_> =
-            observed.events.iter().filter_map(|event| event.get("outcome")).collect();
-        allowed::judge(json!({"expect": self.expect}), json!({"expect": outcomes}), Vec::new())
+        let outcomes: Vec<_> = observed
+            .events
+            .iter()
+            .filter_map(|event| event.get("outcome"))
+            .collect();
+        allowed::judge(
+            json!({"expect": self.expect}),
+            json!({"expect": outcomes}),
+            Vec::new(),
+        )
     }
 }

@@ -21,17 +21,23 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn of(session: &'a Session) -> Self {
         let mut branch = session.branch_to(session.leaf);
-        let edits =
-            branch.iter().filter(|entry| entry.kind == "context_edit").map(|entry| entry.value());
+        let edits = branch
+            .iter()
+            .filter(|entry| entry.kind == "context_edit")
+            .map(|entry| entry.value());
         let replacements: HashMap<String, Value> = edits
             .map(|mut edit| (string(&edit["targetId"]).into(), edit["replacement"].take()))
             .collect();
         let compaction = branch.iter().rposition(|entry| entry.kind == "compaction");
         let summary = compaction.map(|at| branch[at]);
-        let first_kept =
-            summary.map(|entry| entry.value()["firstKeptEntryId"].take()).unwrap_or_default();
+        let first_kept = summary
+            .map(|entry| entry.value()["firstKeptEntryId"].take())
+            .unwrap_or_default();
         let mut live = branch.split_off(compaction.map_or(0, |at| {
-            branch[..at].iter().position(|entry| first_kept == entry.id).unwrap_or(at)
+            branch[..at]
+                .iter()
+                .position(|entry| first_kept == entry.id)
+                .unwrap_or(at)
         }));
 
         let is_message = |entry: &&Entry| {
@@ -41,7 +47,12 @@ impl<'a> Context<'a> {
         };
         branch.retain(is_message);
         live.retain(is_message);
-        Self { compacted: branch, summary, live, replacements }
+        Self {
+            compacted: branch,
+            summary,
+            live,
+            replacements,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -51,7 +62,9 @@ impl<'a> Context<'a> {
     /// An entry as one of pi's messages.
     pub fn message(&self, entry: &Entry) -> Value {
         let mut value = entry.value();
-        let time = string(&value["timestamp"]).parse().map_or(0, jiff::Timestamp::as_millisecond);
+        let time = string(&value["timestamp"])
+            .parse()
+            .map_or(0, jiff::Timestamp::as_millisecond);
         let mut message = match &*entry.kind {
             "compaction" => {
                 json!({"role": "compactionSummary", "summary": value["summary"], "tokensBefore": value["tokensBefore"], "timestamp": time})
@@ -80,7 +93,9 @@ impl<'a> Context<'a> {
     pub fn messages(&self) -> impl DoubleEndedIterator<Item = Value> {
         self.summary.iter().chain(&self.live).map(|entry| {
             let mut message = self.message(entry);
-            message.as_object_mut().map(|fields| fields.shift_remove(OUR_FIELD));
+            message
+                .as_object_mut()
+                .map(|fields| fields.shift_remove(OUR_FIELD));
             message
         })
     }

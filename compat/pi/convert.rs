@@ -38,10 +38,18 @@ pub fn import(session: &Session, trace: &Path) -> Result<()> {
 /// authority, since real pi may have gone on with it.
 pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result<()> {
     let wanted = Context::of(session).history(secrets);
-    let held = if trace.exists() { read::state(trace, None)?.history } else { History::default() };
+    let held = if trace.exists() {
+        read::state(trace, None)?.history
+    } else {
+        History::default()
+    };
     let wanted = wanted.entries();
     let held = held.entries();
-    let shared = wanted.iter().zip(held).take_while(|(a, b)| a.measure() == b.measure()).count();
+    let shared = wanted
+        .iter()
+        .zip(held)
+        .take_while(|(a, b)| a.measure() == b.measure())
+        .count();
     if shared == wanted.len() && shared == held.len() {
         return Ok(());
     }
@@ -50,18 +58,29 @@ pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result
     let start = if shared == held.len() {
         shared
     } else {
-        log.record(Reset { reason: "the pi session differs".into() }).map(|()| 0)?
+        log.record(Reset {
+            reason: "the pi session differs".into(),
+        })
+        .map(|()| 0)?
     };
     for entry in &wanted[start..] {
         match entry.item.clone() {
-            Item::Summary { preface, summary, prompts } => log.record(Compaction {
+            Item::Summary {
+                preface,
+                summary,
+                prompts,
+            } => log.record(Compaction {
                 preface: Some(preface),
                 summary,
                 prompts,
                 ..Compaction::default()
             })?,
             Item::User(content) => log.record(Message::User { content })?,
-            Item::Reply { content, origin, results } => {
+            Item::Reply {
+                content,
+                origin,
+                results,
+            } => {
                 log.record(Message::Assistant { content, origin })?;
                 results
                     .into_iter()
@@ -79,8 +98,12 @@ pub fn follow_withdrawals(session: &mut Session, held: &History, secrets: &Secre
     let context = Context::of(session);
     let own = context.history(secrets);
     let pairs = own.entries().iter().zip(held.entries());
-    let shared = pairs.take_while(|(own, held)| own.measure() == held.measure()).count();
-    let Some(first_other) = own.entries().get(shared) else { return Ok(()) };
+    let shared = pairs
+        .take_while(|(own, held)| own.measure() == held.measure())
+        .count();
+    let Some(first_other) = own.entries().get(shared) else {
+        return Ok(());
+    };
     // What a compaction keeps stands before it in the file, so a branch from there would lose it.
     let is_compacted = own.entries()[0].item.is_summary();
     let (shared, fork_point) = if is_compacted {
@@ -94,9 +117,15 @@ pub fn follow_withdrawals(session: &mut Session, held: &History, secrets: &Secre
     let is_setting = |entry: &&&super::session::Entry| {
         entry.kind.ends_with("_change") || entry.kind == "session_info"
     };
-    let settings: Vec<Value> =
-        old_tail.iter().filter(is_setting).map(|entry| entry.value()).collect();
-    let provider = session.model().map(|(provider, _)| provider).unwrap_or_default();
+    let settings: Vec<Value> = old_tail
+        .iter()
+        .filter(is_setting)
+        .map(|entry| entry.value())
+        .collect();
+    let provider = session
+        .model()
+        .map(|(provider, _)| provider)
+        .unwrap_or_default();
 
     session.leaf = fork_point;
     session.append("custom", json!({"customType": "withdrawal"}))?;
@@ -114,21 +143,44 @@ pub fn follow_withdrawals(session: &mut Session, held: &History, secrets: &Secre
 }
 
 fn append_item(session: &mut Session, item: &Item, provider: &str) -> Result<()> {
-    if let Item::Summary { summary, prompts, .. } = item.clone() {
+    if let Item::Summary {
+        summary, prompts, ..
+    } = item.clone()
+    {
         return append_compaction(
             session,
-            &Compaction { summary, prompts, ..Compaction::default() },
+            &Compaction {
+                summary,
+                prompts,
+                ..Compaction::default()
+            },
             None,
         )
         .map(drop);
     }
-    let Item::Reply { content, origin, results } = item.clone() else {
+    let Item::Reply {
+        content,
+        origin,
+        results,
+    } = item.clone()
+    else {
         return session.append_message(message::user(&item.content()));
     };
-    let stop_reason = if results.is_empty() { StopReason::Stop } else { StopReason::ToolUse };
-    let end = InferEnd { content, origin, stop_reason, ..InferEnd::default() };
-    session
-        .append_message(message::stored(message::assistant(&end, provider, &Value::Null), &end))?;
+    let stop_reason = if results.is_empty() {
+        StopReason::Stop
+    } else {
+        StopReason::ToolUse
+    };
+    let end = InferEnd {
+        content,
+        origin,
+        stop_reason,
+        ..InferEnd::default()
+    };
+    session.append_message(message::stored(
+        message::assistant(&end, provider, &Value::Null),
+        &end,
+    ))?;
     for result in results.iter().flatten() {
         session.append_message(message::tool_result(result))?;
     }
@@ -153,13 +205,15 @@ pub fn export(
             message::stored(message::assistant(&end, &provider, &Value::Null), &end)
         };
         let mut message = match event.kind {
-            Kind::AgentStart(start) if !start.prompt.is_empty() => {
-                prompt.insert(message::user(&parse_prompt(&start.prompt))).clone()
-            }
+            Kind::AgentStart(start) if !start.prompt.is_empty() => prompt
+                .insert(message::user(&parse_prompt(&start.prompt)))
+                .clone(),
             Kind::InferEnd(end) if !end.summary && !end.probe => reply(end),
-            Kind::Message(Message::Assistant { content, origin }) => {
-                reply(InferEnd { content, origin, ..InferEnd::default() })
-            }
+            Kind::Message(Message::Assistant { content, origin }) => reply(InferEnd {
+                content,
+                origin,
+                ..InferEnd::default()
+            }),
             Kind::Message(Message::User { content }) => message::user(&content),
             Kind::ToolResult(result) | Kind::Message(Message::Tool(result)) => {
                 message::tool_result(&result)
@@ -187,7 +241,11 @@ pub fn export(
         session.append_message(message)?;
     }
     if has_withdrawals {
-        follow_withdrawals(session, &read::state(trace, None)?.history, &Secrets::default())?;
+        follow_withdrawals(
+            session,
+            &read::state(trace, None)?.history,
+            &Secrets::default(),
+        )?;
     }
     Ok(())
 }
@@ -200,20 +258,31 @@ pub fn append_compaction(
 ) -> Result<Value> {
     let context = Context::of(session);
     let history = context.history(&Secrets::default());
-    let first_kept = history.entries().iter().rev().take(compaction.kept).next_back();
-    let kept =
-        first_kept.map_or(&[][..], |entry| &context.live[(entry.seq as usize).saturating_sub(1)..]);
+    let first_kept = history
+        .entries()
+        .iter()
+        .rev()
+        .take(compaction.kept)
+        .next_back();
+    let kept = first_kept.map_or(&[][..], |entry| {
+        &context.live[(entry.seq as usize).saturating_sub(1)..]
+    });
 
     // pi keeps one unbroken stretch. To keep a prompt apart from it, keep nothing and repeat both.
     let pinned = prompt.filter(|_| compaction.pinned.is_some());
     let repeated: Vec<Value> = pinned
         .into_iter()
         .flat_map(|prompt| {
-            [prompt.clone()].into_iter().chain(kept.iter().map(|entry| context.message(entry)))
+            [prompt.clone()]
+                .into_iter()
+                .chain(kept.iter().map(|entry| context.message(entry)))
         })
         .collect();
     let id = session.unused_id();
-    let first_kept_id = kept.first().filter(|_| pinned.is_none()).map_or(&id, |entry| &entry.id);
+    let first_kept_id = kept
+        .first()
+        .filter(|_| pinned.is_none())
+        .map_or(&id, |entry| &entry.id);
     let details = json!({"readFiles": [], "modifiedFiles": []});
     let summary = with_prompts(&compaction.summary, &compaction.prompts);
     let result = json!({"summary": summary, "firstKeptEntryId": first_kept_id, "tokensBefore": compaction.tokens_before, "details": details});

@@ -36,7 +36,10 @@ impl Registry {
                 model.api
             )
         })?;
-        let key = match self.logins[provider]["key"].as_str().or(shared["apiKey"].as_str()) {
+        let key = match self.logins[provider]["key"]
+            .as_str()
+            .or(shared["apiKey"].as_str())
+        {
             _ if self.logins[provider]["type"] == "oauth" => bail!(
                 "{provider} uses a subscription login, which is not supported; use an API key"
             ),
@@ -57,15 +60,22 @@ impl Registry {
             .flatten();
         let mut headers = headers
             .map(|(name, value)| {
-                Ok((name.clone(), for_header(setup, &resolve(setup, string(value))?)))
+                Ok((
+                    name.clone(),
+                    for_header(setup, &resolve(setup, string(value))?),
+                ))
             })
             .collect::<Result<std::collections::BTreeMap<_, _>>>()?;
         if shared["authHeader"] == true && api == Api::Messages {
-            headers.insert("authorization".into(), format!("Bearer {}", for_header(setup, &key)));
+            headers.insert(
+                "authorization".into(),
+                format!("Bearer {}", for_header(setup, &key)),
+            );
         }
         // pi's default price is zero, and means unknown. Listed models keep the catalogue's tiers.
-        let is_priced =
-            message::PRICED.iter().any(|kind| model.own["cost"][kind].as_f64() > Some(0.0));
+        let is_priced = message::PRICED
+            .iter()
+            .any(|kind| model.own["cost"][kind].as_f64() > Some(0.0));
         let [input, output, cache_read, cache_write] =
             message::PRICED.map(|kind| model.cost[kind].as_f64().filter(|_| is_priced));
         let field = [&model.own, shared]
@@ -120,16 +130,28 @@ impl Registry {
         let keys = stored
             .chain(self.configured().map(|(_, shared)| &shared["apiKey"]))
             .filter_map(Value::as_str);
-        let resolved =
-            keys.filter(|key| !key.starts_with('!')).filter_map(|key| resolve(setup, key).ok());
-        resolved.map(|key| Entry { api_key: Some(key), ..Entry::default() }).collect()
+        let resolved = keys
+            .filter(|key| !key.starts_with('!'))
+            .filter_map(|key| resolve(setup, key).ok());
+        resolved
+            .map(|key| Entry {
+                api_key: Some(key),
+                ..Entry::default()
+            })
+            .collect()
     }
 }
 
 /// In a header of `models.yaml`, a literal dollar sign is doubled.
 fn for_header(setup: &Setup, resolved: &str) -> String {
-    let is_variable = resolved.strip_prefix('$').is_some_and(|name| setup.variable(name).is_some());
-    if is_variable { resolved.into() } else { resolved.replace('$', "$$") }
+    let is_variable = resolved
+        .strip_prefix('$')
+        .is_some_and(|name| setup.variable(name).is_some());
+    if is_variable {
+        resolved.into()
+    } else {
+        resolved.replace('$', "$$")
+    }
 }
 
 /// Turns one of pi's values into one for `models.yaml`: a literal, or `$NAME`.
@@ -149,7 +171,10 @@ fn resolve(setup: &Setup, value: &str) -> Result<String> {
         );
         return Ok(crate::common::text::decode(output.stdout).trim().into());
     }
-    let bare = value.trim_start_matches('$').trim_start_matches('{').trim_end_matches('}');
+    let bare = value
+        .trim_start_matches('$')
+        .trim_start_matches('{')
+        .trim_end_matches('}');
     if setup.variable(bare).is_some() {
         return Ok(format!("${bare}"));
     }
@@ -157,7 +182,9 @@ fn resolve(setup: &Setup, value: &str) -> Result<String> {
     let mut rest = value;
     while let Some((before, after)) = rest.split_once('$') {
         let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        let braced = after.strip_prefix('{').and_then(|inner| inner.split_once('}'));
+        let braced = after
+            .strip_prefix('{')
+            .and_then(|inner| inner.split_once('}'));
         let (name, tail) = braced
             .unwrap_or_else(|| after.split_at(after.find(|c| !is_name(c)).unwrap_or(after.len())));
         let (piece, tail) = match name {

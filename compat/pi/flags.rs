@@ -107,6 +107,10 @@ impl Flags {
                 .find(|(short, _)| *short == word)
                 .map_or(word, |(_, long)| (*long).into())
         };
-        Self::try_parse_from(["pi-shim".into()].into_iter().chain(arguments.into_iter().map(long)))
+        Self::try_parse_from(
+            ["pi-shim".into()]
+                .into_iter()
+                .chain(arguments.into_iter().map(long)),
+        )
     }
 }

@@ -27,16 +27,24 @@ const STOPS: [(StopReason, &str); 5] = [
 ];
 
 pub fn api_name(api: Api) -> &'static str {
-    APIS.iter().find(|(ours, _)| *ours == api).map_or("unknown", |(_, name)| name)
+    APIS.iter()
+        .find(|(ours, _)| *ours == api)
+        .map_or("unknown", |(_, name)| name)
 }
 
 pub fn api_of(name: &str) -> Api {
-    APIS.iter().find(|(_, theirs)| *theirs == name).map_or(Api::Other, |(api, _)| *api)
+    APIS.iter()
+        .find(|(_, theirs)| *theirs == name)
+        .map_or(Api::Other, |(api, _)| *api)
 }
 
 /// A number as JavaScript writes it: 3, and not 3.0.
 pub fn number(value: f64) -> Value {
-    if value.fract() == 0.0 { json!(value as i64) } else { json!(value) }
+    if value.fract() == 0.0 {
+        json!(value as i64)
+    } else {
+        json!(value)
+    }
 }
 
 pub fn now() -> i64 {
@@ -46,7 +54,11 @@ pub fn now() -> i64 {
 pub fn block(block: &Block) -> Option<Value> {
     Some(match block {
         Block::Text { text, .. } => json!({"type": "text", "text": text}),
-        Block::Thinking { text, signature, redacted } => without_nulls(
+        Block::Thinking {
+            text,
+            signature,
+            redacted,
+        } => without_nulls(
             json!({"type": "thinking", "thinking": text, "thinkingSignature": signature, "redacted": redacted.then_some(true)}),
         ),
         Block::Image(image) => {
@@ -60,7 +72,11 @@ pub fn block(block: &Block) -> Option<Value> {
 }
 
 pub fn arguments(given: &Value) -> Value {
-    if given.is_object() { given.clone() } else { json!({}) }
+    if given.is_object() {
+        given.clone()
+    } else {
+        json!({})
+    }
 }
 
 fn content(blocks: &[Block]) -> Value {
@@ -73,7 +89,12 @@ pub fn user(blocks: &[Block]) -> Value {
 
 /// `prices` are the model's, by which the cost is shared out among the kinds of token.
 pub fn assistant(end: &InferEnd, provider: &str, prices: &Value) -> Value {
-    let counts = [end.usage.input, end.usage.output, end.usage.cache_read, end.usage.cache_write];
+    let counts = [
+        end.usage.input,
+        end.usage.output,
+        end.usage.cache_read,
+        end.usage.cache_write,
+    ];
     let mut usage: Value = PRICED.into_iter().zip(counts).collect();
     let shares: Vec<f64> = PRICED
         .iter()
@@ -83,7 +104,11 @@ pub fn assistant(end: &InferEnd, provider: &str, prices: &Value) -> Value {
     let sum = shares.iter().sum::<f64>();
     let charged = end.cost_cents.unwrap_or(0.0) / 100.0;
     // The parts add up to the last digit, unless a price tier or the provider says otherwise.
-    let total = if (sum - charged).abs() < 1e-12 { sum } else { charged };
+    let total = if (sum - charged).abs() < 1e-12 {
+        sum
+    } else {
+        charged
+    };
     usage["totalTokens"] = end.usage.total().into();
     usage["cost"] = PRICED
         .into_iter()
@@ -151,11 +176,20 @@ fn add_item_ids(parts: &mut Value, content: &[Block]) {
     let shown = content.iter().filter(|one| block(one).is_some());
     for (part, block) in parts.as_array_mut().into_iter().flatten().zip(shown) {
         match block {
-            Block::Text { item_id: Some(id), phase, .. } => {
-                part["textSignature"] =
-                    without_nulls(json!({"v": 1, "id": id, "phase": phase})).to_string().into();
+            Block::Text {
+                item_id: Some(id),
+                phase,
+                ..
+            } => {
+                part["textSignature"] = without_nulls(json!({"v": 1, "id": id, "phase": phase}))
+                    .to_string()
+                    .into();
             }
-            Block::ToolCall(Call { id, item_id: Some(item), .. }) if item.starts_with("fc_") => {
+            Block::ToolCall(Call {
+                id,
+                item_id: Some(item),
+                ..
+            }) if item.starts_with("fc_") => {
                 part["id"] = format!("{id}|{item}").into();
             }
             _ => {}
@@ -166,7 +200,11 @@ fn add_item_ids(parts: &mut Value, content: &[Block]) {
 fn text_block(part: &Value) -> Block {
     let signature: Value = string(&part["textSignature"]).parse().unwrap_or_default();
     let field = |name: &str| signature[name].as_str().map(String::from);
-    Block::Text { text: string(&part["text"]).into(), phase: field("phase"), item_id: field("id") }
+    Block::Text {
+        text: string(&part["text"]).into(),
+        phase: field("phase"),
+        item_id: field("id"),
+    }
 }
 
 pub fn blocks(content: &Value) -> Vec<Block> {
@@ -195,13 +233,23 @@ pub fn blocks(content: &Value) -> Vec<Block> {
             _ => return None,
         })
     };
-    content.as_str().map(Block::text).into_iter().chain(items(content).filter_map(read)).collect()
+    content
+        .as_str()
+        .map(Block::text)
+        .into_iter()
+        .chain(items(content).filter_map(read))
+        .collect()
 }
 
 pub fn read_reply(message: &Value) -> InferEnd {
     let [input, output, cache_read, cache_write] =
         PRICED.map(|kind| message["usage"][kind].as_u64().unwrap_or(0));
-    let usage = Usage { input, output, cache_read, cache_write };
+    let usage = Usage {
+        input,
+        output,
+        cache_read,
+        cache_write,
+    };
     let ours = &message[OUR_FIELD];
     InferEnd {
         content: Vec::deserialize(&ours["content"]).unwrap_or_else(|_| blocks(&message["content"])),
@@ -233,12 +281,25 @@ pub fn read_result(message: &Value) -> ToolResult {
         call_id: split_call_id(&message["toolCallId"]).0,
         tool_name: string(&message["toolName"]).into(),
         success: message["isError"] != true,
-        output: blocks.iter().filter_map(Block::as_text).collect::<Vec<_>>().join("\n"),
+        output: blocks
+            .iter()
+            .filter_map(Block::as_text)
+            .collect::<Vec<_>>()
+            .join("\n"),
         images: blocks
             .into_iter()
-            .filter_map(|block| if let Block::Image(image) = block { Some(image) } else { None })
+            .filter_map(|block| {
+                if let Block::Image(image) = block {
+                    Some(image)
+                } else {
+                    None
+                }
+            })
             .collect(),
-        details: message.get("details").filter(|details| details.get("diff").is_some()).cloned(),
+        details: message
+            .get("details")
+            .filter(|details| details.get("diff").is_some())
+            .cloned(),
         ..ToolResult::default()
     }
 }
@@ -247,8 +308,15 @@ pub fn read_result(message: &Value) -> ToolResult {
 pub fn for_model(message: &Value) -> Option<Message> {
     let content = match string(&message["role"]) {
         "assistant" => {
-            let InferEnd { content, origin, stop_reason, .. } = read_reply(message);
-            return stop_reason.is_kept().then_some(Message::Assistant { content, origin });
+            let InferEnd {
+                content,
+                origin,
+                stop_reason,
+                ..
+            } = read_reply(message);
+            return stop_reason
+                .is_kept()
+                .then_some(Message::Assistant { content, origin });
         }
         "toolResult" => return Some(Message::Tool(read_result(message))),
         "user" | "custom" | "hookMessage" => blocks(&message["content"]),
@@ -270,9 +338,9 @@ fn shell_transcript(run: &Value) -> String {
         .map(|output| format!("```\n{output}\n```"));
     let ending = match run["exitCode"].as_i64() {
         _ if run["cancelled"] == true => Some("(command cancelled)".into()),
-        code => {
-            code.filter(|code| *code != 0).map(|code| format!("Command exited with code {code}"))
-        }
+        code => code
+            .filter(|code| *code != 0)
+            .map(|code| format!("Command exited with code {code}")),
     };
     let rest = run["fullOutputPath"]
         .as_str()
@@ -283,5 +351,10 @@ fn shell_transcript(run: &Value) -> String {
         string(&run["command"]),
         output.as_deref().unwrap_or("(no output)")
     );
-    [start].into_iter().chain(ending).chain(rest).collect::<Vec<_>>().join("\n\n")
+    [start]
+        .into_iter()
+        .chain(ending)
+        .chain(rest)
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }

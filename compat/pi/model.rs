@@ -33,7 +33,11 @@ impl Model {
     }
 
     pub fn origin(&self) -> Origin {
-        Origin { api: message::api_of(&self.api), model: self.id.clone(), ..Origin::default() }
+        Origin {
+            api: message::api_of(&self.api),
+            model: self.id.clone(),
+            ..Origin::default()
+        }
     }
 
     pub fn levels(&self) -> Vec<&'static str> {

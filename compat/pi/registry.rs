@@ -15,12 +15,25 @@ use crate::trace::Api;
 
 /// The providers that both we and pi know by name.
 fn built_in() -> impl Iterator<Item = (&'static str, &'static Preset)> {
-    let vendors = PRESETS.iter().filter(|preset| !preset.key_variable.is_empty());
-    vendors.map(|preset| (if preset.name == "gemini" { "google" } else { preset.name }, preset))
+    let vendors = PRESETS
+        .iter()
+        .filter(|preset| !preset.key_variable.is_empty());
+    vendors.map(|preset| {
+        (
+            if preset.name == "gemini" {
+                "google"
+            } else {
+                preset.name
+            },
+            preset,
+        )
+    })
 }
 
 pub(super) fn preset_of(provider: &str) -> Option<&'static Preset> {
-    built_in().find(|(name, _)| *name == provider).map(|(_, preset)| preset)
+    built_in()
+        .find(|(name, _)| *name == provider)
+        .map(|(_, preset)| preset)
 }
 
 /// Makes each size and price a plain number, however it was written.
@@ -31,7 +44,9 @@ fn read_numbers(value: &mut Value) -> Result<()> {
             for (key, field) in fields.iter_mut().filter(|(_, field)| !field.is_null()) {
                 match key.as_str() {
                     "contextWindow" | "maxTokens" => {
-                        *field = scalar::parsed::<_, u64>(&*field).context(key.clone())?.into();
+                        *field = scalar::parsed::<_, u64>(&*field)
+                            .context(key.clone())?
+                            .into();
                     }
                     "cost" => read_prices(field)?,
                     "headers" | "compat" => {}
@@ -47,8 +62,9 @@ fn read_numbers(value: &mut Value) -> Result<()> {
 fn read_prices(cost: &mut Value) -> Result<()> {
     for kind in message::PRICED {
         if let Some(price) = cost.get_mut(kind).filter(|price| !price.is_null()) {
-            *price =
-                scalar::parsed::<_, f64>(&*price).with_context(|| format!("cost.{kind}"))?.into();
+            *price = scalar::parsed::<_, f64>(&*price)
+                .with_context(|| format!("cost.{kind}"))?
+                .into();
         }
     }
     Ok(())
@@ -64,7 +80,10 @@ impl Registry {
         let path = setup.agent_dir.join("models.json");
         let mut providers = read_json(&path)?["providers"].take();
         read_numbers(&mut providers).with_context(|| path.display().to_string())?;
-        Ok(Self { providers, logins: read_json(&setup.agent_dir.join("auth.json"))? })
+        Ok(Self {
+            providers,
+            logins: read_json(&setup.agent_dir.join("auth.json"))?,
+        })
     }
 
     pub(super) fn configured(&self) -> impl Iterator<Item = (&String, &Value)> {
@@ -76,36 +95,57 @@ impl Registry {
         let shared = &self.providers[provider];
         let preset = preset_of(provider);
         let declared = items(&shared["models"]).find(|model| model["id"] == id);
-        let mut own = declared.or(shared["modelOverrides"].get(id)).cloned().unwrap_or_default();
+        let mut own = declared
+            .or(shared["modelOverrides"].get(id))
+            .cloned()
+            .unwrap_or_default();
         let vendor = preset.filter(|_| declared.is_none());
-        let listing =
-            vendor.and_then(|preset| catalogue::find(preset.name, id)).unwrap_or_default();
-        let prices = listing
-            .tiers
-            .first()
-            .map_or([0.0; 4], |tier| [tier.input, tier.output, tier.cache_read, tier.cache_write]);
+        let listing = vendor
+            .and_then(|preset| catalogue::find(preset.name, id))
+            .unwrap_or_default();
+        let prices = listing.tiers.first().map_or([0.0; 4], |tier| {
+            [tier.input, tier.output, tier.cache_read, tier.cache_write]
+        });
         let cost = message::PRICED.iter().zip(prices).map(|(kind, listed)| {
-            (*kind, message::number(own["cost"][kind].as_f64().unwrap_or(listed)))
+            (
+                *kind,
+                message::number(own["cost"][kind].as_f64().unwrap_or(listed)),
+            )
         });
         let cost: Value = cost.collect();
         let api = listing.api.or(preset.map(|preset| preset.api));
         let listed_url = Some(listing.base_url).filter(|url| !url.is_empty());
-        let usual_url = listed_url.or(preset.map(|preset| preset.base_url)).map(|url| {
-            // pi's URLs for Anthropic's API leave out the version.
-            let url = if api == Some(Api::Messages) { url.trim_end_matches("/v1") } else { url };
-            shellexpand::env_with_context_no_errors(url, files::env).into_owned()
-        });
-        let reasons = listing.thinking_format.is_some_and(|format| format != ThinkingFormat::None);
+        let usual_url = listed_url
+            .or(preset.map(|preset| preset.base_url))
+            .map(|url| {
+                // pi's URLs for Anthropic's API leave out the version.
+                let url = if api == Some(Api::Messages) {
+                    url.trim_end_matches("/v1")
+                } else {
+                    url
+                };
+                shellexpand::env_with_context_no_errors(url, files::env).into_owned()
+            });
+        let reasons = listing
+            .thinking_format
+            .is_some_and(|format| format != ThinkingFormat::None);
         let takes_images = listing.takes_images.unwrap_or(vendor.is_some());
         if !listing.thinking_levels.is_empty() && own.get("thinkingLevelMap").is_none() {
             let word = |name: &str| {
-                let level =
-                    listing.thinking_levels.iter().find(|one| json::name(&one.level) == name);
+                let level = listing
+                    .thinking_levels
+                    .iter()
+                    .find(|one| json::name(&one.level) == name);
                 level.map(|level| level.word.clone())
             };
             own["thinkingLevelMap"] = LEVELS.map(|name| (name, word(name))).into_iter().collect();
         }
-        let field = |name: &str| own[name].as_str().or(shared[name].as_str()).map(str::to_owned);
+        let field = |name: &str| {
+            own[name]
+                .as_str()
+                .or(shared[name].as_str())
+                .map(str::to_owned)
+        };
         Some(Model {
             id: id.into(),
             name: own["name"].as_str().unwrap_or(id).into(),
@@ -114,11 +154,21 @@ impl Registry {
             base_url: field("baseUrl").or(usual_url)?,
             reasoning: own["reasoning"].as_bool().unwrap_or(reasons),
             input: own.get("input").cloned().unwrap_or_else(|| {
-                if takes_images { json!(["text", "image"]) } else { json!(["text"]) }
+                if takes_images {
+                    json!(["text", "image"])
+                } else {
+                    json!(["text"])
+                }
             }),
             cost,
-            context_window: own["contextWindow"].as_u64().or(listing.window).unwrap_or(128_000),
-            max_tokens: own["maxTokens"].as_u64().or(listing.max_output).unwrap_or(16_384),
+            context_window: own["contextWindow"]
+                .as_u64()
+                .or(listing.window)
+                .unwrap_or(128_000),
+            max_tokens: own["maxTokens"]
+                .as_u64()
+                .or(listing.max_output)
+                .unwrap_or(16_384),
             own,
         })
     }
@@ -135,11 +185,13 @@ impl Registry {
         let declared = self.configured().flat_map(|(provider, shared)| {
             items(&shared["models"]).map(|model| (provider.as_str(), string(&model["id"])))
         });
-        let listed =
-            built_in().filter(|(name, _)| self.has_key(setup, name)).flat_map(|(name, preset)| {
+        let listed = built_in()
+            .filter(|(name, _)| self.has_key(setup, name))
+            .flat_map(|(name, preset)| {
                 let current = catalogue::of_provider(preset.name).filter(Listing::is_complete);
-                let ids =
-                    [preset.default_model].into_iter().chain(current.map(|listing| listing.id));
+                let ids = [preset.default_model]
+                    .into_iter()
+                    .chain(current.map(|listing| listing.id));
                 ids.filter(|id| !id.is_empty()).map(move |id| (name, id))
             });
         let mut seen = std::collections::HashSet::new();
@@ -147,7 +199,9 @@ impl Registry {
             .filter(|(provider, _)| self.has_key(setup, provider))
             .chain(listed)
             .filter(|pair| seen.insert(*pair));
-        wanted.filter_map(|(provider, id)| self.describe(provider, id)).collect()
+        wanted
+            .filter_map(|(provider, id)| self.describe(provider, id))
+            .collect()
     }
 
     /// A model that is declared or listed, and has a key.
@@ -155,7 +209,8 @@ impl Registry {
         let declared = items(&self.providers[provider]["models"]).any(|model| model["id"] == id);
         let known = declared
             || preset_of(provider).is_some_and(|preset| catalogue::find(preset.name, id).is_some());
-        self.describe(provider, id).filter(|_| known && self.has_key(setup, provider))
+        self.describe(provider, id)
+            .filter(|_| known && self.has_key(setup, provider))
     }
 
     /// The model of the flags, else the one `remembered` by a session, else the default.
@@ -190,18 +245,26 @@ impl Registry {
             return Ok(model);
         }
         // An older model is not on the list, and is found only by its whole name.
-        let by_name: Vec<Model> =
-            built_in().filter_map(|(name, _)| self.find(setup, name, pattern)).collect();
-        let candidates = by_name.into_iter().chain(self.available(setup)).filter(|model| {
-            named.is_none_or(|named| named == model.provider) && model.matches(pattern)
-        });
+        let by_name: Vec<Model> = built_in()
+            .filter_map(|(name, _)| self.find(setup, name, pattern))
+            .collect();
+        let candidates = by_name
+            .into_iter()
+            .chain(self.available(setup))
+            .filter(|model| {
+                named.is_none_or(|named| named == model.provider) && model.matches(pattern)
+            });
         // Of equals this takes the last, which is the first in the list: a vendor before its resellers.
-        match (candidates.rev().max_by_key(|model| (model.id == pattern, model.id.clone())), exact)
-        {
+        match (
+            candidates
+                .rev()
+                .max_by_key(|model| (model.id == pattern, model.id.clone())),
+            exact,
+        ) {
             (Some(model), _) => Ok(model),
-            (None, Some((provider, id))) => {
-                self.describe(provider, id).with_context(|| unknown(provider))
-            }
+            (None, Some((provider, id))) => self
+                .describe(provider, id)
+                .with_context(|| unknown(provider)),
             (None, None) => bail!("Model \"{pattern}\" not found"),
         }
     }
@@ -220,7 +283,9 @@ impl Registry {
         let patterns = Self::patterns(setup);
         let mut models = self.available(setup);
         let rank = |model: &Model| {
-            patterns.iter().position(|pattern| model.matches(split_level(pattern).0))
+            patterns
+                .iter()
+                .position(|pattern| model.matches(split_level(pattern).0))
         };
         models.retain(|model| patterns.is_empty() || rank(model).is_some());
         models.sort_by_cached_key(rank);

@@ -25,7 +25,11 @@ pub fn agent_settings(setup: &Setup) -> Result<Given> {
         given => given.clone(),
     };
     let is_retrying = *setup.setting("/retry/enabled") != false;
-    let retries = if is_retrying { or_usual("/retry/maxRetries", 3) } else { json!(0) };
+    let retries = if is_retrying {
+        or_usual("/retry/maxRetries", 3)
+    } else {
+        json!(0)
+    };
     let delay = scalar::as_typed(&or_usual("/retry/baseDelayMs", 2000)).unwrap_or_default();
     let shown = |path: PathBuf| path.display().to_string();
     let nearest = |name: &str| {
@@ -36,11 +40,22 @@ pub fn agent_settings(setup: &Setup) -> Result<Given> {
             .find(|path| path.is_file())
             .map(shown)
     };
-    let instructions = setup.flags.system_prompt.clone().or_else(|| nearest("SYSTEM.md"));
+    let instructions = setup
+        .flags
+        .system_prompt
+        .clone()
+        .or_else(|| nearest("SYSTEM.md"));
     let usual = nearest("APPEND_SYSTEM.md").filter(|_| setup.flags.append_system_prompt.is_empty());
-    let context =
-        context_file(&setup.agent_dir).filter(|_| !setup.flags.no_context_files).map(shown);
-    let appended = setup.flags.append_system_prompt.iter().cloned().chain(usual).chain(context);
+    let context = context_file(&setup.agent_dir)
+        .filter(|_| !setup.flags.no_context_files)
+        .map(shown);
+    let appended = setup
+        .flags
+        .append_system_prompt
+        .iter()
+        .cloned()
+        .chain(usual)
+        .chain(context);
     let settings = json!({
         "max_iterations": 0,
         "bash_timeout": 0,
@@ -64,14 +79,21 @@ const DEFAULT_TOOLS: [&str; 4] = ["read", "bash", "edit", "write"];
 fn tool_names(setup: &Setup) -> Result<String> {
     let matching = |pattern: &str| -> Result<Vec<&'static str>> {
         let glob = globset::Glob::new(pattern.trim())?.compile_matcher();
-        Ok(tools::all_names().into_iter().filter(|name| glob.is_match(name)).collect())
+        Ok(tools::all_names()
+            .into_iter()
+            .filter(|name| glob.is_match(name))
+            .collect())
     };
-    let from_settings: Vec<String> =
-        items(setup.setting("/defaultTools")).map(|name| string(name).into()).collect();
+    let from_settings: Vec<String> = items(setup.setting("/defaultTools"))
+        .map(|name| string(name).into())
+        .collect();
     let asked = setup.flags.tools.as_ref().unwrap_or(&from_settings);
     let adjusts = asked.iter().all(|name| name.starts_with(['+', '-']));
-    let mut names =
-        if adjusts && !setup.flags.no_tools { DEFAULT_TOOLS.to_vec() } else { Vec::new() };
+    let mut names = if adjusts && !setup.flags.no_tools {
+        DEFAULT_TOOLS.to_vec()
+    } else {
+        Vec::new()
+    };
     for name in asked
         .iter()
         .filter(|name| !name.is_empty() && (setup.flags.tools.is_some() || !setup.flags.no_tools))
@@ -91,18 +113,30 @@ fn tool_names(setup: &Setup) -> Result<String> {
         let found = matching(pattern)?;
         names.retain(|name| !found.contains(name));
     }
-    Ok(if names.is_empty() { "none".into() } else { names.join(",") })
+    Ok(if names.is_empty() {
+        "none".into()
+    } else {
+        names.join(",")
+    })
 }
 
 /// Where things of one `kind` are: at the flags' paths, and unless `off`, where pi looks.
 fn places(setup: &Setup, kind: &str, from_flags: &[String], off: bool) -> Vec<PathBuf> {
-    let usual = setup.scopes.iter().filter(|_| !off).flat_map(|(folder, settings)| {
-        items(&settings[kind])
-            .map(string)
-            .chain([kind])
-            .map(|path| folder.join(files::expand_home(path)))
-    });
-    from_flags.iter().map(|path| setup.cwd.join(files::expand_home(path))).chain(usual).collect()
+    let usual = setup
+        .scopes
+        .iter()
+        .filter(|_| !off)
+        .flat_map(|(folder, settings)| {
+            items(&settings[kind])
+                .map(string)
+                .chain([kind])
+                .map(|path| folder.join(files::expand_home(path)))
+        });
+    from_flags
+        .iter()
+        .map(|path| setup.cwd.join(files::expand_home(path)))
+        .chain(usual)
+        .collect()
 }
 
 fn skill_places(setup: &Setup) -> Vec<PathBuf> {
@@ -132,20 +166,34 @@ pub struct Commands {
 
 impl Commands {
     pub fn discover(setup: &Setup) -> Self {
-        let places =
-            places(setup, "prompts", &setup.flags.prompt_template, setup.flags.no_prompt_templates);
+        let places = places(
+            setup,
+            "prompts",
+            &setup.flags.prompt_template,
+            setup.flags.no_prompt_templates,
+        );
         let paths = places.iter().flat_map(|place| {
-            names_in(place).into_iter().map(|name| place.join(name)).chain([place.clone()])
+            names_in(place)
+                .into_iter()
+                .map(|name| place.join(name))
+                .chain([place.clone()])
         });
         let read = |path: PathBuf| -> Result<Template> {
             let document = Document::read(&path)?;
             let front: serde_json::Map<String, Value> = document.front_matter()?;
             let first_line =
                 || text::head(document.body.trim().lines().next().unwrap_or_default(), 60);
-            let description =
-                front.get("description").and_then(Value::as_str).unwrap_or_else(first_line).into();
+            let description = front
+                .get("description")
+                .and_then(Value::as_str)
+                .unwrap_or_else(first_line)
+                .into();
             Ok(Template {
-                name: path.file_stem().unwrap_or_default().to_string_lossy().into(),
+                name: path
+                    .file_stem()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into(),
                 description,
                 document,
             })
@@ -157,7 +205,10 @@ impl Commands {
             read.inspect_err(|error| note(format_args!("pi-shim: skipping a template: {error:#}")))
                 .ok()
         });
-        Self { templates: templates.collect(), skills: skills::discover(&skill_places(setup)) }
+        Self {
+            templates: templates.collect(),
+            skills: skills::discover(&skill_places(setup)),
+        }
     }
 
     pub fn list(&self, setup: &Setup) -> Vec<Value> {
@@ -172,11 +223,21 @@ impl Commands {
             json!({"name": name, "description": description, "source": source, "sourceInfo": info})
         };
         let templates = self.templates.iter().map(|template| {
-            command(template.name.clone(), &template.description, "prompt", &template.document.path)
+            command(
+                template.name.clone(),
+                &template.description,
+                "prompt",
+                &template.document.path,
+            )
         });
         templates
             .chain(self.skills.iter().map(|skill| {
-                command(format!("skill:{}", skill.name), &skill.description, "skill", &skill.path)
+                command(
+                    format!("skill:{}", skill.name),
+                    &skill.description,
+                    "skill",
+                    &skill.path,
+                )
             }))
             .collect()
     }
@@ -186,7 +247,10 @@ impl Commands {
         let call = prompt.strip_prefix('/')?;
         let (name, arguments) = call.split_once(char::is_whitespace).unwrap_or((call, ""));
         let Some(skill) = name.strip_prefix("skill:") else {
-            let template = self.templates.iter().find(|template| template.name == name)?;
+            let template = self
+                .templates
+                .iter()
+                .find(|template| template.name == name)?;
             let words = shlex::split(arguments).filter(|_| !arguments.contains(['#', '\\']));
             return Some(substitute(
                 template.document.body.trim(),
@@ -209,19 +273,29 @@ impl Commands {
 fn substitute(template: &str, words: &[String]) -> String {
     let value = |name: &str| match name {
         "@" | "ARGUMENTS" => Some(words.join(" ")),
-        _ => name
-            .parse::<usize>()
-            .ok()
-            .map(|number| words.get(number.wrapping_sub(1)).cloned().unwrap_or_default()),
+        _ => name.parse::<usize>().ok().map(|number| {
+            words
+                .get(number.wrapping_sub(1))
+                .cloned()
+                .unwrap_or_default()
+        }),
     };
     let braced = |inner: &str| {
         if let Some((name, default)) = inner.split_once(":-") {
-            return value(name).map(|found| if found.is_empty() { default.into() } else { found });
+            return value(name).map(|found| {
+                if found.is_empty() {
+                    default.into()
+                } else {
+                    found
+                }
+            });
         }
         let range = inner.strip_prefix("@:")?;
         let (from, count) = range
             .split_once(':')
-            .map_or((range, Some(usize::MAX)), |(from, count)| (from, count.parse().ok()));
+            .map_or((range, Some(usize::MAX)), |(from, count)| {
+                (from, count.parse().ok())
+            });
         Some(
             words
                 .iter()
@@ -235,16 +309,19 @@ fn substitute(template: &str, words: &[String]) -> String {
     let mut pieces = template.split('$');
     let mut filled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let word =
-            ["@", "ARGUMENTS"].iter().find(|word| piece.starts_with(**word)).map(|word| word.len());
+        let word = ["@", "ARGUMENTS"]
+            .iter()
+            .find(|word| piece.starts_with(**word))
+            .map(|word| word.len());
         let (name, rest) =
             piece.split_at(word.unwrap_or(piece.bytes().take_while(u8::is_ascii_digit).count()));
         let in_braces = piece
             .strip_prefix('{')
             .and_then(|inner| inner.split_once('}'))
             .and_then(|(inner, rest)| Some((braced(inner)?, rest)));
-        let (text, rest) =
-            in_braces.or_else(|| Some((value(name)?, rest))).unwrap_or(("$".into(), piece));
+        let (text, rest) = in_braces
+            .or_else(|| Some((value(name)?, rest)))
+            .unwrap_or(("$".into(), piece));
         filled.extend([&text, rest]);
     }
     filled

@@ -70,7 +70,14 @@ fn timestamp() -> String {
 fn new_id() -> String {
     let time = format!("{:012x}", message::now());
     let random = files::random_hex(18);
-    format!("{}-{}-7{}-8{}-{}", &time[..8], &time[8..], &random[..3], &random[3..6], &random[6..])
+    format!(
+        "{}-{}-7{}-8{}-{}",
+        &time[..8],
+        &time[8..],
+        &random[..3],
+        &random[3..6],
+        &random[6..]
+    )
 }
 
 impl Session {
@@ -95,15 +102,24 @@ impl Session {
 
     /// A missing or empty file is a new session. The file changes only when something is appended.
     pub fn open(path: &Path, cwd: &Path) -> Result<Self> {
-        let mut session = Self { path: Some(path.into()), ..Self::new(cwd, None, None) };
+        let mut session = Self {
+            path: Some(path.into()),
+            ..Self::new(cwd, None, None)
+        };
         let content = match std::fs::read(path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(session),
             read => text::decode(read.with_context(|| format!("cannot read {}", path.display()))?),
         };
         let content = content.trim_start_matches('\u{feff}');
-        let mut lines =
-            content.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty()).peekable();
-        let Some((first, _)) = lines.next() else { return Ok(session) };
+        let mut lines = content
+            .lines()
+            .map(str::trim)
+            .zip(1..)
+            .filter(|(line, _)| !line.is_empty())
+            .peekable();
+        let Some((first, _)) = lines.next() else {
+            return Ok(session);
+        };
         match first.parse::<Value>() {
             Ok(header) if header["type"] == "session" && header["id"].is_string() => {
                 session.header = header
@@ -112,7 +128,11 @@ impl Session {
                 let opening = "{\"type\":\"session\"";
                 let is_torn = !content.contains('\n')
                     && (opening.starts_with(first) || first.starts_with(opening));
-                ensure!(is_torn, "{}: line 1 is not the header of a pi session", path.display());
+                ensure!(
+                    is_torn,
+                    "{}: line 1 is not the header of a pi session",
+                    path.display()
+                );
                 return Ok(session);
             }
         }
@@ -124,8 +144,11 @@ impl Session {
         );
         while let Some((line, number)) = lines.next() {
             let line = json::mend_surrogates(line);
-            let read =
-                if version < VERSION { session.upgrade(&line) } else { session.adopt(line.into()) };
+            let read = if version < VERSION {
+                session.upgrade(&line)
+            } else {
+                session.adopt(line.into())
+            };
             if let Err(error) = read
                 && (lines.peek().is_some() || content.ends_with('\n'))
             {
@@ -141,13 +164,22 @@ impl Session {
                 ));
             }
         }
-        session.written = if version == VERSION { session.entries.len() } else { 0 };
+        session.written = if version == VERSION {
+            session.entries.len()
+        } else {
+            0
+        };
         session.header["version"] = VERSION.into();
         Ok(session)
     }
 
     fn adopt(&mut self, text: String) -> serde_json::Result<()> {
-        let Outline { r#type: kind, id, parent_id, message } = serde_json::from_str(&text)?;
+        let Outline {
+            r#type: kind,
+            id,
+            parent_id,
+            message,
+        } = serde_json::from_str(&text)?;
         let id = id.unwrap_or_else(|| self.unused_id());
         // If the parent's line was damaged, the line before stands in, so that no history is lost.
         let parent = parent_id.and_then(|parent| self.find(&parent).or(self.leaf));
@@ -167,7 +199,10 @@ impl Session {
         let mut entry: serde_json::Map<String, Value> = serde_json::from_str(line)?;
         if !entry.contains_key("id") {
             // The same on every reading, as nothing is saved until something is appended.
-            entry.insert("id".into(), format!("{:08x}", self.entries.len() + 1).into());
+            entry.insert(
+                "id".into(),
+                format!("{:08x}", self.entries.len() + 1).into(),
+            );
             entry.insert("parentId".into(), json!(self.leaf_id()));
         }
         // The index counts the header.
@@ -212,7 +247,11 @@ impl Session {
             entry.extend(fields);
         }
         self.adopt(entry.to_string())?;
-        if kind == "message" || self.written > 0 { self.save() } else { Ok(()) }
+        if kind == "message" || self.written > 0 {
+            self.save()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn append_message(&mut self, mut message: Value) -> Result<()> {
@@ -227,9 +266,13 @@ impl Session {
 
     /// Writes what the file lacks.
     pub fn save(&mut self) -> Result<()> {
-        let Some(path) = &self.path else { return Ok(()) };
-        let unwritten: String =
-            self.entries[self.written..].iter().flat_map(|entry| [&*entry.text, "\n"]).collect();
+        let Some(path) = &self.path else {
+            return Ok(());
+        };
+        let unwritten: String = self.entries[self.written..]
+            .iter()
+            .flat_map(|entry| [&*entry.text, "\n"])
+            .collect();
         if self.written == 0 {
             files::create_private_dir(files::parent(path))?;
             let whole = format!("{}\n{unwritten}", self.header);
@@ -264,7 +307,9 @@ impl Session {
         if let Some(path) = &self.path {
             fork.header["parentSession"] = path.to_string_lossy().into();
         }
-        self.branch_to(leaf).into_iter().try_for_each(|entry| fork.adopt(entry.text.clone()))?;
+        self.branch_to(leaf)
+            .into_iter()
+            .try_for_each(|entry| fork.adopt(entry.text.clone()))?;
         if fork.entries.iter().any(|entry| entry.kind == "message") {
             fork.save()?;
         }
@@ -273,7 +318,10 @@ impl Session {
 
     /// The last entry on the branch that `wanted` takes.
     pub fn latest(&self, wanted: impl Fn(&Entry) -> bool) -> Option<Value> {
-        self.branch_to(self.leaf).into_iter().rfind(|entry| wanted(entry)).map(Entry::value)
+        self.branch_to(self.leaf)
+            .into_iter()
+            .rfind(|entry| wanted(entry))
+            .map(Entry::value)
     }
 
     /// The provider and the id of the model last in use.

@@ -60,20 +60,36 @@ impl Setup {
             .map(|dir| cwd.join(files::expand_home(dir)))
             .or_else(usual)
             .context("there is no home folder; set PI_CODING_AGENT_DIR")?;
-        let mut scopes = vec![(agent_dir.clone(), read_json(&agent_dir.join("settings.json"))?)];
+        let mut scopes = vec![(
+            agent_dir.clone(),
+            read_json(&agent_dir.join("settings.json"))?,
+        )];
         let decisions = read_json(&agent_dir.join("trust.json"))?;
-        let decided =
-            cwd.ancestors().find_map(|folder| decisions[&*folder.to_string_lossy()].as_bool());
+        let decided = cwd
+            .ancestors()
+            .find_map(|folder| decisions[&*folder.to_string_lossy()].as_bool());
         if !flags.no_approve
             && (flags.approve || decided.unwrap_or(scopes[0].1["defaultProjectTrust"] != "never"))
         {
-            scopes.insert(0, (cwd.join(".pi"), read_json(&cwd.join(".pi/settings.json"))?));
+            scopes.insert(
+                0,
+                (cwd.join(".pi"), read_json(&cwd.join(".pi/settings.json"))?),
+            );
         }
-        Ok(Self { flags, environment, cwd, agent_dir, scopes })
+        Ok(Self {
+            flags,
+            environment,
+            cwd,
+            agent_dir,
+            scopes,
+        })
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
-        self.environment.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.environment
+            .get(name)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
     }
 
     pub fn trusts_project(&self) -> bool {
@@ -116,8 +132,11 @@ impl Setup {
             .as_deref()
             .or(self.variable("PI_CODING_AGENT_SESSION_DIR"))
             .or(self.setting("/sessionDir").as_str());
-        let project =
-            self.cwd.to_string_lossy().trim_start_matches('/').replace(['/', '\\', ':'], "-");
+        let project = self
+            .cwd
+            .to_string_lossy()
+            .trim_start_matches('/')
+            .replace(['/', '\\', ':'], "-");
         named.map_or_else(
             || self.agent_dir.join(format!("sessions/--{project}--")),
             |dir| self.cwd.join(files::expand_home(dir)),
@@ -147,15 +166,29 @@ impl Setup {
                 .into_iter()
                 .map(|name| folder.join("extensions").join(name));
             let is_code = |path: &PathBuf| {
-                path.is_dir() || path.extension().is_some_and(|end| end == "ts" || end == "js")
+                path.is_dir()
+                    || path
+                        .extension()
+                        .is_some_and(|end| end == "ts" || end == "js")
             };
-            found.extend(discovered.filter(is_code).map(|path| path.display().to_string()));
+            found.extend(
+                discovered
+                    .filter(is_code)
+                    .map(|path| path.display().to_string()),
+            );
             let listed = items(&settings["extensions"])
                 .chain(items(&settings["packages"]))
                 .map(|entry| string(entry.get("source").unwrap_or(entry)));
-            found.extend(listed.filter(|entry| !entry.starts_with(['!', '-'])).map(String::from));
-            let servers =
-                if self.flags.no_mcp { Value::Null } else { read_json(&folder.join("mcp.json"))? };
+            found.extend(
+                listed
+                    .filter(|entry| !entry.starts_with(['!', '-']))
+                    .map(String::from),
+            );
+            let servers = if self.flags.no_mcp {
+                Value::Null
+            } else {
+                read_json(&folder.join("mcp.json"))?
+            };
             found.extend(
                 servers["mcpServers"]
                     .as_object()

@@ -97,7 +97,10 @@ pub async fn main(flags: Flags) -> Result<u8> {
     let trace = flags
         .trace
         .clone()
-        .map_or_else(|| files::run_dir(&run_id).map(|run| run.join(files::TRACE)), Ok)
+        .map_or_else(
+            || files::run_dir(&run_id).map(|run| run.join(files::TRACE)),
+            Ok,
+        )
         .map_err(misuse)?;
     let log = Log::open(&trace).map_err(misuse)?;
     let launch = Pi::launch(&flags, &trace, log.state());
@@ -107,12 +110,20 @@ pub async fn main(flags: Flags) -> Result<u8> {
     let (mut pi, configuration) = launched.map_err(misuse)?;
 
     let secrets = credentials::secrets(
-        &Entries { default_model: None, models: Some(process::keys()) },
+        &Entries {
+            default_model: None,
+            models: Some(process::keys()),
+        },
         Vec::new(),
         &Environment::own(),
         &[],
     );
-    let printer = Printer::new(Style::Events { deltas: flags.deltas }, control.stdout.clone());
+    let printer = Printer::new(
+        Style::Events {
+            deltas: flags.deltas,
+        },
+        control.stdout.clone(),
+    );
     let model = configuration.model.clone();
     let mut session = Session::new(control, printer, log);
     session.mask(&secrets);
@@ -129,7 +140,9 @@ pub async fn main(flags: Flags) -> Result<u8> {
                 turn::run(&mut session, &mut pi, &model, flags.max_iter, prompt).await?
             }
             Prompt::Refused(cause) => {
-                session.record(AgentStart { prompt: String::new() })?;
+                session.record(AgentStart {
+                    prompt: String::new(),
+                })?;
                 Ending::rejected(cause)
             }
         };

@@ -31,8 +31,11 @@ pub struct Pi {
 /// The words of a `PI_COMMAND`.
 pub fn command_words(given: Option<&str>) -> Result<Vec<String>> {
     let given = given.unwrap_or("pi");
-    let words =
-        if Path::new(given).is_file() { Some(vec![given.into()]) } else { shlex::split(given) };
+    let words = if Path::new(given).is_file() {
+        Some(vec![given.into()])
+    } else {
+        shlex::split(given)
+    };
     words
         .filter(|words| !words.is_empty())
         .with_context(|| format!("PI_COMMAND is not a command: {given}"))
@@ -49,7 +52,9 @@ fn setup(flags: Vec<String>) -> Result<(Setup, Registry)> {
 
 /// pi's keys, to be kept out of the trace. pi itself complains of files that it cannot read.
 pub fn keys() -> Vec<Entry> {
-    setup(Vec::new()).map(|(setup, registry)| registry.other_keys(&setup)).unwrap_or_default()
+    setup(Vec::new())
+        .map(|(setup, registry)| registry.other_keys(&setup))
+        .unwrap_or_default()
 }
 
 impl Pi {
@@ -62,17 +67,34 @@ impl Pi {
         let cwd = files::working_dir()?;
         let gate = folder.path().join("gate.ts");
         std::fs::write(&gate, include_str!("gate.ts"))?;
-        write_session(flags, trace, state, &cwd, folder.path().join("session.jsonl"))?;
+        write_session(
+            flags,
+            trace,
+            state,
+            &cwd,
+            folder.path().join("session.jsonl"),
+        )?;
 
         let words = command_words(files::env("PI_COMMAND").as_deref())?;
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args(["--mode", "rpc"]).args(flags.for_pi());
-        command.arg("-e").arg(gate).arg("--session").arg(folder.path().join("session.jsonl"));
+        command
+            .args(&words[1..])
+            .args(["--mode", "rpc"])
+            .args(flags.for_pi());
+        command
+            .arg("-e")
+            .arg(gate)
+            .arg("--session")
+            .arg(folder.path().join("session.jsonl"));
         // pi leaves its commands running when it ends.
         process::adopt_orphans()?;
         let tether = Tether::tie(&mut command)?;
         let pipes = Pipes::spawn(command).context("set PI_COMMAND to the pi to run")?;
-        let mut pi = Self { pipes, folder, _tether: tether };
+        let mut pi = Self {
+            pipes,
+            folder,
+            _tether: tether,
+        };
 
         pi.send(json!({"type": "get_state"}));
         let state = loop {
@@ -95,7 +117,10 @@ impl Pi {
             model: string(&model["id"]).into(),
             thinking: state["thinkingLevel"].as_str().map(String::from),
             cwd: cwd.display().to_string(),
-            limits: Limits { context_window: model["contextWindow"].as_u64(), ..Limits::default() },
+            limits: Limits {
+                context_window: model["contextWindow"].as_u64(),
+                ..Limits::default()
+            },
             ..Configuration::default()
         };
         Ok((pi, configuration))
@@ -138,19 +163,29 @@ fn write_session(
     path: PathBuf,
 ) -> Result<()> {
     // pi resends thinking only if the reply names the provider in use.
-    let chosen =
-        setup(flags.for_pi()).and_then(|(setup, registry)| registry.choose(&setup, None)).ok();
+    let chosen = setup(flags.for_pi())
+        .and_then(|(setup, registry)| registry.choose(&setup, None))
+        .ok();
     let mut session = Session::new(cwd, None, None);
-    convert::export(trace, read::live_start(trace, None)?, &mut session, |reply, recorded| {
-        let author = chosen.as_ref().filter(|model| model.id == reply.origin.model);
-        // pi would pass off another model's thinking as text, and resend what was signed over our prompt.
-        if author.is_none() && chosen.is_some()
-            || reply.origin.api == Api::Messages && reply.origin.provider.is_some()
-        {
-            reply.content.retain(|block| !matches!(block, Block::Thinking { .. }));
-        }
-        author.map_or(recorded, |model| &model.provider).into()
-    })?;
+    convert::export(
+        trace,
+        read::live_start(trace, None)?,
+        &mut session,
+        |reply, recorded| {
+            let author = chosen
+                .as_ref()
+                .filter(|model| model.id == reply.origin.model);
+            // pi would pass off another model's thinking as text, and resend what was signed over our prompt.
+            if author.is_none() && chosen.is_some()
+                || reply.origin.api == Api::Messages && reply.origin.provider.is_some()
+            {
+                reply
+                    .content
+                    .retain(|block| !matches!(block, Block::Thinking { .. }));
+            }
+            author.map_or(recorded, |model| &model.provider).into()
+        },
+    )?;
     // The trace gets these only after `session_start`, and pi needs them now.
     for kind in state.closing(Ending::Crashed) {
         if let Kind::ToolResult(result) = kind {

@@ -87,9 +87,16 @@ impl Turn<'_> {
             let control = &self.session.control;
             let is_stopping = self.stopped_by.is_some();
             let event = async {
-                if is_stopping { self.pi.next().await } else { control.paced(self.pi.next()).await }
+                if is_stopping {
+                    self.pi.next().await
+                } else {
+                    control.paced(self.pi.next()).await
+                }
             };
-            match control.unless(|asked| asked.cancel && may_abort, event).await {
+            match control
+                .unless(|asked| asked.cancel && may_abort, event)
+                .await
+            {
                 None => {
                     self.stopped_by = Some(Ending::Cancelled);
                     self.pi.send(json!({"type": "abort_retry"}));
@@ -171,11 +178,14 @@ impl Turn<'_> {
     fn ask_if_settled(&mut self) {
         self.goes_on = false;
         self.question = crate::common::files::random_hex(16);
-        self.pi.send(json!({"type": "get_state", "id": self.question}));
+        self.pi
+            .send(json!({"type": "get_state", "id": self.question}));
     }
 
     fn answer_gate(&mut self) -> Result<()> {
-        let Some(id) = self.gate.take_if(|_| self.announced) else { return Ok(()) };
+        let Some(id) = self.gate.take_if(|_| self.announced) else {
+            return Ok(());
+        };
         self.announced = false;
         let asked = self.session.control.requests();
         let after_tools = !self.calls.is_empty();
@@ -205,7 +215,9 @@ impl Turn<'_> {
 
     fn end_reply(&mut self, message: &Value) -> Result<()> {
         // What the gate stopped was never asked.
-        let Some(started) = self.inferring.take() else { return Ok(()) };
+        let Some(started) = self.inferring.take() else {
+            return Ok(());
+        };
         let mut end = InferEnd {
             iteration: self.iteration,
             duration_ms: started.elapsed().as_millis() as u64,
@@ -216,8 +228,10 @@ impl Turn<'_> {
         }
         end.error = (end.stop_reason == StopReason::Error)
             .then(|| self.failure_in(string(&message["errorMessage"])));
-        self.calls =
-            calls_of(&end.content).filter(|_| end.stop_reason.is_kept()).cloned().collect();
+        self.calls = calls_of(&end.content)
+            .filter(|_| end.stop_reason.is_kept())
+            .cloned()
+            .collect();
         self.ending = match (end.stop_reason, text_of(&end.content)) {
             (StopReason::Error, _) => Ending::Failed(end.error.clone().unwrap_or_default()),
             (StopReason::Cancelled, _) => Ending::Cancelled,
@@ -229,7 +243,13 @@ impl Turn<'_> {
         };
         self.session.record(end)?;
         self.tools_started = Instant::now();
-        for Call { id, name, arguments, .. } in self.calls.clone() {
+        for Call {
+            id,
+            name,
+            arguments,
+            ..
+        } in self.calls.clone()
+        {
             self.session.record(ToolCall {
                 iteration: self.iteration,
                 call_id: id,
@@ -247,7 +267,11 @@ impl Turn<'_> {
             return Ok(());
         };
         // Before the run begins, pi has yet to add the prompt that the trace already has.
-        let kept = context.history(&Default::default()).entries().len().saturating_sub(1)
+        let kept = context
+            .history(&Default::default())
+            .entries()
+            .len()
+            .saturating_sub(1)
             + usize::from(!self.has_begun);
         let kept_from = self
             .session
@@ -261,7 +285,12 @@ impl Turn<'_> {
             .map(|entry| entry.seq)
             .min();
         let reason = CompactionReason::deserialize(&event["reason"]).unwrap_or_default();
-        self.session.record(Compaction { reason, kept, kept_from, ..compaction })
+        self.session.record(Compaction {
+            reason,
+            kept,
+            kept_from,
+            ..compaction
+        })
     }
 
     fn show(&self, step: &Value, message: &Value) {
@@ -288,9 +317,15 @@ impl Turn<'_> {
         let id = string(&event["toolCallId"]);
         let whole = string(&event["partialResult"]["content"][0]["text"]);
         let shown = self.shown.entry(id.into()).or_default();
-        let Some(text) = whole.strip_prefix(&**shown).map(String::from) else { return };
+        let Some(text) = whole.strip_prefix(&**shown).map(String::from) else {
+            return;
+        };
         shown.push_str(&text);
-        let index = self.calls.iter().position(|call| call.id == id).unwrap_or(0);
+        let index = self
+            .calls
+            .iter()
+            .position(|call| call.id == id)
+            .unwrap_or(0);
         let call_id = Some(id.into());
         let tool_name = Some(string(&event["toolName"]).into());
         self.session.printer.delta(Delta {
@@ -305,7 +340,11 @@ impl Turn<'_> {
     /// pi gives only the text of an error, which begins with its status if it had one.
     fn failure_in(&self, text: &str) -> Failure {
         let status = text.get(..3).and_then(|status| status.parse().ok());
-        let body = if status.is_some() { text[3..].trim_start_matches([':', ' ']) } else { text };
+        let body = if status.is_some() {
+            text[3..].trim_start_matches([':', ' '])
+        } else {
+            text
+        };
         let failure = failure::from_response(status, &Default::default(), body);
         failure::for_record(failure, self.session.secrets())
     }

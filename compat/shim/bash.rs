@@ -48,7 +48,9 @@ impl Shim {
         let out = self.out.clone();
         let job = async move {
             let run = async {
-                let script = command["command"].as_str().context("command must be a string")?;
+                let script = command["command"]
+                    .as_str()
+                    .context("command must be a string")?;
                 let show = |piece: &str| {
                     out.event(without_nulls(json!({"type": "bash_execution_update", "id": command["id"], "delta": piece})));
                     out.stdout.flush_now();
@@ -63,7 +65,11 @@ impl Shim {
                     on_output: &show,
                 };
                 let (end, kept) = shell.run(invocation).await?;
-                let code = if let CommandEnd::Exited(code) = end { Some(code) } else { None };
+                let code = if let CommandEnd::Exited(code) = end {
+                    Some(code)
+                } else {
+                    None
+                };
                 let truncated = kept.notice.is_some();
                 let path = kept.spill.map(|path| path.display().to_string());
                 Ok(without_nulls(
@@ -93,6 +99,9 @@ impl Shim {
 
     pub(super) fn record_bash_runs(&mut self) -> Result<()> {
         self.engine.history_is_stale |= !self.bash.unrecorded.is_empty();
-        self.bash.unrecorded.drain(..).try_for_each(|message| self.session.append_message(message))
+        self.bash
+            .unrecorded
+            .drain(..)
+            .try_for_each(|message| self.session.append_message(message))
     }
 }

@@ -19,21 +19,28 @@ impl Shim {
     }
 
     fn default_thinking(&self) -> &str {
-        self.setup.setting("/defaultThinkingLevel").as_str().unwrap_or("medium")
+        self.setup
+            .setting("/defaultThinkingLevel")
+            .as_str()
+            .unwrap_or("medium")
     }
 
     /// Takes the thinking level from the flags or the session, and notes in it what is in use.
     pub(super) fn take_up_session(&mut self) -> Result<()> {
         let flags = &self.setup.flags;
-        let stored =
-            self.session.latest(|entry| entry.kind == "thinking_level_change").unwrap_or_default();
-        let asked = flags
-            .thinking
-            .as_deref()
-            .or(flags.model.as_deref().and_then(|model| split_level(model).1));
-        self.thinking = self
+        let stored = self
+            .session
+            .latest(|entry| entry.kind == "thinking_level_change")
+            .unwrap_or_default();
+        let asked = flags.thinking.as_deref().or(flags
             .model
-            .clamp(asked.or(stored["thinkingLevel"].as_str()).unwrap_or(self.default_thinking()));
+            .as_deref()
+            .and_then(|model| split_level(model).1));
+        self.thinking = self.model.clamp(
+            asked
+                .or(stored["thinkingLevel"].as_str())
+                .unwrap_or(self.default_thinking()),
+        );
         if self.session.entries.is_empty() {
             self.record_model()?;
             self.record_thinking()?;
@@ -49,13 +56,20 @@ impl Shim {
     }
 
     pub(super) fn record_thinking(&mut self) -> Result<()> {
-        self.session.append("thinking_level_change", json!({"thinkingLevel": self.thinking}))
+        self.session.append(
+            "thinking_level_change",
+            json!({"thinkingLevel": self.thinking}),
+        )
     }
 
     fn change_model(&mut self, model: Model) -> Result<()> {
         self.engine.use_model(&self.setup, &self.registry, &model)?;
-        let level =
-            if self.model.reasoning { self.thinking } else { self.default_thinking() }.to_owned();
+        let level = if self.model.reasoning {
+            self.thinking
+        } else {
+            self.default_thinking()
+        }
+        .to_owned();
         self.remember("/defaultProvider", json!(model.provider));
         self.remember("/defaultModel", json!(model.id));
         self.model = model;
@@ -97,7 +111,8 @@ impl Shim {
             if self.model.reasoning {
                 self.remember("/defaultThinkingLevel", json!(level));
             }
-            self.out.event(json!({"type": "thinking_level_changed", "level": level}));
+            self.out
+                .event(json!({"type": "thinking_level_changed", "level": level}));
         }
         Ok(())
     }

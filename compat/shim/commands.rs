@@ -9,8 +9,14 @@ use super::{Activity, Leaving, Shim};
 use crate::common::json::string;
 
 /// These end the run before they act.
-const INTERRUPTING: [&str; 6] =
-    ["abort", "new_session", "switch_session", "fork", "clone", "compact"];
+const INTERRUPTING: [&str; 6] = [
+    "abort",
+    "new_session",
+    "switch_session",
+    "fork",
+    "clone",
+    "compact",
+];
 
 impl Shim {
     pub(super) async fn take_line(&mut self, line: &[u8]) -> Result<()> {
@@ -42,9 +48,9 @@ impl Shim {
         }
         match name {
             "extension_ui_response" => {}
-            "prompt" | "steer" | "follow_up" | "compact" | "bash" if self.leaving.is_some() => {
-                self.out.respond(&command, Err(anyhow::anyhow!("Shutting down")))
-            }
+            "prompt" | "steer" | "follow_up" | "compact" | "bash" if self.leaving.is_some() => self
+                .out
+                .respond(&command, Err(anyhow::anyhow!("Shutting down"))),
             "prompt" => self.prompt(&command).await?,
             "compact" => self.compact(command).await,
             "bash" => self.start_bash(command),
@@ -67,8 +73,11 @@ impl Shim {
             "shutdown" => {
                 self.leaving.get_or_insert(Leaving::AfterTheTurn);
                 // Queued messages are part of the run, and need the agent.
-                if let Some(driver) =
-                    self.engine.driver.as_mut().filter(|_| self.queues.count() == 0)
+                if let Some(driver) = self
+                    .engine
+                    .driver
+                    .as_mut()
+                    .filter(|_| self.queues.count() == 0)
                 {
                     driver.terminate();
                 }
@@ -82,7 +91,11 @@ impl Shim {
             "set_follow_up_mode" => self.remember("/followUpMode", command["mode"].clone()),
             "set_auto_compaction" | "set_auto_retry" => {
                 self.remember(
-                    if name == "set_auto_retry" { "/retry/enabled" } else { "/compaction/enabled" },
+                    if name == "set_auto_retry" {
+                        "/retry/enabled"
+                    } else {
+                        "/compaction/enabled"
+                    },
                     json!(command["enabled"] == true),
                 );
                 self.engine.settings_are_stale = true;
@@ -110,7 +123,10 @@ impl Shim {
                 return super::queries::entries(&self.session, command["since"].as_str());
             }
             "get_tree" => return super::queries::tree(&self.session),
-            _ => bail!("Unknown command: {}", command["type"].as_str().unwrap_or("undefined")),
+            _ => bail!(
+                "Unknown command: {}",
+                command["type"].as_str().unwrap_or("undefined")
+            ),
         }
         Ok(None)
     }

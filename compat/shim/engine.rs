@@ -58,7 +58,12 @@ impl Engine {
         let default_model = Some(entry.name.clone());
         self.entries = Entries {
             default_model,
-            models: Some([entry].into_iter().chain(registry.other_keys(setup)).collect()),
+            models: Some(
+                [entry]
+                    .into_iter()
+                    .chain(registry.other_keys(setup))
+                    .collect(),
+            ),
         };
         self.secrets = credentials::secrets(&self.entries, Vec::new(), &Environment::own(), &[]);
         self.settings_are_stale = true;
@@ -69,7 +74,8 @@ impl Engine {
     pub fn refresh_settings(&mut self, setup: &Setup, thinking: &str) -> Result<()> {
         if self.settings_are_stale {
             let settings = resources::agent_settings(setup)?;
-            self.settings_files.write(settings, thinking, &self.entries)?;
+            self.settings_files
+                .write(settings, thinking, &self.entries)?;
             self.settings_are_stale = false;
         }
         Ok(())
@@ -115,7 +121,10 @@ impl Engine {
             // pi lets two processes open one session, and a trace has only one writer.
             None => match files::run_dir(session.id()).map(|run| run.join(files::TRACE)) {
                 Ok(usual) if !sys::lock::is_held(&usual) => (usual, None),
-                _ => (files::run_dir(&files::new_run_id())?.join(files::TRACE), None),
+                _ => (
+                    files::run_dir(&files::new_run_id())?.join(files::TRACE),
+                    None,
+                ),
             },
         };
         Ok(self.trace.insert(trace).0.clone())
@@ -152,7 +161,9 @@ impl Engine {
             .arg("--settings")
             .arg(self.settings_files.path())
             .args(compact_flag);
-        command.args(out.needs_deltas().then_some("--deltas")).current_dir(&setup.cwd);
+        command
+            .args(out.needs_deltas().then_some("--deltas"))
+            .current_dir(&setup.cwd);
         for variable in ["AGENT_PROVIDER", "AGENT_MODEL", "AGENT_BASE_URL"] {
             command.env_remove(variable);
         }
@@ -172,7 +183,9 @@ impl Engine {
 
     /// Ends the child, by SIGTERM or by closing its stdin, and relays its last events.
     pub async fn close(&mut self, by_signal: bool, out: &Output) {
-        let Some(mut driver) = self.driver.take() else { return };
+        let Some(mut driver) = self.driver.take() else {
+            return;
+        };
         driver.cancel();
         if by_signal {
             driver.terminate()

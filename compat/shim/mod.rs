@@ -84,7 +84,9 @@ pub async fn main() -> Result<u8> {
     let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
     let mut shim = Shim::start(flags).await?;
     let served = shim.serve(&signals).await;
-    shim.engine.close(shim.leaving == Some(Leaving::AfterTheTurn), &shim.out).await;
+    shim.engine
+        .close(shim.leaving == Some(Leaving::AfterTheTurn), &shim.out)
+        .await;
     let flushed = async {
         // A slow reader may take its time, unless a signal says otherwise.
         if !matches!(shim.leaving, Some(Leaving::AtOnce(1..))) {
@@ -93,7 +95,11 @@ pub async fn main() -> Result<u8> {
         shim.out.stdout.finish().await
     };
     served.and(flushed.await)?;
-    Ok(if let Some(Leaving::AtOnce(status)) = shim.leaving { status } else { 0 })
+    Ok(if let Some(Leaving::AtOnce(status)) = shim.leaving {
+        status
+    } else {
+        0
+    })
 }
 
 impl Shim {
@@ -122,7 +128,8 @@ impl Shim {
         };
         shim.take_up_session()?;
         if let Some(name) = shim.setup.flags.name.clone() {
-            shim.session.append("session_info", serde_json::json!({"name": name}))?;
+            shim.session
+                .append("session_info", serde_json::json!({"name": name}))?;
         }
         shim.ready_engine(None).await?;
         Ok(shim)
@@ -137,8 +144,11 @@ impl Shim {
         while self.leaving.is_none() || !self.is_idle() || !self.bash.is_empty() {
             let stdout = self.out.stdout.clone();
             let hurried = matches!(self.leaving, Some(Leaving::AtOnce(_)));
-            let flush_at =
-                if let Activity::Running(run) = &self.activity { run.flush_at() } else { None };
+            let flush_at = if let Activity::Running(run) = &self.activity {
+                run.flush_at()
+            } else {
+                None
+            };
             let has_room = !stdout.is_backed_up() || hurried;
             tokio::select! {
                 biased;

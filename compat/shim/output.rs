@@ -72,7 +72,9 @@ impl Output {
         // Among Trace.Events, only errors and the answers to questions have a place.
         let is_acknowledgement = matches!(result, Ok(None))
             || (result.is_ok()
-                && ["prompt", "steer", "follow_up"].iter().any(|name| command["type"] == *name));
+                && ["prompt", "steer", "follow_up"]
+                    .iter()
+                    .any(|name| command["type"] == *name));
         if self.as_trace && is_acknowledgement {
             return;
         }

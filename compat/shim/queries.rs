@@ -16,7 +16,12 @@ use crate::trace::{Block, Message, Usage};
 
 impl Shim {
     pub(super) fn state(&self) -> Value {
-        let mode = |pointer| self.setup.setting(pointer).as_str().unwrap_or("one-at-a-time");
+        let mode = |pointer| {
+            self.setup
+                .setting(pointer)
+                .as_str()
+                .unwrap_or("one-at-a-time")
+        };
         let name = self
             .session
             .entries
@@ -41,9 +46,14 @@ impl Shim {
 }
 
 pub fn messages(session: &Session) -> Result<Data> {
-    let messages: Vec<String> =
-        Context::of(session).messages().map(|message| message.to_string()).collect();
-    Ok(Some(RawValue::from_string(format!("{{\"messages\":[{}]}}", messages.join(",")))?))
+    let messages: Vec<String> = Context::of(session)
+        .messages()
+        .map(|message| message.to_string())
+        .collect();
+    Ok(Some(RawValue::from_string(format!(
+        "{{\"messages\":[{}]}}",
+        messages.join(",")
+    ))?))
 }
 
 fn text_in(message: &Value) -> String {
@@ -59,7 +69,9 @@ pub fn last_text(session: &Session) -> Result<Data> {
         .messages()
         .rfind(counts)
         .map(|message| text_in(&message).trim().to_owned());
-    data(without_nulls(json!({"text": text.filter(|text| !text.is_empty())})))
+    data(without_nulls(
+        json!({"text": text.filter(|text| !text.is_empty())}),
+    ))
 }
 
 pub fn fork_points(session: &Session) -> Result<Data> {
@@ -88,7 +100,9 @@ pub fn statistics(session: &Session, model: &Model) -> Value {
             if reply.stop_reason.is_kept() {
                 tokens = reply.tokens;
                 is_known |= session.find(&entry.id)
-                    > context.summary.and_then(|summary| session.find(&summary.id));
+                    > context
+                        .summary
+                        .and_then(|summary| session.find(&summary.id));
                 continue;
             }
         }
@@ -105,7 +119,13 @@ pub fn statistics(session: &Session, model: &Model) -> Value {
         };
         tokens += characters.div_ceil(4) as u64;
     }
-    let count = |role: &str| context.live.iter().filter(|entry| entry.role == role).count();
+    let count = |role: &str| {
+        context
+            .live
+            .iter()
+            .filter(|entry| entry.role == role)
+            .count()
+    };
     let percent =
         is_known.then(|| message::number(tokens as f64 / model.context_window as f64 * 100.0));
     without_nulls(json!({
@@ -131,13 +151,21 @@ fn with_leaf(session: &Session, field: &str, list: &str) -> Result<Data> {
 
 pub fn entries(session: &Session, since: Option<&str>) -> Result<Data> {
     let start = since
-        .map(|id| session.find(id).with_context(|| format!("Entry not found: {id}")))
+        .map(|id| {
+            session
+                .find(id)
+                .with_context(|| format!("Entry not found: {id}"))
+        })
         .transpose()?
         .map_or(0, |at| at + 1);
     with_leaf(
         session,
         "entries",
-        &session.entries[start..].iter().map(|entry| &*entry.text).collect::<Vec<_>>().join(","),
+        &session.entries[start..]
+            .iter()
+            .map(|entry| &*entry.text)
+            .collect::<Vec<_>>()
+            .join(","),
     )
 }
 

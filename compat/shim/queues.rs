@@ -26,7 +26,9 @@ pub struct Prompt {
 
 impl Prompt {
     pub fn read(command: &Value, expand: impl FnOnce(&str) -> Option<String>) -> Result<Self> {
-        let text = command["message"].as_str().context("message must be a string")?;
+        let text = command["message"]
+            .as_str()
+            .context("message must be a string")?;
         let image = |image: &Value| {
             let given = Image {
                 media_type: string(&image["mimeType"]).into(),
@@ -34,22 +36,31 @@ impl Prompt {
             };
             match parse_prompt(&given.markdown()).as_slice() {
                 [Block::Image(image)] => Ok(image.clone()),
-                _ => Err(anyhow::anyhow!("an image must be a PNG, JPEG, GIF or WebP in base64")),
+                _ => Err(anyhow::anyhow!(
+                    "an image must be a PNG, JPEG, GIF or WebP in base64"
+                )),
             }
         };
         Self::new(
             &expand(text).unwrap_or_else(|| text.into()),
-            items(&command["images"]).map(image).collect::<Result<_>>()?,
+            items(&command["images"])
+                .map(image)
+                .collect::<Result<_>>()?,
         )
     }
 
     pub fn new(text: &str, images: Vec<Image>) -> Result<Self> {
-        let markdown: String =
-            images.iter().map(|image| format!("\n{}", image.markdown())).collect();
+        let markdown: String = images
+            .iter()
+            .map(|image| format!("\n{}", image.markdown()))
+            .collect();
         let frame = frameable(format!("{text}{markdown}"))?;
         let mut blocks = parse_prompt(&frame[..frame.len() - markdown.len()]);
         blocks.extend(images.into_iter().map(Block::Image));
-        Ok(Self { message: message::user(&blocks), frame })
+        Ok(Self {
+            message: message::user(&blocks),
+            frame,
+        })
     }
 }
 

@@ -23,19 +23,25 @@ impl Shim {
     pub(super) async fn ready_engine(&mut self, compact: Option<String>) -> Result<()> {
         self.engine.refresh_settings(&self.setup, self.thinking)?;
         if self.engine.history_is_stale || self.engine.driver.is_none() || compact.is_some() {
-            self.engine.restart(&self.setup, &self.session, compact, &self.out).await?;
+            self.engine
+                .restart(&self.setup, &self.session, compact, &self.out)
+                .await?;
         }
         Ok(())
     }
 
     pub(super) fn list_commands(&mut self) -> Vec<Value> {
-        self.commands.get_or_insert_with(|| Commands::discover(&self.setup)).list(&self.setup)
+        self.commands
+            .get_or_insert_with(|| Commands::discover(&self.setup))
+            .list(&self.setup)
     }
 
     fn read_prompt(&mut self, command: &Value) -> Result<Prompt> {
         Prompt::read(command, |text| {
             text.starts_with('/').then(|| {
-                self.commands.get_or_insert_with(|| Commands::discover(&self.setup)).expand(text)
+                self.commands
+                    .get_or_insert_with(|| Commands::discover(&self.setup))
+                    .expand(text)
             })?
         })
     }
@@ -49,7 +55,8 @@ impl Shim {
                 Err(error) => Err(error),
                 Ok(prompt) => {
                     usage::mark(usage::SHIM, &self.setup.cwd);
-                    self.out.respond(command, data(json!({"disposition": "started"})));
+                    self.out
+                        .respond(command, data(json!({"disposition": "started"})));
                     self.activity = Activity::Running(Box::new(Translator::new(
                         self.out.clone(),
                         self.model.clone(),
@@ -70,8 +77,11 @@ impl Shim {
     }
 
     fn yield_to_steers(&mut self) {
-        if let Some(driver) =
-            self.engine.driver.as_mut().filter(|_| self.queues.waiting(Lane::Steering) > 0)
+        if let Some(driver) = self
+            .engine
+            .driver
+            .as_mut()
+            .filter(|_| self.queues.waiting(Lane::Steering) > 0)
         {
             driver.ask_to_yield();
         }
@@ -96,7 +106,9 @@ impl Shim {
             "/followUpMode"
         });
         let ready = if *mode == "all" { usize::MAX } else { 1 };
-        let Activity::Running(run) = &mut self.activity else { return Ok(None) };
+        let Activity::Running(run) = &mut self.activity else {
+            return Ok(None);
+        };
         run.open_turn(&self.model);
         let mut last: Option<Prompt> = None;
         for prompt in first
@@ -113,7 +125,9 @@ impl Shim {
     }
 
     async fn deliver(&mut self, first: Option<Prompt>, lane: Lane) -> Result<()> {
-        let Some(prompt) = self.announce(first, lane)? else { return Ok(()) };
+        let Some(prompt) = self.announce(first, lane)? else {
+            return Ok(());
+        };
         let ready = self.ready_engine(None).await;
         self.session.append_message(prompt.message)?;
         if let Err(error) = ready {
@@ -128,7 +142,9 @@ impl Shim {
 
     /// `None` means that the agent has ended.
     pub(super) async fn take_event(&mut self, printed: Option<Printed>) -> Result<()> {
-        let Some(printed) = printed else { return self.agent_ended().await };
+        let Some(printed) = printed else {
+            return self.agent_ended().await;
+        };
         self.out.relay(&printed);
         self.engine.has_withdrawals |= printed.0.kind.withdraws();
         if matches!(printed.0.kind, Kind::Result(_)) {
@@ -153,7 +169,9 @@ impl Shim {
     }
 
     async fn turn_ended(&mut self, result: TurnResult) -> Result<()> {
-        let Activity::Running(run) = &mut self.activity else { return Ok(()) };
+        let Activity::Running(run) = &mut self.activity else {
+            return Ok(());
+        };
         run.in_turn = false;
         let after_tools = run.last_stop == Some(StopReason::ToolUse);
         let is_broken = !run.last_stop.is_some_and(StopReason::is_kept);
@@ -172,7 +190,8 @@ impl Shim {
                 self.deliver(None, Lane::Steering).await
             }
             Outcome::Yielded => {
-                self.deliver(Some(Prompt::new(RESUME, Vec::new())?), Lane::Steering).await
+                self.deliver(Some(Prompt::new(RESUME, Vec::new())?), Lane::Steering)
+                    .await
             }
             _ if may_go_on && self.queues.waiting(Lane::FollowUp) > 0 => {
                 self.deliver(None, Lane::FollowUp).await
@@ -195,15 +214,19 @@ impl Shim {
     }
 
     async fn agent_ended(&mut self) -> Result<()> {
-        let Some(mut driver) = self.engine.driver.take() else { return Ok(()) };
+        let Some(mut driver) = self.engine.driver.take() else {
+            return Ok(());
+        };
         let status = driver.wait().await?;
         match &self.activity {
             Activity::Idle => Ok(()),
             Activity::Compacting(..) => self.end_compaction(),
             // The next agent closes that turn as crashed, and its events end the run.
             Activity::Running(run) if run.in_turn && self.engine.has_open_turn() => {
-                let respawned =
-                    self.engine.spawn(&self.setup, &self.session, None, &self.out).await;
+                let respawned = self
+                    .engine
+                    .spawn(&self.setup, &self.session, None, &self.out)
+                    .await;
                 respawned.or_else(|error| self.fail_run(&format!("{error:#}")))
             }
             Activity::Running(_) => self.fail_run(&format!("the agent ended ({status})")),
@@ -211,7 +234,8 @@ impl Shim {
     }
 
     pub(super) async fn compact(&mut self, command: Value) {
-        self.out.event(json!({"type": "compaction_start", "reason": "manual"}));
+        self.out
+            .event(json!({"type": "compaction_start", "reason": "manual"}));
         let flag = command["customInstructions"]
             .as_str()
             .map_or("--compact".into(), |focus| format!("--compact={focus}"));
@@ -234,7 +258,9 @@ impl Shim {
         else {
             return Ok(());
         };
-        let aborted = result.as_ref().is_err_and(|cause| cause == COMPACTION_CANCELLED);
+        let aborted = result
+            .as_ref()
+            .is_err_and(|cause| cause == COMPACTION_CANCELLED);
         let error = result
             .as_ref()
             .err()
@@ -242,7 +268,8 @@ impl Shim {
             .map(|cause| format!("Compaction failed: {cause}"));
         let ended = json!({"type": "compaction_end", "reason": "manual", "result": result.as_ref().ok(), "aborted": aborted, "willRetry": false, "errorMessage": error});
         self.out.event(without_nulls(ended));
-        self.out.respond(&command, result.map_err(anyhow::Error::msg).and_then(data));
+        self.out
+            .respond(&command, result.map_err(anyhow::Error::msg).and_then(data));
         self.record_bash_runs()
     }
 }

@@ -35,8 +35,10 @@ fn locate(setup: &Setup, given: &str) -> Result<PathBuf> {
     }
     let own = setup.session_dir();
     let all = setup.agent_dir.join("sessions");
-    let folders: Vec<_> =
-        [own].into_iter().chain(names_in(&all).into_iter().map(|name| all.join(name))).collect();
+    let folders: Vec<_> = [own]
+        .into_iter()
+        .chain(names_in(&all).into_iter().map(|name| all.join(name)))
+        .collect();
     let has_id = |path: &PathBuf| {
         path.file_name()
             .and_then(|name| name.to_str()?.split_once('_'))
@@ -57,7 +59,11 @@ pub fn at_start(setup: &Setup) -> Result<Session> {
     };
     if let Some(given) = &flags.fork {
         let path = locate(setup, given)?;
-        ensure!(path.exists(), "there is no session to fork at {}", path.display());
+        ensure!(
+            path.exists(),
+            "there is no session to fork at {}",
+            path.display()
+        );
         let source = Session::open(&path, cwd)?;
         return source.fork(source.leaf, cwd, Some(&folder));
     }
@@ -83,7 +89,11 @@ pub fn move_to(setup: &mut Setup, session: &Session) -> Result<()> {
     if cwd.as_os_str().is_empty() || cwd == setup.cwd {
         return setup.refuse_unsupported();
     }
-    ensure!(cwd.is_dir(), "the session's working folder does not exist: {}", cwd.display());
+    ensure!(
+        cwd.is_dir(),
+        "the session's working folder does not exist: {}",
+        cwd.display()
+    );
     let moved = Setup::load(setup.flags.clone(), setup.environment.clone(), cwd)?;
     moved.refuse_unsupported().map(|()| *setup = moved)
 }
@@ -102,10 +112,16 @@ impl Shim {
                 session
             }
             "switch_session" => Session::open(
-                &cwd.join(command["sessionPath"].as_str().context("sessionPath must be a string")?),
+                &cwd.join(
+                    command["sessionPath"]
+                        .as_str()
+                        .context("sessionPath must be a string")?,
+                ),
                 cwd,
             )?,
-            "clone" => self.session.fork(self.session.leaf, cwd, folder.as_deref())?,
+            "clone" => self
+                .session
+                .fork(self.session.leaf, cwd, folder.as_deref())?,
             _ => {
                 let entry = self
                     .session
@@ -135,7 +151,8 @@ impl Shim {
         let name = name.trim();
         ensure!(!name.is_empty(), "Session name cannot be empty");
         self.session.append("session_info", json!({"name": name}))?;
-        self.out.event(json!({"type": "session_info_changed", "name": name}));
+        self.out
+            .event(json!({"type": "session_info_changed", "name": name}));
         Ok(())
     }
 

@@ -43,7 +43,9 @@ impl SettingsFiles {
     pub fn write(&mut self, mut settings: Given, thinking: &str, models: &Entries) -> Result<()> {
         self.revision += 1;
         let own = json!({"thinking": thinking, "models_file": path_of(&self.models)});
-        settings.overlay(&Given::from_json::<Settings>(&serde_json::from_value(own)?)?);
+        settings.overlay(&Given::from_json::<Settings>(&serde_json::from_value(
+            own,
+        )?)?);
         let comment = format!("---\n# revision {}\n", self.revision);
         let document = settings.to_document("").replacen("---\n", &comment, 1);
         overwrite(&self.settings, document.as_bytes())?;

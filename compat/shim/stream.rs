@@ -93,7 +93,10 @@ impl Reply {
         let origin = model.origin();
         let ends_in_turn = origin.api != Api::Chat;
         let partial = message::assistant(
-            &InferEnd { origin, ..InferEnd::default() },
+            &InferEnd {
+                origin,
+                ..InferEnd::default()
+            },
             &model.provider,
             &model.cost,
         );
@@ -110,7 +113,9 @@ impl Reply {
     }
 
     fn update(&self, stage: &str, place: usize, fields: Value, out: &Output) {
-        let Ok(partial) = &serde_json::value::to_raw_value(&self.partial) else { return };
+        let Ok(partial) = &serde_json::value::to_raw_value(&self.partial) else {
+            return;
+        };
         let step = Step {
             r#type: format!("{}_{stage}", parts(&self.partial["content"][place]).0),
             content_index: place,
@@ -171,8 +176,9 @@ impl Reply {
         if let Value::String(text) = &mut block[field] {
             text.push_str(&piece);
         }
-        if let Some(arguments @ Value::Object(_)) =
-            block["partialArgs"].as_str().and_then(|text| text.parse().ok())
+        if let Some(arguments @ Value::Object(_)) = block["partialArgs"]
+            .as_str()
+            .and_then(|text| text.parse().ok())
         {
             block["arguments"] = arguments;
         }
@@ -182,7 +188,9 @@ impl Reply {
     fn end_blocks(&mut self, out: &Output) {
         for place in std::mem::replace(&mut self.ended, self.indexes.len())..self.indexes.len() {
             let block = &mut self.partial["content"][place];
-            block.as_object_mut().map(|fields| fields.shift_remove("partialArgs"));
+            block
+                .as_object_mut()
+                .map(|fields| fields.shift_remove("partialArgs"));
             let fields = if block["type"] == "toolCall" {
                 json!({"toolCall": block})
             } else {
@@ -217,8 +225,10 @@ impl Reply {
         }
         self.flush(out);
         if end.stop_reason != StopReason::Error {
-            let content =
-                self.indexes.iter().filter_map(|index| message::block(end.content.get(*index)?));
+            let content = self
+                .indexes
+                .iter()
+                .filter_map(|index| message::block(end.content.get(*index)?));
             let content: Vec<Value> = content.collect();
             if content.len() == self.indexes.len() {
                 self.partial = whole.clone();
@@ -242,7 +252,11 @@ impl ToolOutput {
         out.event(&event);
         event["type"] = "tool_execution_update".into();
         event["partialResult"] = json!({"content": []});
-        Self { event, text: String::new(), pace: Pace::default() }
+        Self {
+            event,
+            text: String::new(),
+            pace: Pace::default(),
+        }
     }
 
     /// A command's first update is empty.

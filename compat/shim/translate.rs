@@ -79,7 +79,8 @@ impl Translator {
 
     fn close_turn(&mut self, reply: &Value, results: &[Value]) {
         self.turn_is_open = false;
-        self.out.event(json!({"type": "turn_end", "message": reply, "toolResults": results}));
+        self.out
+            .event(json!({"type": "turn_end", "message": reply, "toolResults": results}));
     }
 
     fn close_agent(&mut self, will_retry: bool) {
@@ -90,12 +91,14 @@ impl Translator {
     }
 
     fn end_message(&mut self, message: &Value) {
-        self.out.event(json!({"type": "message_end", "message": message}));
+        self.out
+            .event(json!({"type": "message_end", "message": message}));
         self.messages.get_or_insert_default().push(message.clone());
     }
 
     fn whole_message(&mut self, message: &Value) {
-        self.out.event(json!({"type": "message_start", "message": message}));
+        self.out
+            .event(json!({"type": "message_start", "message": message}));
         self.end_message(message);
     }
 
@@ -106,9 +109,15 @@ impl Translator {
 
     /// When text that was held back to be merged is due.
     pub fn flush_at(&self) -> Option<Instant> {
-        let outputs =
-            self.tools.iter().flat_map(|(_, outputs, _)| outputs).map(|output| output.pace.due);
-        outputs.chain(self.streaming.iter().map(|reply| reply.pace.due)).flatten().min()
+        let outputs = self
+            .tools
+            .iter()
+            .flat_map(|(_, outputs, _)| outputs)
+            .map(|output| output.pace.due);
+        outputs
+            .chain(self.streaming.iter().map(|reply| reply.pace.due))
+            .flatten()
+            .min()
     }
 
     pub fn flush(&mut self) {
@@ -129,15 +138,26 @@ impl Translator {
                 session.append_message(message::user(&content))?
             }
             Kind::InferStart(InferStart {
-                purpose: Purpose { summarize: Some(plan), .. }, ..
+                purpose:
+                    Purpose {
+                        summarize: Some(plan),
+                        ..
+                    },
+                ..
             }) if self.compacting.is_none() => {
                 if self.failed.take().is_some() {
                     self.close_agent(true);
                 }
                 self.compacting = Some(plan.reason);
-                self.out.event(json!({"type": "compaction_start", "reason": plan.reason}));
+                self.out
+                    .event(json!({"type": "compaction_start", "reason": plan.reason}));
             }
-            Kind::InferStart(InferStart { purpose: Purpose { summarize: None, .. }, .. }) => {
+            Kind::InferStart(InferStart {
+                purpose: Purpose {
+                    summarize: None, ..
+                },
+                ..
+            }) => {
                 self.end_compaction(None);
                 self.is_on_trial = self.failed.is_some();
                 if !self.is_on_trial {
@@ -158,8 +178,10 @@ impl Translator {
                 self.translate(kind, session)?;
             }
             Kind::Delta(delta) if delta.kind == DeltaKind::Output => {
-                let output =
-                    self.tools.as_mut().and_then(|(_, outputs, _)| outputs.get_mut(delta.index));
+                let output = self
+                    .tools
+                    .as_mut()
+                    .and_then(|(_, outputs, _)| outputs.get_mut(delta.index));
                 if let Some(output) = output {
                     output.push(&delta.text, &self.out);
                 }
@@ -170,7 +192,12 @@ impl Translator {
                 .push(delta, &self.out),
             Kind::InferEnd(end) => self.end_reply(&end, session)?,
             Kind::ToolResult(result) => self.end_tool(&result, session)?,
-            Kind::Retry(Retry { attempt, max_attempts, delay_ms, error }) => {
+            Kind::Retry(Retry {
+                attempt,
+                max_attempts,
+                delay_ms,
+                error,
+            }) => {
                 self.failed = None;
                 self.retries = attempt;
                 self.close_agent(true);
@@ -182,7 +209,9 @@ impl Translator {
     }
 
     fn end_compaction(&mut self, result: Option<Value>) {
-        let Some(reason) = self.compacting.take() else { return };
+        let Some(reason) = self.compacting.take() else {
+            return;
+        };
         let will_retry = result.is_some() && reason == CompactionReason::Overflow;
         let aborted = result.is_none() && self.aborted;
         let error = (result.is_none() && !self.aborted).then_some("Auto-compaction failed");
@@ -193,9 +222,9 @@ impl Translator {
     fn end_reply(&mut self, end: &InferEnd, session: &mut Session) -> Result<()> {
         let reply = message::assistant(end, &self.model.provider, &self.model.cost);
         match self.streaming.take() {
-            None if end.content.is_empty() => {
-                self.out.event(json!({"type": "message_start", "message": reply}))
-            }
+            None if end.content.is_empty() => self
+                .out
+                .event(json!({"type": "message_start", "message": reply})),
             streamed => streamed
                 .unwrap_or_else(|| Reply::start(&self.model, &self.out))
                 .finish(end, &reply, &self.out),
@@ -229,7 +258,9 @@ impl Translator {
     }
 
     fn end_tool(&mut self, result: &ToolResult, session: &mut Session) -> Result<()> {
-        let Some((reply, mut outputs, mut results)) = self.tools.take() else { return Ok(()) };
+        let Some((reply, mut outputs, mut results)) = self.tools.take() else {
+            return Ok(());
+        };
         let message = message::tool_result(result);
         session.append_message(message.clone())?;
         outputs[results.len()].flush(&self.out);
@@ -260,22 +291,36 @@ impl Translator {
         {
             self.ensure_open();
             let origin = self.model.origin();
-            let error = Some(Failure { message: cause.into(), ..Failure::default() });
+            let error = Some(Failure {
+                message: cause.into(),
+                ..Failure::default()
+            });
             self.end_reply(
-                &InferEnd { stop_reason, origin, error, ..InferEnd::default() },
+                &InferEnd {
+                    stop_reason,
+                    origin,
+                    error,
+                    ..InferEnd::default()
+                },
                 session,
             )?;
         }
-        let error = self.failed.as_ref().map(|failed| failed["errorMessage"].clone());
+        let error = self
+            .failed
+            .as_ref()
+            .map(|failed| failed["errorMessage"].clone());
         if let Some(failed) = self.failed.take() {
             session.append_message(failed)?;
         }
         self.close_agent(false);
         if self.retries > 0 {
-            let error = error.filter(|_| !was_waiting).unwrap_or("Retry cancelled".into());
+            let error = error
+                .filter(|_| !was_waiting)
+                .unwrap_or("Retry cancelled".into());
             self.out.event(json!({"type": "auto_retry_end", "success": false, "attempt": self.retries, "finalError": error}));
         }
-        self.out.event(json!({"type": "agent_settled", "aborted": self.aborted}));
+        self.out
+            .event(json!({"type": "agent_settled", "aborted": self.aborted}));
         Ok(())
     }
 }

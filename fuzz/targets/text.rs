@@ -4,16 +4,19 @@
 use omni_agent::common::document::Document;
 use omni_agent::common::secrets::{Secrets, StreamMask};
 use omni_agent::common::{json, text};
-use omni_agent::{trace};
+use omni_agent::trace;
 
 const KEY: &str = "sk-0123456789abcdef";
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     if let Ok(mut document) = Document::parse("fuzz.md".as_ref(), input) {
-        let _ = omni_agent::settings::Given::from_document::<omni_agent::settings::Settings>(&document);
+        let _ =
+            omni_agent::settings::Given::from_document::<omni_agent::settings::Settings>(&document);
         document.set("model", Some(&"m".into()));
         assert_eq!(
-            Document::parse("fuzz.md".as_ref(), &document.text()).unwrap().body,
+            Document::parse("fuzz.md".as_ref(), &document.text())
+                .unwrap()
+                .body,
             document.body
         );
     }
@@ -25,8 +28,10 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     thread_local!(static SECRETS: Secrets = Secrets::new([KEY.into()]));
     SECRETS.with(|secrets| {
         let (keyed, mut mask) = (input.replace('K', KEY), StreamMask::default());
-        let streamed: String =
-            keyed.split_inclusive(['5', 'k', ' ']).map(|piece| mask.push(secrets, piece)).collect();
+        let streamed: String = keyed
+            .split_inclusive(['5', 'k', ' '])
+            .map(|piece| mask.push(secrets, piece))
+            .collect();
         assert_eq!(streamed + &mask.finish(), secrets.mask(&keyed));
     });
 });

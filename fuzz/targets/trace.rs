@@ -9,13 +9,20 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path();
     std::fs::write(path, bytes).unwrap();
-    let (mut forward, mut backward) =
-        (Forward::open(path, 0).unwrap(), Backward::open(path, None).unwrap());
+    let (mut forward, mut backward) = (
+        Forward::open(path, 0).unwrap(),
+        Backward::open(path, None).unwrap(),
+    );
     let mut lines: Vec<_> =
         std::iter::from_fn(|| Some(forward.next_line().unwrap()?.start)).collect();
     while let Some(line) = backward.next_line().unwrap() {
         assert_eq!(lines.pop(), Some(line.start));
     }
     assert!(lines.is_empty());
-    let _ = (read::state(path, None), read::standing(path), read::offset_after(path, 5), verify(path));
+    let _ = (
+        read::state(path, None),
+        read::standing(path),
+        read::offset_after(path, 5),
+        verify(path),
+    );
 });

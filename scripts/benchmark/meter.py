@@ -148,7 +148,7 @@ class Meter(ThreadingHTTPServer):
             "cache_creation_input_tokens": tokens["5m"] + tokens["1h"],
         }
         text = {"type": "text_delta", "text": filler(call.output_tokens)}
-        blocks = [({"type": "text", "text": ""}, text)]
+        blocks: list[tuple[Json, Json]] = [({"type": "text", "text": ""}, text)]
         if call.result_tokens is not None:
             size = max(1, call.result_tokens) * BYTES_PER_TOKEN
             command = json.dumps({"command": f"head -c {size} filler # {self.calls}"})

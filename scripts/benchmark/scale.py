@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from statistics import median
 
+from . import overheads
 from .stage import Json, Runner, Stage, cpu_seconds, family, megabytes, staged
 
 Row = tuple[str, str, str]
@@ -135,8 +136,8 @@ def tool_time(stage: Stage, prompt: str) -> float:
 
 def tools() -> Iterator[Row]:
     calls = {
-        "read": {"path": "big", "offset": 100_000},
-        "edit": {"path": "big", "edits": [{"oldText": "needle", "newText": "needle."}]},
+        "read": {"path": "files/big", "offset": 100_000},
+        "edit": {"path": "files/big", "edits": [{"oldText": "needle", "newText": "needle."}]},
         "grep": {"pattern": r"fn rare_\d+", "path": "tree"},
         "find": {"pattern": "*99.md", "path": "tree"},
     }
@@ -144,8 +145,9 @@ def tools() -> Iterator[Row]:
         {"when": f"do {name}", "calls": [{"name": name, "args": calls[name]}]} for name in calls
     ]
     with staged(ANSWER | {"rules": rules}) as stage:
+        (stage.root / "files").mkdir()
         for size in (10, 100):
-            (stage.root / "big").write_text(
+            (stage.root / "files/big").write_text(
                 "A line of about fifty bytes, give or take a few.\n" * 20_400 * size + "needle\n"
             )
             for name in ("read", "edit"):
@@ -205,5 +207,6 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "traces": traces,
     "fleet": fleet,
     "tools": tools,
+    "overheads": overheads.rows,
     "sessions": sessions,
 }

@@ -101,7 +101,8 @@ def clean_environment(root: Path) -> dict[str, str]:
 
 @contextmanager
 def staged(script: Json, api: str = "chat", tls: bool = False) -> Iterator[Stage]:
-    root = Path(tempfile.mkdtemp(prefix="bench-"))
+    # A real home folder is no temporary one, and the sandbox treats the two differently.
+    root = Path(tempfile.mkdtemp(prefix="bench-", dir=PEERS.parent))
     env = clean_environment(root)
     stage = Stage(root, APIS[api], env)
     (root / "script.json").write_text(json.dumps(script))

@@ -45,7 +45,9 @@ pub enum Request {
 impl Request {
     fn from_byte(byte: u8) -> Self {
         let mut others = [Self::TryNow, Self::Stop, Self::StopNow].into_iter();
-        others.find(|request| *request as u8 == byte).unwrap_or(Self::Look)
+        others
+            .find(|request| *request as u8 == byte)
+            .unwrap_or(Self::Look)
     }
 }
 
@@ -59,7 +61,10 @@ impl SocketPath {
     fn of(folder: &Folder) -> Result<Self> {
         let open = File::open(&folder.path)
             .with_context(|| format!("cannot open {}", folder.path.display()))?;
-        Ok(Self { path: format!("/proc/self/fd/{}/{FILE_NAME}", open.as_raw_fd()), _folder: open })
+        Ok(Self {
+            path: format!("/proc/self/fd/{}/{FILE_NAME}", open.as_raw_fd()),
+            _folder: open,
+        })
     }
 }
 
@@ -97,7 +102,9 @@ async fn accept_clients(
     changes: watch::Receiver<()>,
 ) {
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-    let most_connections = descriptors.saturating_sub(OWN_DESCRIPTORS).clamp(2, MOST_CONNECTIONS);
+    let most_connections = descriptors
+        .saturating_sub(OWN_DESCRIPTORS)
+        .clamp(2, MOST_CONNECTIONS);
     let free_places = Arc::new(Semaphore::new(most_connections as usize));
     while let Ok(place) = free_places.clone().acquire_owned().await {
         let Ok((client, _)) = listener.accept().await else {
@@ -121,7 +128,10 @@ async fn serve(
     forward: mpsc::UnboundedSender<Request>,
     mut changes: watch::Receiver<()>,
 ) -> Option<()> {
-    let byte = tokio::time::timeout(REQUEST_PATIENCE, client.read_u8()).await.ok()?.ok()?;
+    let byte = tokio::time::timeout(REQUEST_PATIENCE, client.read_u8())
+        .await
+        .ok()?
+        .ok()?;
     let request = Request::from_byte(byte);
     client.writable().await.ok()?;
     // The supervisor announces after every request, so the first byte says that it has looked.
@@ -154,7 +164,12 @@ impl Subscription {
     /// [`Subscription::changed`] waits.
     pub async fn open(folder: &Folder, request: Request) -> Self {
         let socket = connect(folder, request).await;
-        Self { folder: folder.clone(), request, socket, watch: None }
+        Self {
+            folder: folder.clone(),
+            request,
+            socket,
+            watch: None,
+        }
     }
 
     /// Gives a supervisor a moment to act, so that any signal has been sent when this returns.

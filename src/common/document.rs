@@ -17,7 +17,9 @@ pub fn parse_yaml<T: DeserializeOwned + Default>(yaml: &str, source: &str) -> Re
     // No excerpt of the file: it may hold keys.
     let options = serde_saphyr::options! { with_snippet: false };
     let parsed: Result<Option<T>, _> = serde_saphyr::from_str_with_options(yaml, options);
-    parsed.map(Option::unwrap_or_default).map_err(|error| anyhow!("{source}: {error}"))
+    parsed
+        .map(Option::unwrap_or_default)
+        .map_err(|error| anyhow!("{source}: {error}"))
 }
 
 pub fn read_yaml<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
@@ -67,7 +69,13 @@ impl Document {
                 "{place}: the front matter is over the limit of 1 MiB"
             );
         }
-        Ok(Self { path: path.to_owned(), preamble, front, is_fenced, body: lines.collect() })
+        Ok(Self {
+            path: path.to_owned(),
+            preamble,
+            front,
+            is_fenced,
+            body: lines.collect(),
+        })
     }
 
     pub fn has_front_matter(&self) -> bool {
@@ -167,7 +175,10 @@ impl Document {
     pub fn text(&self) -> String {
         let ends_its_line = self.preamble.is_empty() || self.preamble.ends_with('\n');
         let line_end = if ends_its_line { "" } else { "\n" };
-        format!("{}{line_end}{FENCE}\n{}{FENCE}\n{}", self.preamble, self.front, self.body)
+        format!(
+            "{}{line_end}{FENCE}\n{}{FENCE}\n{}",
+            self.preamble, self.front, self.body
+        )
     }
 }
 
@@ -193,6 +204,9 @@ pub fn with_plain_keys(yaml: &str, opaque: &[&str]) -> String {
 
 fn top_level_key(line: &str) -> Option<&str> {
     let (key, _) = line.split_once(':')?;
-    let is_word = key.trim_end().chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    let is_word = key
+        .trim_end()
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
     (is_word && key.starts_with(|c: char| c.is_ascii_alphabetic())).then_some(key)
 }

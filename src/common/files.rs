@@ -28,7 +28,9 @@ pub fn expand_home(path: &str) -> PathBuf {
 }
 
 fn xdg(variable: &str, under_home: &str) -> Option<PathBuf> {
-    env(variable).map(PathBuf::from).or_else(|| Some(home()?.join(under_home)))
+    env(variable)
+        .map(PathBuf::from)
+        .or_else(|| Some(home()?.join(under_home)))
 }
 
 pub fn config_dir() -> Option<PathBuf> {
@@ -51,7 +53,9 @@ pub fn working_dir() -> Result<PathBuf> {
 pub fn check_name(name: &str) -> Result<&str> {
     let valid = name.len() <= 100
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     ensure!(
         valid,
         "{name:?} is not a valid name: use up to 100 letters, digits, '.', '_' and '-', starting with a letter or digit"
@@ -70,23 +74,36 @@ pub fn agent_dir(name: &str) -> Result<PathBuf> {
 pub fn random_hex(digits: usize) -> String {
     let mut bytes = vec![0; digits];
     getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
-    bytes.iter().map(|byte| char::from(b"0123456789abcdef"[usize::from(byte % 16)])).collect()
+    bytes
+        .iter()
+        .map(|byte| char::from(b"0123456789abcdef"[usize::from(byte % 16)]))
+        .collect()
 }
 
 /// An id that sorts by time.
 pub fn new_run_id() -> String {
-    format!("{}-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"), random_hex(8))
+    format!(
+        "{}-{}",
+        jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"),
+        random_hex(8)
+    )
 }
 
 /// The named program from this installation if it has one, so that versions cannot drift apart.
 pub fn sibling_program(name: &str) -> PathBuf {
-    let beside = std::env::current_exe().ok().map(|exe| exe.with_file_name(name));
-    beside.filter(|path| !name.contains('/') && path.is_file()).unwrap_or_else(|| name.into())
+    let beside = std::env::current_exe()
+        .ok()
+        .map(|exe| exe.with_file_name(name));
+    beside
+        .filter(|path| !name.contains('/') && path.is_file())
+        .unwrap_or_else(|| name.into())
 }
 
 /// The folder that holds `path`.
 pub fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// An absolute path with no link and no `..` in it. What does not exist yet is taken as it is written.
@@ -99,7 +116,10 @@ pub fn without_links(path: &Path) -> PathBuf {
             real.push(part);
         }
         if real.is_symlink() {
-            real = real.canonicalize().or_else(|_| follow_links(&real)).unwrap_or(real);
+            real = real
+                .canonicalize()
+                .or_else(|_| follow_links(&real))
+                .unwrap_or(real);
         }
     }
     real
@@ -120,7 +140,12 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
 
 /// Opens for reading and appending, creating the file if need be.
 pub fn open_private(path: &Path) -> Result<File> {
-    let opened = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path);
+    let opened = OpenOptions::new()
+        .read(true)
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path);
     opened.with_context(|| format!("cannot open {}", path.display()))
 }
 
@@ -153,7 +178,9 @@ pub fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 }
 
 fn draft_beside(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
-    tempfile::Builder::new().permissions(PermissionsExt::from_mode(mode)).tempfile_in(parent(path))
+    tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(mode))
+        .tempfile_in(parent(path))
 }
 
 /// With the owner and the mode of the file that it will replace.

@@ -68,7 +68,10 @@ pub fn mend_surrogates(json: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let mut mended = Cow::from(json);
     let mut at = 0;
-    while let Some(skipped) = json.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest))
+    while let Some(skipped) = json
+        .as_bytes()
+        .get(at..)
+        .and_then(|rest| memchr::memchr(b'\\', rest))
     {
         at += skipped;
         at += match (unit(at), unit(at + 6)) {
@@ -100,7 +103,10 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// The name that a unit variant has in JSON.
 pub fn name(variant: &impl Serialize) -> String {
-    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+    serde_json::json!(variant)
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// The path to the first place where two values differ, and what each has there.

@@ -38,7 +38,9 @@ impl Line<'_> {
 }
 
 fn content(line: &[u8]) -> &[u8] {
-    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
+    line.strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(line)
+        .trim_ascii()
 }
 
 fn open(path: &Path) -> Result<File> {
@@ -57,7 +59,12 @@ impl Forward {
     pub fn open(path: &Path, offset: u64) -> Result<Self> {
         let mut reader = BufReader::with_capacity(BLOCK, open(path)?);
         reader.seek(SeekFrom::Start(offset))?;
-        Ok(Self { reader, path: path.to_owned(), offset, line: Vec::new() })
+        Ok(Self {
+            reader,
+            path: path.to_owned(),
+            offset,
+            line: Vec::new(),
+        })
     }
 
     pub fn file(&self) -> &File {
@@ -83,8 +90,13 @@ impl Forward {
                 // A file that was emptied is followed from its new start.
                 let was_emptied = self.reader.get_ref().metadata()?.len() < self.offset;
                 self.offset =
-                    self.reader.seek(SeekFrom::Start(if was_emptied { 0 } else { self.offset }))?;
-                if was_emptied { continue } else { return Ok(None) }
+                    self.reader
+                        .seek(SeekFrom::Start(if was_emptied { 0 } else { self.offset }))?;
+                if was_emptied {
+                    continue;
+                } else {
+                    return Ok(None);
+                }
             }
             let start = self.offset;
             self.offset += length as u64;
@@ -115,7 +127,13 @@ impl Backward {
     pub fn open(path: &Path, end: Option<u64>) -> Result<Self> {
         let file = open(path)?;
         let offset = end.map_or_else(|| file.metadata().map(|metadata| metadata.len()), Ok)?;
-        let mut lines = Self { file, path: path.to_owned(), buffer: Vec::new(), offset, unread: 0 };
+        let mut lines = Self {
+            file,
+            path: path.to_owned(),
+            buffer: Vec::new(),
+            offset,
+            unread: 0,
+        };
         lines.unread = lines.line_start(0)?;
         Ok(lines)
     }
@@ -134,7 +152,8 @@ impl Backward {
             }
             // Doubling keeps a long line linear.
             let more = self.offset.min(self.unread.max(BLOCK) as u64) as usize;
-            self.buffer.resize(self.buffer.len().max(more + self.unread), 0);
+            self.buffer
+                .resize(self.buffer.len().max(more + self.unread), 0);
             self.buffer.copy_within(..self.unread, more);
             self.offset -= more as u64;
             self.unread += more;
@@ -152,7 +171,12 @@ impl Backward {
             let range = start..std::mem::replace(&mut self.unread, start);
             if !content(&self.buffer[range.clone()]).is_empty() {
                 let bytes = content(&self.buffer[range]);
-                return Ok(Some(Line { bytes, start: self.offset(), end, path: &self.path }));
+                return Ok(Some(Line {
+                    bytes,
+                    start: self.offset(),
+                    end,
+                    path: &self.path,
+                }));
             }
         }
         Ok(None)
@@ -173,13 +197,25 @@ impl Appender {
     /// another kind that was named by mistake.
     pub fn new(file: File, path: &Path, opening: &str) -> Result<Self> {
         let size = file.metadata()?.len();
-        let length = if size == 0 { 0 } else { Backward::open(path, None)?.offset() };
-        let mut appender = Self { file, path: path.to_owned(), length, torn_bytes: size - length };
+        let length = if size == 0 {
+            0
+        } else {
+            Backward::open(path, None)?.offset()
+        };
+        let mut appender = Self {
+            file,
+            path: path.to_owned(),
+            length,
+            torn_bytes: size - length,
+        };
         if length < size {
             let mut tail = vec![0; appender.torn_bytes as usize];
             appender.file.read_exact_at(&mut tail, length)?;
             // After a power cut, a tail can read as zeroes.
-            let ours = content(&tail).iter().zip(opening.bytes()).all(|(a, b)| *a == b || *a == 0);
+            let ours = content(&tail)
+                .iter()
+                .zip(opening.bytes())
+                .all(|(a, b)| *a == b || *a == 0);
             anyhow::ensure!(
                 ours || length > 0,
                 "{}: line 1 is not one of ours; is it the right file?",
@@ -207,6 +243,8 @@ impl Appender {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.file.sync_data().with_context(|| format!("cannot sync {}", self.path.display()))
+        self.file
+            .sync_data()
+            .with_context(|| format!("cannot sync {}", self.path.display()))
     }
 }

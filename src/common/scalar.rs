@@ -49,7 +49,9 @@ pub fn switch<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
     match word.to_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),
-        _ => Err(D::Error::custom(format!("invalid value {word:?}: expected true or false"))),
+        _ => Err(D::Error::custom(format!(
+            "invalid value {word:?}: expected true or false"
+        ))),
     }
 }
 
@@ -65,4 +67,13 @@ pub fn some_switch<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, 
         Value::Null => Ok(None),
         value => switch(value).map(Some).map_err(D::Error::custom),
     }
+}
+
+/// One of a few words, in any letter case.
+pub fn choice<T: clap::ValueEnum>(word: &str) -> Result<T, String> {
+    T::from_str(&word.trim().replace('_', "-"), true).map_err(|_| {
+        let choices = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names: Vec<String> = choices.map(|choice| choice.get_name().into()).collect();
+        format!("invalid value {word:?}: use one of {}", names.join(", "))
+    })
 }

@@ -16,7 +16,9 @@ const ESCAPING_LEVELS: usize = 2;
 
 pub fn names_a_credential(name: &str) -> bool {
     let name = name.to_lowercase();
-    ["auth", "key", "token", "secret", "password"].iter().any(|word| name.contains(word))
+    ["auth", "key", "token", "secret", "password"]
+        .iter()
+        .any(|word| name.contains(word))
 }
 
 /// The variables of a process.
@@ -25,19 +27,30 @@ pub struct Environment(pub HashMap<String, String>);
 impl Environment {
     pub fn own() -> Self {
         let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        Self(std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect())
+        Self(
+            std::env::vars_os()
+                .map(|(name, value)| (lossy(name), lossy(value)))
+                .collect(),
+        )
     }
 
     /// As it was at that process's start.
     pub fn of_process(pid: u32) -> Option<Self> {
         let block = text::decode(std::fs::read(format!("/proc/{pid}/environ")).ok()?);
         let pairs = block.split('\0').filter_map(|pair| pair.split_once('='));
-        Some(Self(pairs.map(|(name, value)| (name.into(), value.into())).collect()))
+        Some(Self(
+            pairs
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        ))
     }
 
     /// Empty means unset.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.0
+            .get(name)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
     }
 }
 
@@ -58,7 +71,9 @@ impl Secrets {
                 continue;
             }
             for _ in 0..=ESCAPING_LEVELS {
-                secrets.keys.push(memmem::Finder::new(&spelling).into_owned());
+                secrets
+                    .keys
+                    .push(memmem::Finder::new(&spelling).into_owned());
                 spelling = json::escaped(&spelling);
             }
         }
@@ -81,10 +96,14 @@ impl Secrets {
 
     /// Again, after keys have been added.
     pub fn hide_holders(&mut self, environment: &Environment) {
-        let holders = environment.0.iter().filter(|(_, value)| self.appear_in(value.as_bytes()));
+        let holders = environment
+            .0
+            .iter()
+            .filter(|(_, value)| self.appear_in(value.as_bytes()));
         let holders: Vec<String> = holders.map(|(name, _)| name.clone()).collect();
         self.variables.extend(holders);
-        self.variables.retain(|name| !self.kept_variables.contains(name));
+        self.variables
+            .retain(|name| !self.kept_variables.contains(name));
         self.variables.sort();
         self.variables.dedup();
     }
@@ -97,7 +116,8 @@ impl Secrets {
 
     /// Longest first, as one key may contain another.
     fn order_keys(&mut self) {
-        self.keys.sort_by_key(|key| (Reverse(key.needle().len()), key.needle().to_vec()));
+        self.keys
+            .sort_by_key(|key| (Reverse(key.needle().len()), key.needle().to_vec()));
         self.keys.dedup_by(|a, b| a.needle() == b.needle());
     }
 
@@ -112,10 +132,14 @@ impl Secrets {
     }
 
     pub fn mask<'a>(&self, text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
-        self.keys.iter().fold(text.into(), |text, key| match key.find(text.as_bytes()) {
-            Some(_) => text.replace(&*String::from_utf8_lossy(key.needle()), MASK).into(),
-            None => text,
-        })
+        self.keys
+            .iter()
+            .fold(text.into(), |text, key| match key.find(text.as_bytes()) {
+                Some(_) => text
+                    .replace(&*String::from_utf8_lossy(key.needle()), MASK)
+                    .into(),
+                None => text,
+            })
     }
 
     /// The length of the longest ending of `text` that a key begins with.
@@ -126,7 +150,11 @@ impl Secrets {
                 memchr::memchr_iter(key[0], window).find(|at| key.starts_with(&window[*at..]));
             start.map_or(0, |at| window.len() - at)
         };
-        self.keys.iter().map(|key| open(key.needle())).max().unwrap_or(0)
+        self.keys
+            .iter()
+            .map(|key| open(key.needle()))
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -138,7 +166,9 @@ pub struct StreamMask {
 
 impl StreamMask {
     pub fn push(&mut self, secrets: &Secrets, piece: &str) -> String {
-        let mut text = secrets.mask(std::mem::take(&mut self.held) + piece).into_owned();
+        let mut text = secrets
+            .mask(std::mem::take(&mut self.held) + piece)
+            .into_owned();
         self.held = text.split_off(text.len() - secrets.open_ending(text.as_bytes()));
         text
     }

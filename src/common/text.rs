@@ -31,15 +31,28 @@ pub fn read_authored(path: &Path) -> Result<String> {
         .and_then(|file| file.take(MAX_AUTHORED as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
     let name = path.display();
-    ensure!(bytes.len() <= MAX_AUTHORED, "{name} is over the limit of {} MiB", MAX_AUTHORED >> 20);
+    ensure!(
+        bytes.len() <= MAX_AUTHORED,
+        "{name} is over the limit of {} MiB",
+        MAX_AUTHORED >> 20
+    );
     // UTF-16 can pass for UTF-8, but for its NULs.
-    let line_with_nul =
-        || Some(bytes.split(|byte| *byte == b'\n').position(|line| line.contains(&0))? + 1);
+    let line_with_nul = || {
+        Some(
+            bytes
+                .split(|byte| *byte == b'\n')
+                .position(|line| line.contains(&0))?
+                + 1,
+        )
+    };
     if let Some(line) = first_line_not_utf8(&bytes).or_else(line_with_nul) {
         bail!("{name}: line {line}: not UTF-8 text; save it as UTF-8");
     }
     let text = decode(bytes);
-    Ok(text.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text
+        .trim_start_matches(BYTE_ORDER_MARK)
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 pub fn is_blank(text: &str) -> bool {
@@ -61,7 +74,12 @@ pub fn elide(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes {
         return text.into();
     }
-    format!("{}{ELISION}{}", head(text, bytes / 2), tail(text, bytes / 2)).into()
+    format!(
+        "{}{ELISION}{}",
+        head(text, bytes / 2),
+        tail(text, bytes / 2)
+    )
+    .into()
 }
 
 /// Whether `short` is `whole`, or what [`elide`] makes of it.
@@ -76,7 +94,11 @@ pub fn preview(text: &str, bytes: usize) -> String {
     let text = text.trim();
     let start = head(text, bytes);
     let line = start.split_whitespace().collect::<Vec<_>>().join(" ");
-    if start.len() < text.len() { line + "…" } else { line }
+    if start.len() < text.len() {
+        line + "…"
+    } else {
+        line
+    }
 }
 
 /// Makes control characters visible, so that text cannot drive a terminal.
@@ -88,9 +110,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(acts) {
         return text.into();
     }
-    let picture =
-        |c: char| char::from_u32(0x2400 + c as u32).filter(|_| c < ' ').unwrap_or('\u{fffd}');
-    text.replace("\r\n", "\n").chars().map(|c| if acts(c) { picture(c) } else { c }).collect()
+    let picture = |c: char| {
+        char::from_u32(0x2400 + c as u32)
+            .filter(|_| c < ' ')
+            .unwrap_or('\u{fffd}')
+    };
+    text.replace("\r\n", "\n")
+        .chars()
+        .map(|c| if acts(c) { picture(c) } else { c })
+        .collect()
 }
 
 /// "1 turn", "2 turns".
@@ -109,9 +137,12 @@ pub fn table<R: IntoIterator<Item = String>>(
     rows: impl IntoIterator<Item = R>,
 ) -> String {
     let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table
+        .load_style(comfy_table::presets::NOTHING)
+        .set_header(header);
     table.add_rows(
-        rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell).into_owned())),
+        rows.into_iter()
+            .map(|row| row.into_iter().map(|cell| printable(&cell).into_owned())),
     );
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));

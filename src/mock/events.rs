@@ -14,14 +14,21 @@ pub struct Events {
 enum Part<'a> {
     Thinking(&'a str),
     Text(String),
-    Call { id: String, name: &'a str, arguments: String },
+    Call {
+        id: String,
+        name: &'a str,
+        arguments: String,
+    },
 }
 
 impl Part<'_> {
     fn whole(&self) -> &str {
         match self {
             Self::Thinking(text) => text,
-            Self::Text(text) | Self::Call { arguments: text, .. } => text,
+            Self::Text(text)
+            | Self::Call {
+                arguments: text, ..
+            } => text,
         }
     }
 
@@ -33,16 +40,26 @@ impl Part<'_> {
 /// `number` counts the requests, and keeps ids apart.
 pub fn events_of(api: Api, reply: &Reply, number: u64) -> Events {
     let thinking = reply.thinking.as_deref().map(Part::Thinking);
-    let text = reply.text.as_ref().map(|text| Part::Text(text.repeat(reply.repeat.unwrap_or(1))));
-    let calls = reply.calls.iter().enumerate().map(|(index, call)| Part::Call {
-        id: call.id.clone().unwrap_or_else(|| format!("call_{number}x{index}")),
-        name: &call.name,
-        arguments: match &call.args {
-            Value::Null => "{}".into(),
-            Value::String(raw) => raw.clone(),
-            args => args.to_string().replace("{request}", &number.to_string()),
-        },
-    });
+    let text = reply
+        .text
+        .as_ref()
+        .map(|text| Part::Text(text.repeat(reply.repeat.unwrap_or(1))));
+    let calls = reply
+        .calls
+        .iter()
+        .enumerate()
+        .map(|(index, call)| Part::Call {
+            id: call
+                .id
+                .clone()
+                .unwrap_or_else(|| format!("call_{number}x{index}")),
+            name: &call.name,
+            arguments: match &call.args {
+                Value::Null => "{}".into(),
+                Value::String(raw) => raw.clone(),
+                args => args.to_string().replace("{request}", &number.to_string()),
+            },
+        });
     let parts: Vec<Part> = thinking.into_iter().chain(text).chain(calls).collect();
     let usage = reply.usage.unwrap_or_default();
     match api {
@@ -53,7 +70,10 @@ pub fn events_of(api: Api, reply: &Reply, number: u64) -> Events {
 }
 
 fn named(event: Value) -> String {
-    format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default())
+    format!(
+        "event: {}\ndata: {event}\n\n",
+        event["type"].as_str().unwrap_or_default()
+    )
 }
 
 fn chat(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
@@ -88,10 +108,17 @@ fn chat(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
     let details =
         json!({"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write});
     let usage = json!({"prompt_tokens": usage.prompt(), "completion_tokens": usage.output, "total_tokens": usage.total(), "prompt_tokens_details": details});
-    let usage = format!("data: {}\n\n", json!({"id": "scripted", "choices": [], "usage": usage}));
+    let usage = format!(
+        "data: {}\n\n",
+        json!({"id": "scripted", "choices": [], "usage": usage})
+    );
     Events {
         content,
-        closing: vec![chunk(json!({}), Some(finish)), usage, "data: [DONE]\n\n".into()],
+        closing: vec![
+            chunk(json!({}), Some(finish)),
+            usage,
+            "data: [DONE]\n\n".into(),
+        ],
     }
 }
 
@@ -102,9 +129,11 @@ fn messages(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
     let mut closing = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         let (block, kind, field) = match part {
-            Part::Thinking(_) => {
-                (json!({"type": "thinking", "thinking": ""}), "thinking_delta", "thinking")
-            }
+            Part::Thinking(_) => (
+                json!({"type": "thinking", "thinking": ""}),
+                "thinking_delta",
+                "thinking",
+            ),
             Part::Text(_) => (json!({"type": "text", "text": ""}), "text_delta", "text"),
             Part::Call { id, name, .. } => (
                 json!({"type": "tool_use", "id": id, "name": name, "input": {}}),
@@ -119,7 +148,10 @@ fn messages(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
         content.push(named(
             json!({"type": "content_block_start", "index": index, "content_block": block}),
         ));
-        content.extend(part.pieces().map(|piece| delta(json!({"type": kind, field: piece}))));
+        content.extend(
+            part.pieces()
+                .map(|piece| delta(json!({"type": kind, field: piece}))),
+        );
         if let Part::Thinking(thought) = part {
             closing.push(delta(json!({"type": "signature_delta", "signature": format!("signed-{}", thought.len())})));
         }
@@ -136,8 +168,9 @@ fn messages(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
 }
 
 fn responses(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
-    let mut content =
-        vec![named(json!({"type": "response.created", "response": {"id": "scripted"}}))];
+    let mut content = vec![named(
+        json!({"type": "response.created", "response": {"id": "scripted"}}),
+    )];
     let mut closing = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         let item = |text: &str| match part {
@@ -170,7 +203,11 @@ fn responses(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
     let details =
         json!({"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write});
     let usage = json!({"input_tokens": usage.prompt(), "output_tokens": usage.output, "total_tokens": usage.total(), "input_tokens_details": details});
-    let status = if reply.end == End::Length { "incomplete" } else { "completed" };
+    let status = if reply.end == End::Length {
+        "incomplete"
+    } else {
+        "completed"
+    };
     closing.push(named(json!({"type": format!("response.{status}"), "response": {"id": "scripted", "status": status, "usage": usage}})));
     Events { content, closing }
 }

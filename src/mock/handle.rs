@@ -24,15 +24,27 @@ pub struct MockModel {
 impl MockModel {
     pub fn start(agentd: &Path, script: &impl serde::Serialize, flags: &[&str]) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        std::fs::write(folder.path().join("script.json"), crate::common::json::line(script))?;
+        std::fs::write(
+            folder.path().join("script.json"),
+            crate::common::json::line(script),
+        )?;
         let mut command = Command::new(agentd);
-        command.args(["mock-model", "script.json", "--log", LOG]).args(flags).current_dir(&folder);
+        command
+            .args(["mock-model", "script.json", "--log", LOG])
+            .args(flags)
+            .current_dir(&folder);
         let tether = Tether::tie(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
-        let mut child =
-            command.spawn().with_context(|| format!("cannot run {}", agentd.display()))?;
+        let mut child = command
+            .spawn()
+            .with_context(|| format!("cannot run {}", agentd.display()))?;
         let mut line = String::new();
         BufReader::new(child.stdout.take().context("no stdout")?).read_line(&mut line)?;
-        let model = Self { base_url: line.trim().into(), folder, child, _tether: tether };
+        let model = Self {
+            base_url: line.trim().into(),
+            folder,
+            child,
+            _tether: tether,
+        };
         ensure!(!line.is_empty(), "the scripted model did not start");
         Ok(model)
     }
@@ -53,13 +65,19 @@ impl MockModel {
 
     pub fn last_received(&self) -> Result<Option<Received>> {
         let mut lines = Backward::open(&self.folder.path().join(LOG), None)?;
-        let last: Option<Value> =
-            lines.next_line()?.map(|line| line.parse(crate::common::json::parse)).transpose()?;
+        let last: Option<Value> = lines
+            .next_line()?
+            .map(|line| line.parse(crate::common::json::parse))
+            .transpose()?;
         Ok(last.map(|request| Received::read(&request["body"])))
     }
 
     pub fn received(&self) -> Result<Vec<Received>> {
-        Ok(self.requests()?.iter().map(|request| Received::read(&request["body"])).collect())
+        Ok(self
+            .requests()?
+            .iter()
+            .map(|request| Received::read(&request["body"]))
+            .collect())
     }
 }
 

@@ -65,7 +65,10 @@ fn call(id: &Value, function: &Value) -> (String, String, Value) {
 }
 
 fn answer(id: &Value, content: &Value) -> ReceivedMessage {
-    ReceivedMessage { answers: Some(string(id).to_owned()), ..message_of("tool", content) }
+    ReceivedMessage {
+        answers: Some(string(id).to_owned()),
+        ..message_of("tool", content)
+    }
 }
 
 impl Received {
@@ -92,16 +95,26 @@ impl Received {
         let role = string(&message["role"]);
         let content = &message["content"];
         let mut read = message_of(role, content);
-        let results: Vec<_> = items(content).filter(|part| part["type"] == "tool_result").collect();
-        self.messages
-            .extend(results.iter().map(|part| answer(&part["tool_use_id"], &part["content"])));
-        read.thinking +=
-            &[string(&message["reasoning_content"]), string(&message["reasoning"])].concat();
+        let results: Vec<_> = items(content)
+            .filter(|part| part["type"] == "tool_result")
+            .collect();
+        self.messages.extend(
+            results
+                .iter()
+                .map(|part| answer(&part["tool_use_id"], &part["content"])),
+        );
+        read.thinking += &[
+            string(&message["reasoning_content"]),
+            string(&message["reasoning"]),
+        ]
+        .concat();
         read.calls
             .extend(items(&message["tool_calls"]).map(|made| call(&made["id"], &made["function"])));
         match role {
             "system" | "developer" => self.system += &read.text,
-            "tool" => self.messages.push(answer(&message["tool_call_id"], content)),
+            "tool" => self
+                .messages
+                .push(answer(&message["tool_call_id"], content)),
             _ if !results.is_empty() && results.len() == items(content).count() => {}
             _ => self.messages.push(read),
         }
@@ -110,8 +123,13 @@ impl Received {
     /// In Responses, the parts of one reply are separate items.
     fn add_item(&mut self, item: &Value) {
         if item["type"] == "function_call_output" {
-            return self.messages.push(answer(&item["call_id"], &item["output"]));
-        } else if item["role"].as_str().is_some_and(|role| role != "assistant") {
+            return self
+                .messages
+                .push(answer(&item["call_id"], &item["output"]));
+        } else if item["role"]
+            .as_str()
+            .is_some_and(|role| role != "assistant")
+        {
             return self.add_message(item);
         }
         let mut reply = self
@@ -140,7 +158,11 @@ impl Received {
         let size = |read: &ReceivedMessage| {
             read.text.len()
                 + read.thinking.len()
-                + read.calls.iter().map(|call| call.2.to_string().len()).sum::<usize>()
+                + read
+                    .calls
+                    .iter()
+                    .map(|call| call.2.to_string().len())
+                    .sum::<usize>()
                 + 16
         };
         ((self.system.len()
@@ -158,7 +180,9 @@ impl Received {
                     _ = open.remove(at)
                 }
                 Some(id) => {
-                    return Some(format!("message {index} answers {id:?}, which is no open call"));
+                    return Some(format!(
+                        "message {index} answers {id:?}, which is no open call"
+                    ));
                 }
                 None if !open.is_empty() => break,
                 None if read.text.trim_start().is_empty()
@@ -170,6 +194,7 @@ impl Received {
                 None => open.extend(read.calls.iter().map(|(id, ..)| id)),
             }
         }
-        open.first().map(|id| format!("the call {id:?} has no result"))
+        open.first()
+            .map(|id| format!("the call {id:?} has no result"))
     }
 }

@@ -95,7 +95,11 @@ pub enum End {
 
 impl Reply {
     fn refusal(error: String) -> Self {
-        Self { status: Some(400), error: Some(error), ..Self::default() }
+        Self {
+            status: Some(400),
+            error: Some(error),
+            ..Self::default()
+        }
     }
 }
 
@@ -105,7 +109,11 @@ impl Script {
             return reply;
         }
         if self.down_while.as_ref().is_some_and(|file| file.exists()) {
-            return Reply { status: Some(503), error: Some("down".into()), ..Reply::default() };
+            return Reply {
+                status: Some(503),
+                error: Some("down".into()),
+                ..Reply::default()
+            };
         }
         let is_anywhere = |text: &str| {
             received.messages.iter().any(|one| one.text.contains(text))
@@ -125,16 +133,34 @@ impl Script {
             return self.overflow.clone().unwrap_or(Reply::refusal(usual));
         }
         let last = received.messages.last().map_or("", |message| &message.text);
-        let always_fails = self.default.as_ref().is_some_and(|reply| reply.status.is_some());
+        let always_fails = self
+            .default
+            .as_ref()
+            .is_some_and(|reply| reply.status.is_some());
         if received.is_probe() && !always_fails {
-            let usage = Some(Usage { input: tokens, output: 1, ..Usage::default() });
-            return Reply { text: Some("OK".into()), usage, ..Reply::default() };
+            let usage = Some(Usage {
+                input: tokens,
+                output: 1,
+                ..Usage::default()
+            });
+            return Reply {
+                text: Some("OK".into()),
+                usage,
+                ..Reply::default()
+            };
         }
-        let stuck =
-            self.stuck.take().filter(|(message, _)| received.messages.last() == Some(message));
+        let stuck = self
+            .stuck
+            .take()
+            .filter(|(message, _)| received.messages.last() == Some(message));
         let reply = (stuck.map(|(_, reply)| reply))
             .or_else(|| self.summary.clone().filter(|_| received.asks_for_summary()))
-            .or_else(|| self.rules.iter().find(|rule| last.contains(&rule.when)).cloned())
+            .or_else(|| {
+                self.rules
+                    .iter()
+                    .find(|rule| last.contains(&rule.when))
+                    .cloned()
+            })
             .or_else(|| self.replies.pop_front())
             .or_else(|| self.default.clone())
             .unwrap_or_else(|| Reply {
@@ -142,10 +168,20 @@ impl Script {
                 ..Reply::default()
             });
         if reply.sticks {
-            self.stuck = received.messages.last().map(|last| (last.clone(), reply.clone()));
+            self.stuck = received
+                .messages
+                .last()
+                .map(|last| (last.clone(), reply.clone()));
         }
         let output = reply.text.as_ref().map_or(0, String::len) * reply.repeat.unwrap_or(1) / 4 + 1;
-        let counted = Usage { input: tokens, output: output as u64, ..Usage::default() };
-        Reply { usage: reply.usage.or(self.usage).or(Some(counted)), ..reply }
+        let counted = Usage {
+            input: tokens,
+            output: output as u64,
+            ..Usage::default()
+        };
+        Reply {
+            usage: reply.usage.or(self.usage).or(Some(counted)),
+            ..reply
+        }
     }
 }

@@ -52,14 +52,31 @@ struct Model {
 /// Prints the base URL, then serves until it is killed.
 pub async fn serve(options: Options) -> Result<()> {
     let script = crate::common::document::read_yaml(&options.script).map_err(misuse)?;
-    let log = options.log.as_deref().map(crate::common::files::open_private).transpose()?;
-    let times = options.times.as_deref().map(crate::common::files::open_private).transpose()?;
-    let model = Arc::new(Mutex::new(Model { script, log, times, replies: 0 }));
-    let app =
-        axum::Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(model);
+    let log = options
+        .log
+        .as_deref()
+        .map(crate::common::files::open_private)
+        .transpose()?;
+    let times = options
+        .times
+        .as_deref()
+        .map(crate::common::files::open_private)
+        .transpose()?;
+    let model = Arc::new(Mutex::new(Model {
+        script,
+        log,
+        times,
+        replies: 0,
+    }));
+    let app = axum::Router::new()
+        .fallback(answer)
+        .layer(DefaultBodyLimit::disable())
+        .with_state(model);
     let app = app.into_make_service_with_connect_info::<SocketAddr>();
 
-    let tcp = TcpListener::bind(("127.0.0.1", options.port)).await.context("cannot listen")?;
+    let tcp = TcpListener::bind(("127.0.0.1", options.port))
+        .await
+        .context("cannot listen")?;
     let acceptor = options.tls.as_deref().map(acceptor).transpose()?;
     writeln!(
         io::stdout(),
@@ -88,7 +105,11 @@ async fn answer(
         Some("messages") => Api::Messages,
         Some("responses") => Api::Responses,
         Some("ps") => {
-            let window = model.lock().expect("no handler panics").script.loaded_window;
+            let window = model
+                .lock()
+                .expect("no handler panics")
+                .script
+                .loaded_window;
             return axum::Json(
                 json!({"models": [{"name": "m1:latest", "context_length": window}]}),
             )
@@ -127,8 +148,12 @@ fn respond(api: Api, reply: &Reply, number: u64) -> Result<Response> {
     for (name, value) in &reply.headers {
         response = response.header(name, value);
     }
-    let raw =
-        reply.raw_file.as_ref().map(std::fs::read_to_string).transpose()?.or(reply.raw.clone());
+    let raw = reply
+        .raw_file
+        .as_ref()
+        .map(std::fs::read_to_string)
+        .transpose()?
+        .or(reply.raw.clone());
     if reply.status.is_some() {
         let error =
             json!({"error": {"message": reply.error.as_deref().unwrap_or("scripted failure")}});
@@ -136,8 +161,14 @@ fn respond(api: Api, reply: &Reply, number: u64) -> Result<Response> {
             .header("content-type", "application/json")
             .body(raw.unwrap_or(error.to_string()).into())?);
     }
-    let Events { mut content, closing } = match raw {
-        Some(raw) => Events { content: vec![raw], closing: Vec::new() },
+    let Events {
+        mut content,
+        closing,
+    } = match raw {
+        Some(raw) => Events {
+            content: vec![raw],
+            closing: Vec::new(),
+        },
         None => events_of(api, reply, number),
     };
     let last = Bytes::from(content.last().cloned().unwrap_or_default());
@@ -145,9 +176,12 @@ fn respond(api: Api, reply: &Reply, number: u64) -> Result<Response> {
         content.extend(closing);
     }
     let pieces: Vec<Bytes> = match reply.chunk_bytes {
-        Some(size) => {
-            content.concat().as_bytes().chunks(size.max(1)).map(Bytes::copy_from_slice).collect()
-        }
+        Some(size) => content
+            .concat()
+            .as_bytes()
+            .chunks(size.max(1))
+            .map(Bytes::copy_from_slice)
+            .collect(),
         None => content.into_iter().map(Bytes::from).collect(),
     };
     let paced = |pause_ms: u64| {
@@ -168,12 +202,17 @@ fn respond(api: Api, reply: &Reply, number: u64) -> Result<Response> {
         }
         End::Endless => stream::repeat(last).map(Ok).boxed(),
         // The pause lets the content out before the connection goes.
-        End::Reset => {
-            stream::iter([Err(io::ErrorKind::ConnectionReset.into())]).then(paced(1)).boxed()
-        }
+        End::Reset => stream::iter([Err(io::ErrorKind::ConnectionReset.into())])
+            .then(paced(1))
+            .boxed(),
     };
-    let body = stream::iter(pieces).map(io::Result::Ok).then(paced(reply.pause_ms)).chain(rest);
-    Ok(response.header("content-type", "text/event-stream").body(Body::from_stream(body))?)
+    let body = stream::iter(pieces)
+        .map(io::Result::Ok)
+        .then(paced(reply.pause_ms))
+        .chain(rest);
+    Ok(response
+        .header("content-type", "text/event-stream")
+        .body(Body::from_stream(body))?)
 }
 
 fn acceptor(pem: &Path) -> Result<tokio_rustls::TlsAcceptor> {

@@ -20,7 +20,9 @@ pub struct Tier {
 
 impl Tier {
     fn parse(text: &str) -> Option<Self> {
-        let mut numbers = text.split(' ').map_while(|number| number.parse::<f64>().ok());
+        let mut numbers = text
+            .split(' ')
+            .map_while(|number| number.parse::<f64>().ok());
         Some(Self {
             from_tokens: numbers.next()? as u64,
             input: numbers.next()?,
@@ -31,12 +33,18 @@ impl Tier {
     }
 
     pub fn for_prompt(tiers: &[Self], tokens: u64) -> Option<Self> {
-        tiers.iter().rfind(|tier| tier.from_tokens <= tokens.max(1)).copied()
+        tiers
+            .iter()
+            .rfind(|tier| tier.from_tokens <= tokens.max(1))
+            .copied()
     }
 
     /// What Anthropic charges where the cache is to last an hour.
     pub fn with_long_cache(self) -> Self {
-        Self { cache_write: 2.0 * self.input, ..self }
+        Self {
+            cache_write: 2.0 * self.input,
+            ..self
+        }
     }
 
     pub fn cents(self, usage: Usage) -> f64 {
@@ -78,7 +86,11 @@ impl Listing {
             max_output: fields.next()?.parse().ok(),
             takes_images: table::switch(fields.next()?),
             thinking_format: table::variant(fields.next()?),
-            thinking_levels: fields.next()?.split(',').filter_map(|one| one.parse().ok()).collect(),
+            thinking_levels: fields
+                .next()?
+                .split(',')
+                .filter_map(|one| one.parse().ok())
+                .collect(),
             echoes_reasoning: table::switch(fields.next()?),
             tiers: fields.next()?.split(',').filter_map(Tier::parse).collect(),
         })
@@ -92,7 +104,11 @@ impl Listing {
 
 /// Where the data is from, and of what date.
 pub fn credit() -> &'static str {
-    TABLE.lines().next().unwrap_or_default().trim_start_matches("# ")
+    TABLE
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .trim_start_matches("# ")
 }
 
 pub fn all() -> impl Iterator<Item = Listing> {
@@ -124,9 +140,14 @@ pub fn find(provider: &str, model: &str) -> Option<Listing> {
         return exact;
     }
     let name = undated(model).trim_end_matches("-latest");
-    let family = ["", "-latest", "-0"].iter().find_map(|suffix| named(&format!("{name}{suffix}")));
+    let family = ["", "-latest", "-0"]
+        .iter()
+        .find_map(|suffix| named(&format!("{name}{suffix}")));
     match (exact, family) {
-        (Some(exact), Some(family)) => Some(Listing { tiers: exact.tiers, ..family }),
+        (Some(exact), Some(family)) => Some(Listing {
+            tiers: exact.tiers,
+            ..family
+        }),
         (exact, family) => exact.or(family),
     }
 }
@@ -145,5 +166,9 @@ fn undated(model: &str) -> &str {
     };
     let splits = ["-20250101", "-2025-01-01"]
         .map(|date| model.split_at_checked(model.len().saturating_sub(date.len())));
-    splits.into_iter().flatten().find(|(_, end)| is_date(end)).map_or(model, |(family, _)| family)
+    splits
+        .into_iter()
+        .flatten()
+        .find(|(_, end)| is_date(end))
+        .map_or(model, |(family, _)| family)
 }

@@ -36,7 +36,12 @@ pub struct Encoded {
 impl Client {
     pub fn new(model: Model) -> Result<Self> {
         let http = http::client(&model.base_url, model.timeouts.connect)?;
-        Ok(Self { model, http, encoder: Encoder::default(), has_new_key: false })
+        Ok(Self {
+            model,
+            http,
+            encoder: Encoder::default(),
+            has_new_key: false,
+        })
     }
 
     pub fn model(&self) -> &Model {
@@ -45,13 +50,19 @@ impl Client {
 
     /// For the next reply in the session's one conversation.
     pub fn encode_conversation(&mut self, request: Request) -> Encoded {
-        Encoded { body: self.encoder.encode(&self.model, request), cache_key: request.cache_key() }
+        Encoded {
+            body: self.encoder.encode(&self.model, request),
+            cache_key: request.cache_key(),
+        }
     }
 
     /// For a request that is no part of that conversation.
     pub fn encode_aside(&self, request: Request) -> Encoded {
         let body = Encoder::default().encode(&self.model, request);
-        Encoded { body, cache_key: request.cache_key() }
+        Encoded {
+            body,
+            cache_key: request.cache_key(),
+        }
     }
 
     pub fn extras_of(&self, request: Request) -> Vec<Extra> {
@@ -68,10 +79,15 @@ impl Client {
 
     /// Returns the key if it is a new one.
     pub async fn renew_key(&mut self) -> Result<Option<String>, Failure> {
-        let Some(key) = &mut self.model.key else { return Ok(None) };
+        let Some(key) = &mut self.model.key else {
+            return Ok(None);
+        };
         let renewed = key.renew().await.map_err(|error| Failure {
             kind: FailureKind::Access,
-            message: format!("the api_key_command of {} failed: {error:#}", self.model.name),
+            message: format!(
+                "the api_key_command of {} failed: {error:#}",
+                self.model.name
+            ),
             ..Failure::default()
         })?;
         self.has_new_key = renewed.is_some();
@@ -83,11 +99,15 @@ impl Client {
         let patience = self.model.timeouts.first_content;
         let deadline = Instant::now() + patience;
         let stalled = |_| failure::stalled(patience);
-        let response = timeout_at(deadline, self.post(request)).await.map_err(stalled)??;
+        let response = timeout_at(deadline, self.post(request))
+            .await
+            .map_err(stalled)??;
         if response.status().is_success() && may_be_stream(&response) {
             return stream::read(response, &self.model, deadline, draft).await;
         }
-        let read = timeout_at(deadline, self.read_whole(response, draft)).await.map_err(stalled)?;
+        let read = timeout_at(deadline, self.read_whole(response, draft))
+            .await
+            .map_err(stalled)?;
         read.map_err(|failure| self.after_refusal(failure))
     }
 
@@ -96,8 +116,15 @@ impl Client {
         let base = base.unwrap_or(&self.model.base_url).trim_end_matches('/');
         let query = query.map(|query| format!("?{query}")).unwrap_or_default();
         let url = format!("{base}/{}{query}", encode::path(&self.model));
-        let headers = self.headers(request.cache_key).map_err(failure::transport)?;
-        let sending = self.http.post(url).headers(headers).body(request.body).send();
+        let headers = self
+            .headers(request.cache_key)
+            .map_err(failure::transport)?;
+        let sending = self
+            .http
+            .post(url)
+            .headers(headers)
+            .body(request.body)
+            .send();
         sending.await.map_err(failure::transport)
     }
 
@@ -129,7 +156,11 @@ impl Client {
         draft: &mut Draft<'_>,
     ) -> Result<(), Failure> {
         let status = response.status();
-        let most_bytes = if status.is_success() { MAX_REPLY } else { MAX_ERROR_BODY };
+        let most_bytes = if status.is_success() {
+            MAX_REPLY
+        } else {
+            MAX_ERROR_BODY
+        };
         let mut body = Vec::new();
         while body.len() < most_bytes
             && let Ok(Some(chunk)) = response.chunk().await
@@ -144,8 +175,10 @@ impl Client {
         }
         let mut failure = failure::from_response(Some(status.as_u16()), response.headers(), &body);
         if status.is_success() {
-            failure.message =
-                format!("the server did not answer with a reply: {}", failure.message);
+            failure.message = format!(
+                "the server did not answer with a reply: {}",
+                failure.message
+            );
         }
         Err(failure)
     }
@@ -155,7 +188,11 @@ impl Client {
         let is_about_key = matches!(failure.status, Some(401 | 403));
         let can_renew = is_about_key && self.model.key.as_mut().is_some_and(|key| key.expire());
         if can_renew && !self.has_new_key {
-            return Failure { kind: FailureKind::Transient, retry_after_ms: Some(0), ..failure };
+            return Failure {
+                kind: FailureKind::Transient,
+                retry_after_ms: Some(0),
+                ..failure
+            };
         }
         failure
     }
@@ -174,6 +211,8 @@ fn affinity_header(dialect: Dialect) -> Option<&'static str> {
 /// Servers label a stream in many ways, so only what is plainly something else is ruled out.
 fn may_be_stream(response: &reqwest::Response) -> bool {
     let header = response.headers().get("content-type");
-    let content_type = header.and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let content_type = header
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
     !content_type.contains("json") && !content_type.contains("html")
 }

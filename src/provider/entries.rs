@@ -83,25 +83,51 @@ impl Entries {
     }
 
     pub fn parse(yaml: &str, source: &str) -> Result<Self> {
-        let entries: Self =
-            document::parse_yaml(&document::with_plain_keys(yaml, &["headers", "body"]), source)?;
+        let entries: Self = document::parse_yaml(
+            &document::with_plain_keys(yaml, &["headers", "body"]),
+            source,
+        )?;
         for entry in entries.iter() {
-            let prices = [entry.input, entry.output, entry.cache_read, entry.cache_write];
-            let are_sound =
-                prices.into_iter().flatten().all(|price| price.is_finite() && price >= 0.0);
-            ensure!(are_sound, "{source}: a price of {} is not a number from 0 up", entry.name);
+            let prices = [
+                entry.input,
+                entry.output,
+                entry.cache_read,
+                entry.cache_write,
+            ];
+            let are_sound = prices
+                .into_iter()
+                .flatten()
+                .all(|price| price.is_finite() && price >= 0.0);
+            ensure!(
+                are_sound,
+                "{source}: a price of {} is not a number from 0 up",
+                entry.name
+            );
             let has_two_keys = entry.api_key.is_some() && entry.api_key_command.is_some();
-            ensure!(!has_two_keys, "{source}: {} has both api_key and api_key_command", entry.name);
-            let sets_history =
-                ["messages", "input"].iter().any(|key| entry.body.contains_key(*key));
-            ensure!(!sets_history, "{source}: the body of {} may not set the messages", entry.name);
+            ensure!(
+                !has_two_keys,
+                "{source}: {} has both api_key and api_key_command",
+                entry.name
+            );
+            let sets_history = ["messages", "input"]
+                .iter()
+                .any(|key| entry.body.contains_key(*key));
+            ensure!(
+                !sets_history,
+                "{source}: the body of {} may not set the messages",
+                entry.name
+            );
         }
         Ok(entries)
     }
 
     /// An entry that the name was likely meant for. Names that differ in a digit are different models.
     pub fn mistyped_as(&self, name: &str) -> Option<&Entry> {
-        let digits = |name: &str| name.chars().filter(char::is_ascii_digit).collect::<String>();
+        let digits = |name: &str| {
+            name.chars()
+                .filter(char::is_ascii_digit)
+                .collect::<String>()
+        };
         self.iter().find(|entry| {
             let slips =
                 strsim::damerau_levenshtein(&entry.name.to_lowercase(), &name.to_lowercase());
@@ -115,13 +141,17 @@ impl Entries {
     }
 
     pub fn named(&self, name: &str) -> Option<&Entry> {
-        self.iter().find(|entry| entry.name.eq_ignore_ascii_case(name))
+        self.iter()
+            .find(|entry| entry.name.eq_ignore_ascii_case(name))
     }
 }
 
 impl Entry {
     fn credential_headers(&self) -> impl Iterator<Item = &String> {
-        self.headers.iter().filter(|(name, _)| names_a_credential(name)).map(|(_, value)| value)
+        self.headers
+            .iter()
+            .filter(|(name, _)| names_a_credential(name))
+            .map(|(_, value)| value)
     }
 
     /// What any model on the same server needs, and nothing of this one.
@@ -145,20 +175,35 @@ impl Entry {
 
     /// The names of the variables that hold its credentials.
     pub fn credential_variables(&self) -> Vec<String> {
-        let in_key = self.api_key.as_deref().and_then(variable_in).map(String::from);
+        let in_key = self
+            .api_key
+            .as_deref()
+            .and_then(variable_in)
+            .map(String::from);
         in_key
             .into_iter()
-            .chain(self.credential_headers().flat_map(|value| split_header(value).1))
+            .chain(
+                self.credential_headers()
+                    .flat_map(|value| split_header(value).1),
+            )
             .collect()
     }
 
     /// The credentials that are written out in it.
     pub fn literal_credentials(&self) -> Vec<String> {
-        let mut literals: Vec<String> =
-            self.api_key.iter().filter(|key| variable_in(key).is_none()).cloned().collect();
+        let mut literals: Vec<String> = self
+            .api_key
+            .iter()
+            .filter(|key| variable_in(key).is_none())
+            .cloned()
+            .collect();
         for (text, _) in self.credential_headers().map(|value| split_header(value)) {
             // The first of two words is a scheme, such as `Bearer`.
-            literals.extend(text.split_once(' ').map(|(_, token)| token.into()).or(Some(text)));
+            literals.extend(
+                text.split_once(' ')
+                    .map(|(_, token)| token.into())
+                    .or(Some(text)),
+            );
         }
         literals
     }
@@ -174,11 +219,22 @@ impl Entry {
         let tier = input.zip(output).map(|(input, output)| {
             // A listed cache price is a share of the input price, and follows it.
             let share = |price: fn(&Tier) -> f64| {
-                base.filter(|tier| tier.input > 0.0).map_or(1.0, |tier| price(tier) / tier.input)
+                base.filter(|tier| tier.input > 0.0)
+                    .map_or(1.0, |tier| price(tier) / tier.input)
             };
-            let cache_read = self.cache_read.unwrap_or(input * share(|tier| tier.cache_read));
-            let cache_write = self.cache_write.unwrap_or(input * share(|tier| tier.cache_write));
-            Tier { from_tokens: 0, input, output, cache_read, cache_write }
+            let cache_read = self
+                .cache_read
+                .unwrap_or(input * share(|tier| tier.cache_read));
+            let cache_write = self
+                .cache_write
+                .unwrap_or(input * share(|tier| tier.cache_write));
+            Tier {
+                from_tokens: 0,
+                input,
+                output,
+                cache_read,
+                cache_write,
+            }
         });
         tier.into_iter().collect()
     }
@@ -186,7 +242,13 @@ impl Entry {
 
 /// The name in a value of the form `$NAME` or `${NAME}`.
 fn variable_in(value: &str) -> Option<&str> {
-    Some(value.trim().strip_prefix('$')?.trim_start_matches('{').trim_end_matches('}'))
+    Some(
+        value
+            .trim()
+            .strip_prefix('$')?
+            .trim_start_matches('{')
+            .trim_end_matches('}'),
+    )
 }
 
 fn variable(name: &str) -> Result<String> {

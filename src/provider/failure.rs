@@ -17,8 +17,13 @@ use crate::trace::{Failure, FailureKind};
 const MAX_MESSAGE: usize = 2000;
 const SMALLEST_WINDOW: u64 = 256;
 
-const THROTTLED: &[&str] =
-    &["rate limit", "rate_limit", "too many requests", "throttl", "overloaded"];
+const THROTTLED: &[&str] = &[
+    "rate limit",
+    "rate_limit",
+    "too many requests",
+    "throttl",
+    "overloaded",
+];
 const SPENT: &[&str] = &[
     "insufficient_quota",
     "credit balance",
@@ -57,7 +62,12 @@ const OVERFLOWED: &[&str] = &[
     "too large for model with",
 ];
 /// Codes that stand for a status where a stream can give none.
-const REFUSED: &[&str] = &["invalid_prompt", "_policy", "content_filter", "invalid_image"];
+const REFUSED: &[&str] = &[
+    "invalid_prompt",
+    "_policy",
+    "content_filter",
+    "invalid_image",
+];
 /// What precedes the real window in an overflow's wording.
 const BEFORE_WINDOW: &[&str] = &[
     "maximum context length is ",
@@ -69,7 +79,11 @@ const BEFORE_WINDOW: &[&str] = &[
 ];
 
 pub fn transient(message: impl Into<String>) -> Failure {
-    Failure { kind: FailureKind::Transient, message: message.into(), ..Failure::default() }
+    Failure {
+        kind: FailureKind::Transient,
+        message: message.into(),
+        ..Failure::default()
+    }
 }
 
 /// Masks the message, and only then shortens it, so that the cut cannot leave half a key.
@@ -91,7 +105,11 @@ pub fn transport(error: impl Into<anyhow::Error>) -> Failure {
     } else {
         FailureKind::Transient
     };
-    Failure { kind, message, ..Failure::default() }
+    Failure {
+        kind,
+        message,
+        ..Failure::default()
+    }
 }
 
 pub fn stalled(patience: Duration) -> Failure {
@@ -136,17 +154,27 @@ struct Detail {
 /// The part of a body that describes the error. A failed response also echoes the whole request,
 /// whose words must not be read as the error's.
 fn error_in(body: &str) -> Value {
-    let Ok(parsed) = serde_json::from_str::<Value>(body) else { return body.into() };
+    let Ok(parsed) = serde_json::from_str::<Value>(body) else {
+        return body.into();
+    };
     // Gemini wraps its error in a list.
     let root = parsed.get(0).unwrap_or(&parsed);
     let places = [&root["error"], &root["response"]["error"]];
-    places.into_iter().find(|error| !error.is_null()).unwrap_or(root).clone()
+    places
+        .into_iter()
+        .find(|error| !error.is_null())
+        .unwrap_or(root)
+        .clone()
 }
 
 pub fn from_response(status: Option<u16>, headers: &HeaderMap, body: &str) -> Failure {
     let described = error_in(body);
     let error = WireError::deserialize(&described).unwrap_or_default();
-    let wording = error.message.as_deref().or(described.as_str()).unwrap_or(body);
+    let wording = error
+        .message
+        .as_deref()
+        .or(described.as_str())
+        .unwrap_or(body);
     let mut message = match status {
         Some(status) => format!("{status} {wording}").trim_end().to_owned(),
         None => wording.into(),
@@ -219,7 +247,10 @@ fn retry_delay(headers: &HeaderMap, error: &WireError) -> Option<Duration> {
     {
         return Some(delay);
     }
-    let mut hints = error.details.iter().filter_map(|detail| detail.retry_delay.as_deref());
+    let mut hints = error
+        .details
+        .iter()
+        .filter_map(|detail| detail.retry_delay.as_deref());
     hints.find_map(|hint| parse_seconds(hint.strip_suffix('s')?))
 }
 
@@ -228,8 +259,14 @@ fn parse_seconds(text: &str) -> Option<Duration> {
 }
 
 fn time_until(http_date: &str) -> Option<Duration> {
-    let at = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(http_date).ok()?;
-    Some(at.duration_since(Timestamp::now()).try_into().unwrap_or_default())
+    let at = jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(http_date)
+        .ok()?;
+    Some(
+        at.duration_since(Timestamp::now())
+            .try_into()
+            .unwrap_or_default(),
+    )
 }
 
 /// The window that an overflow's message names.
@@ -238,6 +275,9 @@ pub fn stated_window(message: &str) -> Option<u64> {
     BEFORE_WINDOW.iter().find_map(|phrase| {
         let (_, rest) = message.split_once(phrase)?;
         let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;
-        digits.parse().ok().filter(|tokens| *tokens >= SMALLEST_WINDOW)
+        digits
+            .parse()
+            .ok()
+            .filter(|tokens| *tokens >= SMALLEST_WINDOW)
     })
 }

@@ -33,11 +33,21 @@ pub struct Key {
 impl Key {
     pub fn fixed(value: &str, bearer_header: Option<&'static str>) -> Result<Self> {
         let value = checked(value)?;
-        Ok(Self { bearer_header, command: None, value, good_until: i64::MAX })
+        Ok(Self {
+            bearer_header,
+            command: None,
+            value,
+            good_until: i64::MAX,
+        })
     }
 
     pub fn from_command(command: String, bearer_header: Option<&'static str>) -> Self {
-        Self { bearer_header, command: Some(command), value: String::new(), good_until: 0 }
+        Self {
+            bearer_header,
+            command: Some(command),
+            value: String::new(),
+            good_until: 0,
+        }
     }
 
     pub fn is_unknown(&self) -> bool {
@@ -78,7 +88,12 @@ impl Key {
 
     /// What a JSON Web Token says of itself. Null for any other key.
     fn claims(&self) -> Value {
-        let encoded = self.value.split('.').nth(1).unwrap_or_default().trim_end_matches('=');
+        let encoded = self
+            .value
+            .split('.')
+            .nth(1)
+            .unwrap_or_default()
+            .trim_end_matches('=');
         let decoded = BASE64_URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default();
         serde_json::from_slice(&decoded).unwrap_or_default()
     }
@@ -87,12 +102,21 @@ impl Key {
 async fn output_of(script: &str) -> Result<String> {
     let mut command = std::process::Command::new("sh");
     process::detach(command.args(["-c", script]).stdin(Stdio::null()));
-    let output = tokio::process::Command::from(command).kill_on_drop(true).output().await?;
+    let output = tokio::process::Command::from(command)
+        .kill_on_drop(true)
+        .output()
+        .await?;
     let complaint = text::decode(output.stderr);
     // What a shell traces may hold the key.
-    let complaint = complaint.lines().rfind(|line| !line.starts_with('+') && !text::is_blank(line));
+    let complaint = complaint
+        .lines()
+        .rfind(|line| !line.starts_with('+') && !text::is_blank(line));
     let complaint = text::tail(complaint.unwrap_or_default(), MOST_QUOTED_BYTES);
-    ensure!(output.status.success(), "it ended with {}: {complaint}", output.status);
+    ensure!(
+        output.status.success(),
+        "it ended with {}: {complaint}",
+        output.status
+    );
     let key = text::decode(output.stdout);
     ensure!(!text::is_blank(&key), "it printed no key");
     checked(&key)
@@ -107,7 +131,10 @@ fn checked(key: &str) -> Result<String> {
 
 /// An error never shows the value, which may be a key.
 pub fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<()> {
-    ensure!(value.is_ascii(), "the value for the header {name} is not plain ASCII");
+    ensure!(
+        value.is_ascii(),
+        "the value for the header {name} is not plain ASCII"
+    );
     let value = HeaderValue::try_from(value)
         .with_context(|| format!("the value for the header {name} has control characters"))?;
     let name =

@@ -61,7 +61,10 @@ impl Model {
 
     /// For a request whose answer must not be squeezed out by thinking.
     pub fn modest_thinking(&self) -> Option<Thinking> {
-        let always_thinks = self.reasoning.nearest(Thinking::Off).is_some_and(|one| one.is_on());
+        let always_thinks = self
+            .reasoning
+            .nearest(Thinking::Off)
+            .is_some_and(|one| one.is_on());
         match self.thinking {
             Some(level) if level < Thinking::Low => Some(level),
             None if !always_thinks => None,

@@ -24,5 +24,9 @@ pub async fn loaded_window(http: &reqwest::Client, model: &Model) -> Option<u64>
     let response = http.get(url).timeout(PATIENCE).send().await.ok()?;
     let loaded: Loaded = serde_json::from_slice(&response.bytes().await.ok()?).ok()?;
     let names = [model.id.clone(), format!("{}:latest", model.id)];
-    loaded.models.into_iter().find(|found| names.contains(&found.name))?.context_length
+    loaded
+        .models
+        .into_iter()
+        .find(|found| names.contains(&found.name))?
+        .context_length
 }

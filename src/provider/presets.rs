@@ -12,7 +12,9 @@ pub const COMPATIBLE: &str = "openai-compatible";
 
 /// With nothing configured, the first that is chosen by its key is used.
 pub static PRESETS: LazyLock<Vec<Preset>> = LazyLock::new(|| {
-    table::rows(include_str!("../../catalogue/providers.tsv")).filter_map(Preset::parse).collect()
+    table::rows(include_str!("../../catalogue/providers.tsv"))
+        .filter_map(Preset::parse)
+        .collect()
 });
 
 /// The ways in which servers of one API differ.
@@ -66,8 +68,12 @@ impl Preset {
 
     /// Whether `url` is on the vendor's own server.
     pub fn owns(&self, url: &str) -> bool {
-        let Some(own) = self.base_url.strip_prefix("https://") else { return false };
-        let Some(other) = url.strip_prefix("https://") else { return false };
+        let Some(own) = self.base_url.strip_prefix("https://") else {
+            return false;
+        };
+        let Some(other) = url.strip_prefix("https://") else {
+            return false;
+        };
         let labels = |address: &'_ str| {
             let host = address.split('/').next().unwrap_or_default();
             host.split('.').map(str::to_owned).collect::<Vec<_>>()
@@ -80,10 +86,13 @@ impl Preset {
 }
 
 pub fn named(name: &str) -> Result<&'static Preset> {
-    PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(name.trim())).with_context(|| {
-        let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
-        format!("unknown provider {name:?}; use one of {}", names.join(", "))
-    })
+    PRESETS
+        .iter()
+        .find(|preset| preset.name.eq_ignore_ascii_case(name.trim()))
+        .with_context(|| {
+            let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
+            format!("unknown provider {name:?}; use one of {}", names.join(", "))
+        })
 }
 
 /// The preset to use for any server that speaks this API.
@@ -99,5 +108,8 @@ pub fn for_api(api: Api) -> Option<&'static str> {
 /// The vendor whose own server `url` is on. Where several share one, the path decides.
 pub fn serving(url: &str) -> Option<&'static Preset> {
     let mut owners = PRESETS.iter().filter(|preset| preset.owns(url));
-    owners.clone().find(|preset| url.starts_with(preset.base_url)).or_else(|| owners.next())
+    owners
+        .clone()
+        .find(|preset| url.starts_with(preset.base_url))
+        .or_else(|| owners.next())
 }

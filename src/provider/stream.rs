@@ -41,7 +41,11 @@ pub async fn read(
     let loss = match read_until_closed(&mut events, model, first_deadline, draft).await {
         Err(Break::Refused(failure)) => {
             let in_reply = failure.in_reply || draft.has_content.get();
-            return Err(Failure { in_reply, status: failure.status.or(Some(status)), ..failure });
+            return Err(Failure {
+                in_reply,
+                status: failure.status.or(Some(status)),
+                ..failure
+            });
         }
         Err(Break::Lost(failure)) => failure,
         Ok(()) => {
@@ -51,7 +55,11 @@ pub async fn read(
         }
     };
     // Only usage and the closing event follow the stop reason, so a later loss costs no content.
-    if draft.stop.is_some() { Ok(()) } else { Err(loss) }
+    if draft.stop.is_some() {
+        Ok(())
+    } else {
+        Err(loss)
+    }
 }
 
 /// The parser has no limit of its own, so `unparsed_bytes` counts what it has taken since its last
@@ -61,20 +69,27 @@ fn events_of(
     unparsed_bytes: &Cell<usize>,
 ) -> impl Stream<Item = Result<Sse, Failure>> {
     let is_over_limit = || unparsed_bytes.get() > MAX_REPLY;
-    let bytes = response.bytes_stream().map_err(io::Error::other).map(move |chunk| {
-        let chunk = chunk?;
-        unparsed_bytes.set(unparsed_bytes.get() + chunk.len());
-        if is_over_limit() { Err(io::Error::from(io::ErrorKind::FileTooLarge)) } else { Ok(chunk) }
-    });
+    let bytes = response
+        .bytes_stream()
+        .map_err(io::Error::other)
+        .map(move |chunk| {
+            let chunk = chunk?;
+            unparsed_bytes.set(unparsed_bytes.get() + chunk.len());
+            if is_over_limit() {
+                Err(io::Error::from(io::ErrorKind::FileTooLarge))
+            } else {
+                Ok(chunk)
+            }
+        });
     SseByteStream::new(bytes).map(move |event| match event {
         Ok(event) => {
             unparsed_bytes.set(0);
             Ok(event)
         }
         Err(_) if is_over_limit() => Err(too_large("an event in the stream")),
-        Err(error) => {
-            Err(failure::transport(anyhow::Error::new(error).context("the stream broke")))
-        }
+        Err(error) => Err(failure::transport(
+            anyhow::Error::new(error).context("the stream broke"),
+        )),
     })
 }
 
@@ -129,7 +144,11 @@ fn apply(event: &Sse, model: &Model, draft: &mut Draft) -> Result<(), Failure> {
 
 /// A model may open a block and then think in silence, so only real content shortens the wait.
 fn patience(model: &Model, draft: &Draft) -> Duration {
-    if draft.has_content.get() { model.timeouts.stall } else { model.timeouts.first_content }
+    if draft.has_content.get() {
+        model.timeouts.stall
+    } else {
+        model.timeouts.first_content
+    }
 }
 
 fn ended_early() -> Failure {
@@ -138,5 +157,8 @@ fn ended_early() -> Failure {
 
 fn too_large(what: &str) -> Failure {
     let message = format!("{what} is over the limit of {} MiB", MAX_REPLY >> 20);
-    Failure { in_reply: true, ..Failure::rejected(message) }
+    Failure {
+        in_reply: true,
+        ..Failure::rejected(message)
+    }
 }

@@ -9,7 +9,8 @@ pub fn rows(table: &'static str) -> impl Iterator<Item = &'static str> {
 
 /// A dash is an empty field.
 pub fn fields(row: &'static str) -> impl Iterator<Item = &'static str> {
-    row.split('\t').map(|field| if field == "-" { "" } else { field })
+    row.split('\t')
+        .map(|field| if field == "-" { "" } else { field })
 }
 
 pub fn variant<T: DeserializeOwned>(field: &str) -> Option<T> {

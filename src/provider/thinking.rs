@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::common::json;
+use crate::common::{json, scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", try_from = "String")]
@@ -22,15 +22,14 @@ impl TryFrom<String> for Thinking {
     type Error = String;
 
     fn try_from(level: String) -> Result<Self, String> {
-        clap::ValueEnum::from_str(level.trim(), true).map_err(|_| {
-            format!("invalid level {level:?}: use off, minimal, low, medium, high, xhigh or max")
-        })
+        scalar::choice(&level)
     }
 }
 
 /// The fields in which a request asks for thinking. `docs/models.md` lists them.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", try_from = "String")]
+#[value(rename_all = "lower")]
 pub enum ThinkingFormat {
     /// The model does not reason.
     None,
@@ -42,6 +41,14 @@ pub enum ThinkingFormat {
     Qwen,
     Together,
     Baseten,
+}
+
+impl TryFrom<String> for ThinkingFormat {
+    type Error = String;
+
+    fn try_from(format: String) -> Result<Self, String> {
+        scalar::choice(&format)
+    }
 }
 
 /// A level that a model has. It is written `low`, or `off=none` where the wire has another word.
@@ -85,7 +92,11 @@ impl TryFrom<String> for Level {
 impl From<Level> for String {
     fn from(Level { level, word }: Level) -> Self {
         let name = json::name(&level);
-        if word == name { name } else { format!("{name}={word}") }
+        if word == name {
+            name
+        } else {
+            format!("{name}={word}")
+        }
     }
 }
 
@@ -107,8 +118,14 @@ impl Reasoning {
             return self.likely(wanted);
         }
         let by_level = |a: &&Level, b: &&Level| (a.level as u8).cmp(&(b.level as u8));
-        let at_least = self.levels.iter().filter(|one| one.level >= wanted).min_by(by_level);
-        at_least.or_else(|| self.levels.iter().max_by(by_level)).cloned()
+        let at_least = self
+            .levels
+            .iter()
+            .filter(|one| one.level >= wanted)
+            .min_by(by_level);
+        at_least
+            .or_else(|| self.levels.iter().max_by(by_level))
+            .cloned()
     }
 
     /// For a model of unknown levels: the one that its API has.
@@ -119,6 +136,9 @@ impl Reasoning {
             (Thinking::Max, ThinkingFormat::Effort | ThinkingFormat::OpenRouter) => Thinking::Xhigh,
             (wanted, _) => wanted,
         };
-        Some(Level { level, word: json::name(&level) })
+        Some(Level {
+            level,
+            word: json::name(&level),
+        })
     }
 }

@@ -31,7 +31,9 @@ pub fn answer_file(trace: &Path) -> PathBuf {
 /// The file is removed whatever it holds, as the supervisor signals for as long as it is there.
 pub fn from_file(trace: &Path, turn: u64, call: &ToolCall) -> Consent {
     let path = answer_file(trace);
-    let Ok(written) = std::fs::read(&path) else { return Consent::Pending };
+    let Ok(written) = std::fs::read(&path) else {
+        return Consent::Pending;
+    };
     let _ = std::fs::remove_file(&path);
     match serde_json::from_slice::<Answer>(&written) {
         Ok(answer) if answer.turn != turn || answer.call != *call => Consent::Pending,
@@ -56,8 +58,13 @@ pub async fn from_terminal(call: &ToolCall, reason: &str) -> Consent {
         text::printable(reason),
         describe(call)
     );
-    let Ok(typed) = ask(question.trim_start()).await else { return Consent::NobodyToAsk };
-    let (word, rest) = typed.trim().split_once([' ', ',']).unwrap_or((typed.trim(), ""));
+    let Ok(typed) = ask(question.trim_start()).await else {
+        return Consent::NobodyToAsk;
+    };
+    let (word, rest) = typed
+        .trim()
+        .split_once([' ', ','])
+        .unwrap_or((typed.trim(), ""));
     match &*word.to_lowercase() {
         "y" | "yes" if rest.is_empty() => Consent::Given,
         "n" | "no" => Consent::Withheld(rest.trim().into()),
@@ -66,14 +73,19 @@ pub async fn from_terminal(call: &ToolCall, reason: &str) -> Consent {
 }
 
 async fn ask(question: &str) -> io::Result<String> {
-    let terminal =
-        OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/tty")?;
+    let terminal = OpenOptions::new()
+        .read(true)
+        .custom_flags(nix::libc::O_NONBLOCK)
+        .open("/dev/tty")?;
     // What was typed before the question is no answer to it.
     tcflush(&terminal, FlushArg::TCIFLUSH)?;
     io::stderr().write_all(question.as_bytes())?;
     let mut line = [0; 4096];
     let terminal = crate::sys::register(terminal.into(), Interest::READABLE)?;
-    let count =
-        terminal.async_io(Interest::READABLE, |fd| Ok(nix::unistd::read(fd, &mut line)?)).await?;
+    let count = terminal
+        .async_io(Interest::READABLE, |fd| {
+            Ok(nix::unistd::read(fd, &mut line)?)
+        })
+        .await?;
     Ok(text::decode(line[..count].into()))
 }

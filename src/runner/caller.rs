@@ -24,7 +24,10 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(model: Model) -> Result<Self> {
-        Ok(Self { client: Client::new(model)?, has_warned_of_truncation: false })
+        Ok(Self {
+            client: Client::new(model)?,
+            has_warned_of_truncation: false,
+        })
     }
 
     /// The key, if it is a new one. `None` if a signal comes first.
@@ -44,7 +47,8 @@ impl Caller {
         let content = request::content(state, &purpose);
         let system = content.configuration.system_text();
         let omits = omits(state, &purpose);
-        self.client.extras_of(self.request(state, &purpose, &content, &system, &omits))
+        self.client
+            .extras_of(self.request(state, &purpose, &content, &system, &omits))
     }
 
     pub async fn call(
@@ -57,7 +61,11 @@ impl Caller {
         let state = session.state();
         let mut show = |delta| session.printer.delta(delta);
         let is_shown = purpose.is_for_reply() && session.printer.shows_deltas();
-        let mut draft = if is_shown { Draft::telling(&mut show) } else { Draft::default() };
+        let mut draft = if is_shown {
+            Draft::telling(&mut show)
+        } else {
+            Draft::default()
+        };
 
         let content = request::content(state, purpose);
         let system = content.configuration.system_text();
@@ -70,16 +78,19 @@ impl Caller {
         };
         let has_content = draft.has_content.clone();
         let calling = session.control.paced(self.client.call(encoded, &mut draft));
-        let called =
-            interrupts.during_model_call(&session.control, state, &has_content, calling).await;
+        let called = interrupts
+            .during_model_call(&session.control, state, &has_content, calling)
+            .await;
 
         let mut end = ending(session, called);
         self.add_reply(&mut end, draft, !omits.contains(&Extra::LongCache));
         end.duration_ms = started.elapsed().as_millis() as u64;
         if end.stop_reason.is_kept() {
             let asking = self.client.loaded_window();
-            end.context_window =
-                interrupts.unless_signalled(&session.control, state, asking).await.flatten();
+            end.context_window = interrupts
+                .unless_signalled(&session.control, state, asking)
+                .await
+                .flatten();
         }
         if end.stop_reason.is_kept() && !purpose.without.is_empty() {
             note(
@@ -109,7 +120,11 @@ impl Caller {
             history: &content.history,
             origin: state.origin(),
             max_output: content.max_output,
-            thinking: if is_from_transcript { model.modest_thinking() } else { model.thinking },
+            thinking: if is_from_transcript {
+                model.modest_thinking()
+            } else {
+                model.thinking
+            },
             omits,
         }
     }
@@ -127,9 +142,19 @@ impl Caller {
         let has_long_cache = asks_long_cache && model.takes_cache_markers();
         let listed_cents = draft.usage.and_then(|usage| {
             let tier = Tier::for_prompt(&model.tiers, usage.prompt())?;
-            Some(if has_long_cache { tier.with_long_cache() } else { tier }.cents(usage))
+            Some(
+                if has_long_cache {
+                    tier.with_long_cache()
+                } else {
+                    tier
+                }
+                .cents(usage),
+            )
         });
-        end.cost_cents = draft.reported_cents.or(listed_cents).filter(|cents| cents.is_finite());
+        end.cost_cents = draft
+            .reported_cents
+            .or(listed_cents)
+            .filter(|cents| cents.is_finite());
         end.usage = draft.usage.unwrap_or_default();
         end.tokens = end.usage.total();
         end.response_id = draft.response_id;
@@ -157,9 +182,15 @@ pub fn ending(session: &Session, called: Option<Result<(), Failure>>) -> InferEn
         Some(Err(_)) => StopReason::Error,
         Some(Ok(())) => StopReason::Stop,
     };
-    let error =
-        called.and_then(Result::err).map(|error| failure::for_record(error, session.secrets()));
-    InferEnd { stop_reason, error, origin: session.state().origin().clone(), ..InferEnd::default() }
+    let error = called
+        .and_then(Result::err)
+        .map(|error| failure::for_record(error, session.secrets()));
+    InferEnd {
+        stop_reason,
+        error,
+        origin: session.state().origin().clone(),
+        ..InferEnd::default()
+    }
 }
 
 /// What the server refuses, what is on trial, and a cache that would not pay.
@@ -168,7 +199,10 @@ fn omits(state: &State, purpose: &Purpose) -> Vec<Extra> {
     if !purpose.extends_conversation() {
         omits.push(Extra::CacheMarkers);
     }
-    if !state.cadence.favours_long_cache(Timestamp::now(), state.context_tokens()) {
+    if !state
+        .cadence
+        .favours_long_cache(Timestamp::now(), state.context_tokens())
+    {
         omits.push(Extra::LongCache);
     }
     omits

@@ -59,7 +59,12 @@ impl Control {
             }
         };
         let driver_gone = RefCell::new(driver_gone.fuse().boxed_local());
-        Ok(Self { stdout: Rc::default(), signals, driver_gone, requests: Cell::default() })
+        Ok(Self {
+            stdout: Rc::default(),
+            signals,
+            driver_gone,
+            requests: Cell::default(),
+        })
     }
 
     /// Includes every signal that was sent before this call.
@@ -73,12 +78,18 @@ impl Control {
     /// Forgets the cancels and yields so far. They were meant for a turn that is over.
     pub fn forget_steering(&self) -> Option<ExitCause> {
         let exit = self.requests().exit;
-        self.requests.set(Requests { exit, ..Requests::default() });
+        self.requests.set(Requests {
+            exit,
+            ..Requests::default()
+        });
         exit
     }
 
     pub fn forget_look_again(&self) {
-        self.requests.update(|requests| Requests { look_again: false, ..requests });
+        self.requests.update(|requests| Requests {
+            look_again: false,
+            ..requests
+        });
     }
 
     fn note(&self, signal: Signal) {
@@ -125,8 +136,14 @@ impl Control {
     pub async fn paced<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         let is_held = || self.stdout.is_backed_up() && self.requests.get().exit.is_none();
-        std::future::poll_fn(|cx| if is_held() { Poll::Pending } else { work.as_mut().poll(cx) })
-            .await
+        std::future::poll_fn(|cx| {
+            if is_held() {
+                Poll::Pending
+            } else {
+                work.as_mut().poll(cx)
+            }
+        })
+        .await
     }
 
     /// Runs `work`, unless what is asked makes `stop` true first.

@@ -60,7 +60,9 @@ fn is_vendors(Choice { vendor, url, .. }: &Choice) -> bool {
 }
 
 fn ensure_entry_is_for_server(choice: &Choice) -> Result<()> {
-    let Choice { entry, vendor, url, .. } = choice;
+    let Choice {
+        entry, vendor, url, ..
+    } = choice;
     let is_own_server = match &entry.base_url {
         Some(own) => has_same_origin(url, own),
         None => vendor.base_url.is_empty() || is_vendors(choice),
@@ -77,7 +79,9 @@ fn ensure_entry_is_for_server(choice: &Choice) -> Result<()> {
 
 /// The key, and where it came from.
 fn fixed_key(choice: &Choice) -> Result<Option<(String, &'static str)>> {
-    let Choice { entry, vendor, url, .. } = choice;
+    let Choice {
+        entry, vendor, url, ..
+    } = choice;
     if let Some(key) = &entry.api_key {
         return Ok(Some((entries::expand_key(key)?, ENTRY)));
     }
@@ -89,8 +93,14 @@ fn fixed_key(choice: &Choice) -> Result<Option<(String, &'static str)>> {
     }
     if vendor.owns(url.as_str()) && entry.headers.is_empty() {
         match vendor.key_variable {
-            "" => bail!("{} needs a key; give it an api_key_command in models.yaml", vendor.name),
-            variable => bail!("{} needs a key; set {variable} or {KEY_VARIABLE}", vendor.name),
+            "" => bail!(
+                "{} needs a key; give it an api_key_command in models.yaml",
+                vendor.name
+            ),
+            variable => bail!(
+                "{} needs a key; set {variable} or {KEY_VARIABLE}",
+                vendor.name
+            ),
         }
     }
     Ok(None)
@@ -104,14 +114,22 @@ pub fn secrets(
     kept_variables: &[String],
 ) -> Secrets {
     let mut variables = vec![KEY_VARIABLE.to_owned(), entries::INLINE_VARIABLE.to_owned()];
-    for preset in PRESETS.iter().filter(|preset| !preset.key_variable.is_empty()) {
+    for preset in PRESETS
+        .iter()
+        .filter(|preset| !preset.key_variable.is_empty())
+    {
         variables.push(preset.key_variable.into());
     }
     for entry in entries.iter() {
         variables.extend(entry.credential_variables());
         keys.extend(entry.literal_credentials());
     }
-    keys.extend(variables.iter().filter_map(|name| environment.get(name)).map(String::from));
+    keys.extend(
+        variables
+            .iter()
+            .filter_map(|name| environment.get(name))
+            .map(String::from),
+    );
     keys.extend(keys_for_systemd(environment, &variables));
 
     let mut secrets = Secrets::new(keys);
@@ -123,7 +141,9 @@ pub fn secrets(
 pub fn secrets_of(environment: &Environment, models_file: Option<&Path>) -> Secrets {
     let mut all = Secrets::default();
     let usual_file = config_dir(environment).map(|folder| folder.join("models.yaml"));
-    let inline = environment.get(entries::INLINE_VARIABLE).map(|text| Entries::parse(text, ""));
+    let inline = environment
+        .get(entries::INLINE_VARIABLE)
+        .map(|text| Entries::parse(text, ""));
     let filed = [models_file, usual_file.as_deref()].map(|path| Some(Entries::load(Some(path?))));
     let candidates = filed.into_iter().chain([inline]).flatten().flatten();
     for entries in candidates.chain([Entries::default()]) {
@@ -134,7 +154,13 @@ pub fn secrets_of(environment: &Environment, models_file: Option<&Path>) -> Secr
 
 fn config_dir(environment: &Environment) -> Option<PathBuf> {
     let in_home = || Some(Path::new(environment.get("HOME")?).join(".config"));
-    Some(environment.get("XDG_CONFIG_HOME").map(PathBuf::from).or_else(in_home)?.join("agent"))
+    Some(
+        environment
+            .get("XDG_CONFIG_HOME")
+            .map(PathBuf::from)
+            .or_else(in_home)?
+            .join("agent"),
+    )
 }
 
 /// The keys in the file that our units read. A tool can read it whether or not systemd started us.
@@ -142,7 +168,9 @@ fn keys_for_systemd(environment: &Environment, key_variables: &[String]) -> Vec<
     let file = config_dir(environment).and_then(|folder| std::fs::read(folder.join("env")).ok());
     let mut keys = Vec::new();
     for line in text::decode(file.unwrap_or_default()).lines() {
-        let Some((name, value)) = line.split_once('=') else { continue };
+        let Some((name, value)) = line.split_once('=') else {
+            continue;
+        };
         let name = name.split_whitespace().last().unwrap_or_default();
         if key_variables.iter().any(|known| known == name) || names_a_credential(name) {
             // A shell reads the line in one way, and systemd in another.

@@ -57,7 +57,11 @@ impl Parent {
         settings.extend(texts(INSTRUCTIONS).map(|text| ("system_prompt".into(), text.into())));
         settings.insert("append_system_prompt".into(), texts(APPENDED).collect());
         settings.shift_remove("schema");
-        Self { settings, tools, entry_names }
+        Self {
+            settings,
+            tools,
+            entry_names,
+        }
     }
 
     fn command(&self, arguments: &Arguments, context: &Context) -> Result<Command> {
@@ -73,8 +77,10 @@ impl Parent {
             ensure!(cents > 0.0, "the turn's cost budget is spent");
             settings.insert("max_cost_cents".into(), json!(cents));
         }
-        if let Some(model) =
-            arguments.model.as_deref().filter(|name| !name.is_empty() && settings["model"] != *name)
+        if let Some(model) = arguments
+            .model
+            .as_deref()
+            .filter(|name| !name.is_empty() && settings["model"] != *name)
         {
             self.change_model(model, &mut settings, &mut command)?;
         }
@@ -109,8 +115,11 @@ impl Parent {
         settings: &mut Map<String, Value>,
         command: &mut Command,
     ) -> Result<()> {
-        let is_entry =
-            |name: &str| self.entry_names.iter().any(|entry| entry.eq_ignore_ascii_case(name));
+        let is_entry = |name: &str| {
+            self.entry_names
+                .iter()
+                .any(|entry| entry.eq_ignore_ascii_case(name))
+        };
         if is_entry(model) {
             settings.retain(|key, _| key != "provider" && key != "base_url");
             command.env_remove(super::credentials::KEY_VARIABLE);
@@ -124,7 +133,9 @@ impl Parent {
 }
 
 fn depth() -> u32 {
-    files::env(DEPTH_VARIABLE).and_then(|depth| depth.parse().ok()).unwrap_or(0)
+    files::env(DEPTH_VARIABLE)
+        .and_then(|depth| depth.parse().ok())
+        .unwrap_or(0)
 }
 
 pub fn offer(parent: Parent) -> OfferedTool {
@@ -150,16 +161,29 @@ async fn run(parent: &Parent, arguments: Arguments, context: &Context) -> Result
     };
     let mut complaints = crate::sys::memory::file("stderr")?;
     command.stderr(complaints.try_clone()?);
-    let starting = context.workspace.cancel.run_until_cancelled(Driver::start(command));
-    let (mut child, _) = starting.await.context("it was cancelled")?.map_err(|error| {
-        let _ = std::io::Seek::rewind(&mut complaints);
-        error.context(std::io::read_to_string(complaints).unwrap_or_default().trim().to_owned())
-    })?;
+    let starting = context
+        .workspace
+        .cancel
+        .run_until_cancelled(Driver::start(command));
+    let (mut child, _) = starting
+        .await
+        .context("it was cancelled")?
+        .map_err(|error| {
+            let _ = std::io::Seek::rewind(&mut complaints);
+            error.context(
+                std::io::read_to_string(complaints)
+                    .unwrap_or_default()
+                    .trim()
+                    .to_owned(),
+            )
+        })?;
 
     child.prompt(prompt);
     let mut totals = Totals::default();
     let result = result_of(&mut child, &mut totals, context).await;
-    context.delegated.replace(Some(Delegated::new(run_id, totals)));
+    context
+        .delegated
+        .replace(Some(Delegated::new(run_id, totals)));
     child.stop().await?;
     let result = result.context("it ended before its turn did")?;
     if result.success {

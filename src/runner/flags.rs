@@ -101,9 +101,14 @@ impl Flags {
     pub fn from_command_line() -> Self {
         // The parser would not tell which ARGs came after the `--`.
         let words: Vec<OsString> = std::env::args_os().collect();
-        let dashes = words.iter().position(|word| word == "--").unwrap_or(words.len());
-        let mut literal =
-            words.iter().skip(dashes + 1).map(|word| word.to_string_lossy().into_owned());
+        let dashes = words
+            .iter()
+            .position(|word| word == "--")
+            .unwrap_or(words.len());
+        let mut literal = words
+            .iter()
+            .skip(dashes + 1)
+            .map(|word| word.to_string_lossy().into_owned());
 
         let matches = Self::command().get_matches_from(&words[..dashes]);
         let mut flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -117,7 +122,9 @@ impl Flags {
                 |key: &str| matches.index_of(key).is_some_and(|at| at < file_position);
             let earlier;
             (earlier, later) = later.partition(precedes_file);
-            flags.sources.extend([Source::Flags(earlier), Source::File(path.clone())]);
+            flags
+                .sources
+                .extend([Source::Flags(earlier), Source::File(path.clone())]);
         }
         flags.sources.push(Source::Flags(later));
         flags
@@ -125,10 +132,16 @@ impl Flags {
 
     /// Whether the word is one of these flags, a setting's key spelt as one, or a slip for either.
     pub fn is_ours(word: &str) -> bool {
-        let Some(name) = word.strip_prefix("--") else { return false };
+        let Some(name) = word.strip_prefix("--") else {
+            return false;
+        };
         let name = plain_key(name.split('=').next().unwrap_or(name));
         // Short names are too often one letter from another word, as `text` is from `test`.
-        let slips = if name.len() < SHORTEST_NAME_WITH_SLIPS { 0 } else { 1 };
+        let slips = if name.len() < SHORTEST_NAME_WITH_SLIPS {
+            0
+        } else {
+            1
+        };
         let is_meant = |ours: &str| strsim::damerau_levenshtein(&plain_key(ours), &name) <= slips;
         let command = Self::command();
         let mut options = command.get_arguments().filter(|flag| !flag.is_positional());
@@ -166,7 +179,9 @@ impl Flags {
         let is_terminal = std::io::stdout().is_terminal();
         let wants_answers = self.text || is_terminal || self.task.is_some();
         if self.json || !wants_answers {
-            Style::Events { deltas: self.deltas }
+            Style::Events {
+                deltas: self.deltas,
+            }
         } else if is_terminal || self.deltas {
             Style::Streamed
         } else {

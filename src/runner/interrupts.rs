@@ -27,7 +27,11 @@ pub struct Interrupts {
 
 impl Interrupts {
     pub fn new(is_supervised: bool) -> Self {
-        Self { is_supervised, deadline: None, is_out_of_time: Cell::new(false) }
+        Self {
+            is_supervised,
+            deadline: None,
+            is_out_of_time: Cell::new(false),
+        }
     }
 
     pub fn is_waiting(&self, state: &State) -> bool {
@@ -59,7 +63,9 @@ impl Interrupts {
         work: impl Future<Output = T>,
     ) -> Option<T> {
         let is_waiting = self.is_waiting(state);
-        control.unless(|requests| requested(requests, is_waiting).is_some(), work).await
+        control
+            .unless(|requests| requested(requests, is_waiting).is_some(), work)
+            .await
     }
 
     /// `None` if a signal or the deadline comes first.
@@ -70,7 +76,9 @@ impl Interrupts {
         work: impl Future<Output = T>,
     ) -> Option<T> {
         let work = self.unless_signalled(control, state, work);
-        let Some(deadline) = self.deadline else { return work.await };
+        let Some(deadline) = self.deadline else {
+            return work.await;
+        };
         let timed = tokio::time::timeout_at(deadline, work).await;
         if timed.is_err() {
             self.is_out_of_time.set(true);
@@ -88,7 +96,11 @@ impl Interrupts {
         call: impl Future<Output = Result<(), Failure>>,
     ) -> Option<Result<(), Failure>> {
         let mut call = pin!(call);
-        let limit = state.configuration().limits.timeout_ms.map(Duration::from_millis);
+        let limit = state
+            .configuration()
+            .limits
+            .timeout_ms
+            .map(Duration::from_millis);
         if let Some(limit) = limit.filter(|_| self.is_supervised) {
             let until_content = std::future::poll_fn(|cx| match call.as_mut().poll(cx) {
                 Poll::Pending if has_content.get() => Poll::Ready(None),
@@ -123,7 +135,9 @@ impl Interrupts {
 
 fn requested(requests: Requests, is_waiting: bool) -> Option<Interruption> {
     if !is_waiting {
-        return requests.cancel.then_some(Interruption::End(Ending::Cancelled));
+        return requests
+            .cancel
+            .then_some(Interruption::End(Ending::Cancelled));
     }
     if requests.cancel_is_deliberate {
         Some(Interruption::End(Ending::Cancelled))

@@ -22,6 +22,7 @@ pub mod skills;
 mod sources;
 pub mod system_prompt;
 mod task;
+mod tool_setup;
 mod turn;
 
 use std::io::Write;
@@ -65,13 +66,23 @@ pub async fn main(flags: Flags) -> Result<u8> {
     let mut setup = sources.resolve().map_err(misuse)?;
     let (run_id, trace) = flags.run_id_and_trace().map_err(misuse)?;
     if flags.dry_run {
-        setup.layers.note("trace", trace.as_ref().map(|path| path.to_string_lossy()), "");
+        setup.layers.note(
+            "trace",
+            trace.as_ref().map(|path| path.to_string_lossy()),
+            "",
+        );
         writeln!(std::io::stdout(), "{}", setup.table())?;
         return Ok(0);
     }
 
-    let log = trace.as_deref().map_or(Ok(Log::default()), Log::open).map_err(misuse)?;
-    let printer = Printer::new(flags.style_for(setup.schema.is_some()), control.stdout.clone());
+    let log = trace
+        .as_deref()
+        .map_or(Ok(Log::default()), Log::open)
+        .map_err(misuse)?;
+    let printer = Printer::new(
+        flags.style_for(setup.schema.is_some()),
+        control.stdout.clone(),
+    );
     let is_supervised = trace.is_some() && files::env(SUPERVISED_TRACE).map(Into::into) == trace;
     let session = Session::new(control, printer, log);
     let overseer = match flags.driven {
@@ -96,7 +107,9 @@ pub async fn main(flags: Flags) -> Result<u8> {
 async fn run_once(mut live: Live, task: Task) -> Result<u8> {
     let reading = piped::read_unless_terminal(NAME);
     let control = &live.session.control;
-    let Some(input) = control.unless(|asked| asked.cancel || asked.exit.is_some(), reading).await
+    let Some(input) = control
+        .unless(|asked| asked.cancel || asked.exit.is_some(), reading)
+        .await
     else {
         return live.session.finish_once(None).await;
     };
@@ -120,7 +133,9 @@ async fn serve_stdin(mut live: Live, flags: &Flags) -> Result<u8> {
         first_bad_outcome = first_bad_outcome.or(outcome.filter(|outcome| outcome.is_failure()));
     }
     if !flags.driven && prompts.has_unread() {
-        note(format_args!("{NAME}: stopped with prompts on stdin that have not run"));
+        note(format_args!(
+            "{NAME}: stopped with prompts on stdin that have not run"
+        ));
         first_bad_outcome = first_bad_outcome.or(Some(Outcome::Cancelled));
     }
     let status = live.session.shut_down().await?;

@@ -70,13 +70,16 @@ fn fallback(name: &str, first: &Choice, settings: &Settings, entries: &Entries) 
 }
 
 fn is_listed(name: &str) -> bool {
-    PRESETS.iter().any(|preset| catalogue::find(preset.name, name).is_some())
+    PRESETS
+        .iter()
+        .any(|preset| catalogue::find(preset.name, name).is_some())
 }
 
 fn choose(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Result<Choice> {
     let (name, entry) = name_and_entry(settings, entries, layers);
-    if let Some(name) =
-        name.as_deref().filter(|_| entry.name.is_empty() && settings.provider.is_none())
+    if let Some(name) = name
+        .as_deref()
+        .filter(|_| entry.name.is_empty() && settings.provider.is_none())
         && let Some(meant) = entries.mistyped_as(name)
         && !is_listed(name)
     {
@@ -96,7 +99,10 @@ fn choose(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Result
     let name = name
         .or_else(|| fill_in(layers, "model", DEFAULT, non_empty(preset.default_model)))
         .with_context(|| {
-            format!("{} has no default model; pass --model or set AGENT_MODEL", preset.name)
+            format!(
+                "{} has no default model; pass --model or set AGENT_MODEL",
+                preset.name
+            )
         })?;
     let id = entry.api_id.clone().unwrap_or(name.clone());
     let listing = catalogue::find(vendor.name, &id).unwrap_or_default();
@@ -105,7 +111,16 @@ fn choose(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Result
         None => usual_url(preset, &listing, layers)?,
     };
     let url = parse_base_url(&url)?;
-    Ok(Choice { name, id, entry, listing, preset, vendor, url, takes_general_key: true })
+    Ok(Choice {
+        name,
+        id,
+        entry,
+        listing,
+        preset,
+        vendor,
+        url,
+        takes_general_key: true,
+    })
 }
 
 /// The gateway to which the vendor's own library is pointed.
@@ -114,11 +129,20 @@ pub fn url_from_variable(preset: &Preset) -> Option<String> {
     let url = given.trim().trim_end_matches('/');
     // Anthropic's library adds the version itself.
     let lacks_version = preset.api == Api::Messages && !url.ends_with("/v1");
-    Some(if lacks_version { format!("{url}/v1") } else { url.into() })
+    Some(if lacks_version {
+        format!("{url}/v1")
+    } else {
+        url.into()
+    })
 }
 
 fn usual_url(preset: &Preset, listing: &Listing, layers: &mut Layers) -> Result<String> {
-    if let Some(url) = fill_in(layers, "base_url", preset.url_variable, url_from_variable(preset)) {
+    if let Some(url) = fill_in(
+        layers,
+        "base_url",
+        preset.url_variable,
+        url_from_variable(preset),
+    ) {
         return Ok(url);
     }
     let advice = "pass --base-url or set AGENT_BASE_URL";
@@ -126,7 +150,11 @@ fn usual_url(preset: &Preset, listing: &Listing, layers: &mut Layers) -> Result<
     let template = template.with_context(|| format!("{} needs a URL; {advice}", preset.name))?;
     let url = shellexpand::env_with_context(&template, |name| env(name).map(Some).ok_or(()))
         .map_err(|unset| {
-            anyhow!("{} needs {}; set it, or {advice}", preset.name, unset.var_name)
+            anyhow!(
+                "{} needs {}; set it, or {advice}",
+                preset.name,
+                unset.var_name
+            )
         })?;
     layers.note("base_url", &url, DEFAULT);
     Ok(url.into())
@@ -161,9 +189,15 @@ fn name_and_entry(
     };
     let default_name = entries.default_model.clone();
     let default_name = default_name.filter(|name| entries.named(name).is_none_or(suits_provider));
-    let name = settings.model.clone().or_else(|| fill_in(layers, "model", ENTRY, default_name));
+    let name = settings
+        .model
+        .clone()
+        .or_else(|| fill_in(layers, "model", ENTRY, default_name));
     let entry = name.as_ref().and_then(|name| entries.named(name));
-    let entry = entry.filter(|entry| suits_provider(entry)).cloned().unwrap_or_default();
+    let entry = entry
+        .filter(|entry| suits_provider(entry))
+        .cloned()
+        .unwrap_or_default();
     (name, entry)
 }
 
@@ -211,7 +245,10 @@ fn infer_provider(
     });
     match by_name {
         Some(preset) => Some((preset, CATALOGUE)),
-        None => PRESETS.iter().find(has_key).map(|preset| (preset, preset.key_variable)),
+        None => PRESETS
+            .iter()
+            .find(has_key)
+            .map(|preset| (preset, preset.key_variable)),
     }
 }
 
@@ -219,7 +256,8 @@ fn infer_provider(
 fn parse_base_url(text: &str) -> Result<Url> {
     let is_version = |query: &str| query.starts_with("api-version=") && !query.contains('&');
     ensure!(
-        text.split_once('?').is_none_or(|(_, query)| is_version(query))
+        text.split_once('?')
+            .is_none_or(|(_, query)| is_version(query))
             && !text.split('/').take(3).any(|part| part.contains('@')),
         "the base URL may hold no user name, no password, and no query but api-version; \
          put credentials under headers in models.yaml"

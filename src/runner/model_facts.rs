@@ -16,8 +16,17 @@ const LONGEST_USUAL_OUTPUT: u64 = 64_000;
 const UNLISTED_MESSAGES_OUTPUT: u64 = 32_000;
 
 pub fn resolve(choice: &Choice, settings: &Settings, layers: &mut Layers) -> Result<Model> {
-    let Choice { entry, listing, preset, vendor, .. } = choice;
-    let api = listing.api.filter(|_| preset.name != COMPATIBLE).unwrap_or(preset.api);
+    let Choice {
+        entry,
+        listing,
+        preset,
+        vendor,
+        ..
+    } = choice;
+    let api = listing
+        .api
+        .filter(|_| preset.name != COMPATIBLE)
+        .unwrap_or(preset.api);
     let window = (settings.context_window.map(|window| window.0))
         .or_else(|| fill_in(layers, "context_window", ENTRY, entry.context))
         .or_else(|| fill_in(layers, "context_window", CATALOGUE, listing.window));
@@ -27,9 +36,15 @@ pub fn resolve(choice: &Choice, settings: &Settings, layers: &mut Layers) -> Res
         .or_else(|| fill_in(layers, "max_output", DEFAULT, usual_max_output(api, choice)));
 
     let tiers = entry.tiers(listing.tiers.clone());
-    let prices = tiers.first().map(|tier| format!("${} in, ${} out", tier.input, tier.output));
+    let prices = tiers
+        .first()
+        .map(|tier| format!("${} in, ${} out", tier.input, tier.output));
     let has_own_prices = entry.input.or(entry.output).is_some();
-    layers.note("price per million", prices, if has_own_prices { ENTRY } else { CATALOGUE });
+    layers.note(
+        "price per million",
+        prices,
+        if has_own_prices { ENTRY } else { CATALOGUE },
+    );
 
     Ok(Model {
         provider: preset.name,
@@ -43,7 +58,9 @@ pub fn resolve(choice: &Choice, settings: &Settings, layers: &mut Layers) -> Res
         body: entry.body.clone(),
         thinking: settings.thinking,
         reasoning: reasoning(api, choice),
-        echoes_reasoning: listing.echoes_reasoning.unwrap_or(vendor.dialect == Dialect::DeepSeek),
+        echoes_reasoning: listing
+            .echoes_reasoning
+            .unwrap_or(vendor.dialect == Dialect::DeepSeek),
         window,
         max_output,
         has_own_max_output: own_max_output.is_some(),
@@ -59,7 +76,10 @@ pub fn resolve(choice: &Choice, settings: &Settings, layers: &mut Layers) -> Res
 }
 
 fn usual_max_output(api: Api, choice: &Choice) -> Option<u64> {
-    let listed = choice.listing.max_output.map(|most| most.min(LONGEST_USUAL_OUTPUT));
+    let listed = choice
+        .listing
+        .max_output
+        .map(|most| most.min(LONGEST_USUAL_OUTPUT));
     match api {
         Api::Messages => listed.or(Some(UNLISTED_MESSAGES_OUTPUT)),
         // With none, this API allows all that the model can write. Chat hosts may allow far less.
@@ -68,7 +88,16 @@ fn usual_max_output(api: Api, choice: &Choice) -> Option<u64> {
     }
 }
 
-fn reasoning(api: Api, Choice { entry, listing, vendor, url, .. }: &Choice) -> Reasoning {
+fn reasoning(
+    api: Api,
+    Choice {
+        entry,
+        listing,
+        vendor,
+        url,
+        ..
+    }: &Choice,
+) -> Reasoning {
     let usual_format = match api {
         // What Anthropic serves and we do not list is new. Imitators follow the older way.
         Api::Messages if vendor.name == "anthropic" && vendor.owns(url.as_str()) => {
@@ -80,8 +109,15 @@ fn reasoning(api: Api, Choice { entry, listing, vendor, url, .. }: &Choice) -> R
     };
     let has_own_levels = !entry.thinking_levels.is_empty();
     Reasoning {
-        format: entry.thinking_format.or(listing.thinking_format).unwrap_or(usual_format),
-        levels: if has_own_levels { &entry.thinking_levels } else { &listing.thinking_levels }
-            .clone(),
+        format: entry
+            .thinking_format
+            .or(listing.thinking_format)
+            .unwrap_or(usual_format),
+        levels: if has_own_levels {
+            &entry.thinking_levels
+        } else {
+            &listing.thinking_levels
+        }
+        .clone(),
     }
 }

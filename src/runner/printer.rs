@@ -64,7 +64,12 @@ impl Printer {
             self.aside(&format!("{progress}\n"));
         }
         match &event.kind {
-            Kind::Retry(Retry { attempt, max_attempts, delay_ms, error }) => {
+            Kind::Retry(Retry {
+                attempt,
+                max_attempts,
+                delay_ms,
+                error,
+            }) => {
                 let seconds = *delay_ms as f64 / 1000.0;
                 self.aside(&format!(
                     "agent: {error}; retry {attempt} of {max_attempts} in {seconds} s\n"
@@ -101,7 +106,11 @@ impl Printer {
         }
         // Tool output is masked where it is collected.
         if delta.kind != DeltaKind::Output {
-            if self.streaming.borrow().as_ref().is_some_and(|(block, _)| block.index != delta.index)
+            if self
+                .streaming
+                .borrow()
+                .as_ref()
+                .is_some_and(|(block, _)| block.index != delta.index)
             {
                 self.end_block();
             }
@@ -114,7 +123,10 @@ impl Printer {
 
     fn end_block(&self) {
         if let Some((block, mut mask)) = self.streaming.take() {
-            self.show(Delta { text: mask.finish(), ..block });
+            self.show(Delta {
+                text: mask.finish(),
+                ..block
+            });
         }
     }
 
@@ -133,7 +145,8 @@ impl Printer {
                 if self.open_line.get() != Some(delta.kind) {
                     self.end_line();
                 }
-                self.open_line.set(Some(delta.kind).filter(|_| !delta.text.ends_with('\n')));
+                self.open_line
+                    .set(Some(delta.kind).filter(|_| !delta.text.ends_with('\n')));
                 self.write(delta.kind, &delta.text);
             }
             DeltaKind::Arguments | DeltaKind::Output | DeltaKind::Unknown => {}
@@ -175,7 +188,10 @@ fn progress_line(kind: &Kind) -> Option<String> {
             format!("✗ {}: {}", result.tool_name, text::preview(last_line, 160))
         }
         Kind::Compaction(compaction) => {
-            format!("compacted a history of about {} tokens", compaction.tokens_before)
+            format!(
+                "compacted a history of about {} tokens",
+                compaction.tokens_before
+            )
         }
         _ => return None,
     })

@@ -32,7 +32,11 @@ impl Prompts {
     pub fn new(driven: bool) -> Self {
         let terminal = std::io::stdin().is_terminal();
         Self {
-            frames: Frames::new(Stdin::default(), if terminal { b'\n' } else { 0 }, MAX_PROMPT),
+            frames: Frames::new(
+                Stdin::default(),
+                if terminal { b'\n' } else { 0 },
+                MAX_PROMPT,
+            ),
             terminal,
             driven,
             has_dropped_prompt: false,
@@ -45,7 +49,9 @@ impl Prompts {
         let ends_the_wait = |asked: Requests| asked.exit.is_some() || (terminal && asked.cancel);
         while control.forget_steering().is_none() {
             self.show(control, "> ");
-            let Some(read) = control.unless(ends_the_wait, control.paced(self.frames.next())).await
+            let Some(read) = control
+                .unless(ends_the_wait, control.paced(self.frames.next()))
+                .await
             else {
                 self.show(control, " (Ctrl-D exits)\n");
                 continue;
@@ -99,5 +105,10 @@ impl Prompts {
 /// Why a cap on memory rules out a prompt of this size, if it does.
 pub fn lack_of_memory(bytes: usize) -> Option<String> {
     let has_room = memory::has_room_for(bytes * COPIES_OF_PROMPT);
-    (!has_room).then(|| format!("there is too little memory for a prompt of {} MiB", bytes >> 20))
+    (!has_room).then(|| {
+        format!(
+            "there is too little memory for a prompt of {} MiB",
+            bytes >> 20
+        )
+    })
 }

@@ -55,12 +55,17 @@ impl Content<'_> {
     /// Makes it a request that is no part of the conversation, and offers no tools.
     fn set_apart(&mut self, system_prompt: Vec<Section>) {
         let model = self.configuration.model.clone();
-        self.configuration =
-            Cow::Owned(Configuration { model, system_prompt, ..Configuration::default() });
+        self.configuration = Cow::Owned(Configuration {
+            model,
+            system_prompt,
+            ..Configuration::default()
+        });
         self.history = Cow::Owned(History::default());
     }
 
     fn say(&mut self, text: String) {
-        self.history.to_mut().push(0, Item::User(vec![Block::text(text)]));
+        self.history
+            .to_mut()
+            .push(0, Item::User(vec![Block::text(text)]));
     }
 }

@@ -19,7 +19,9 @@ impl Schema {
     pub fn read(path: &Path) -> Result<Self> {
         let written: Value = json::parse_str(&text::read_authored(path)?)
             .with_context(|| path.display().to_string())?;
-        let validator = jsonschema::options().should_validate_formats(true).build(&written);
+        let validator = jsonschema::options()
+            .should_validate_formats(true)
+            .build(&written);
         let validator = validator
             .map_err(|error| anyhow!("{} is no usable JSON Schema: {error}", path.display()))?;
         Ok(Self { written, validator })
@@ -38,12 +40,20 @@ impl Schema {
         let bare = fenced(answer).unwrap_or(answer).trim();
         let value: Value =
             serde_json::from_str(bare).map_err(|error| format!("it is not JSON: {error}"))?;
-        let problems = self.validator.iter_errors(&value).take(MOST_PROBLEMS).map(|problem| {
-            let words = format!("at \"{}\", {problem}", problem.instance_path());
-            text::elide(&words, MOST_PROBLEM_BYTES).into_owned()
-        });
+        let problems = self
+            .validator
+            .iter_errors(&value)
+            .take(MOST_PROBLEMS)
+            .map(|problem| {
+                let words = format!("at \"{}\", {problem}", problem.instance_path());
+                text::elide(&words, MOST_PROBLEM_BYTES).into_owned()
+            });
         let problems: Vec<String> = problems.collect();
-        if problems.is_empty() { Ok(bare) } else { Err(problems.join("; ")) }
+        if problems.is_empty() {
+            Ok(bare)
+        } else {
+            Err(problems.join("; "))
+        }
     }
 }
 

@@ -17,7 +17,11 @@ pub struct Session {
 
 impl Session {
     pub fn new(control: Control, printer: Printer, log: Log) -> Self {
-        Self { control, printer: Rc::new(printer), log }
+        Self {
+            control,
+            printer: Rc::new(printer),
+            log,
+        }
     }
 
     /// Keeps these keys out of all that is recorded or printed from now on.
@@ -29,8 +33,15 @@ impl Session {
     /// Records the first event, and ends a turn that an earlier process left open unless it goes on.
     pub fn begin(&mut self, start: SessionStart) -> Result<()> {
         let continues_turn = start.continues_turn;
-        self.record(SessionStart { repaired_bytes: self.log.repaired_bytes(), ..start })?;
-        if continues_turn { Ok(()) } else { self.end_turn(Ending::Crashed) }
+        self.record(SessionStart {
+            repaired_bytes: self.log.repaired_bytes(),
+            ..start
+        })?;
+        if continues_turn {
+            Ok(())
+        } else {
+            self.end_turn(Ending::Crashed)
+        }
     }
 
     pub fn secrets(&self) -> &Secrets {
@@ -42,7 +53,8 @@ impl Session {
     }
 
     pub fn record(&mut self, kind: impl Into<Kind>) -> Result<()> {
-        self.log.record_with(kind.into(), |event, line| self.printer.event(event, line))
+        self.log
+            .record_with(kind.into(), |event, line| self.printer.event(event, line))
     }
 
     /// Ends the open turn, if there is one.
@@ -61,7 +73,9 @@ impl Session {
             Some(ExitCause::HungUp) => ("SIGHUP", 129),
             Some(ExitCause::Abandoned) => ("abandoned", 1),
         };
-        self.record(Shutdown { reason: reason.into() })?;
+        self.record(Shutdown {
+            reason: reason.into(),
+        })?;
         self.flush().await?;
         Ok(status)
     }
@@ -77,7 +91,9 @@ impl Session {
     /// A slow reader, such as a pager, may take its time until a signal says otherwise.
     async fn flush(&self) -> Result<()> {
         let stdout = &self.control.stdout;
-        self.control.unless(|asked| asked.cancel || asked.exit.is_some(), stdout.flush()).await;
+        self.control
+            .unless(|asked| asked.cancel || asked.exit.is_some(), stdout.flush())
+            .await;
         stdout.finish().await
     }
 }

@@ -1,23 +1,20 @@
 //! From settings to all that a runner works with.
 
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Map, Value};
 
 use super::schema::Schema;
-use super::{credentials, delegate, model_choice, system_prompt};
+use super::tool_setup::{lists, tool_settings};
+use super::{delegate, model_choice, system_prompt};
 use crate::common::document::Document;
-use crate::common::secrets::Environment;
 use crate::common::{files, json, text};
 use crate::provider::Model;
 use crate::provider::entries::Entries;
 use crate::settings::{Given, Layers, Settings};
-use crate::tools::hooks::Hooks;
 use crate::tools::pipeline::ToolSettings;
-use crate::tools::sandbox::{Mode, Policy, Sandbox};
-use crate::tools::{self, DELEGATE, mcp};
+use crate::tools::{DELEGATE, mcp};
 use crate::trace::{Configuration, Limits, Section};
 
 /// Most of a long session's cost is in sending its history again.
@@ -47,16 +44,24 @@ impl Setup {
         let models = model_choice::models(&settings, &entries, &mut layers)?;
         let mut tools = tool_settings(&settings, &layers, &entries, cwd)?;
         let tool_specs: Vec<_> = tools.tools.iter().map(|tool| tool.spec.clone()).collect();
-        let schema_file = settings.schema.as_ref().map(|path| cwd.join(files::expand_home(path)));
+        let schema_file = settings
+            .schema
+            .as_ref()
+            .map(|path| cwd.join(files::expand_home(path)));
         let schema = schema_file.as_deref().map(Schema::read).transpose()?;
 
         let mut system_prompt =
             system_prompt::assemble(&settings, &layers, settings_files, cwd, &tool_specs)?;
-        system_prompt.extend(schema.iter().zip(&schema_file).map(|(schema, path)| Section {
-            name: "schema".into(),
-            source: path.display().to_string(),
-            text: schema.instructions(),
-        }));
+        system_prompt.extend(
+            schema
+                .iter()
+                .zip(&schema_file)
+                .map(|(schema, path)| Section {
+                    name: "schema".into(),
+                    source: path.display().to_string(),
+                    text: schema.instructions(),
+                }),
+        );
         for section in &system_prompt {
             let size = text::count(section.text.len() as u64, "byte");
             layers.note(&section.name, size, &section.source);
@@ -73,9 +78,15 @@ impl Setup {
             names.extend((!tools.servers.is_empty()).then(|| mcp::ALL.into()));
             names.push(DELEGATE.into());
             let entry_names = entries.iter().map(|entry| entry.name.clone()).collect();
-            tools.tools.push(delegate::offer(delegate::Parent::new(&shared, names, entry_names)));
+            tools.tools.push(delegate::offer(delegate::Parent::new(
+                &shared,
+                names,
+                entry_names,
+            )));
         }
-        let models = models.into_iter().map(|model| ModelSetup::new(model, &settings, &shared));
+        let models = models
+            .into_iter()
+            .map(|model| ModelSetup::new(model, &settings, &shared));
         let models = models.collect::<Result<Vec<_>>>()?;
         if settings.context_budget.is_none() {
             layers.note(
@@ -84,11 +95,17 @@ impl Setup {
                 model_choice::DEFAULT,
             );
         }
-        Ok(Self { models, tools, schema, layers })
+        Ok(Self {
+            models,
+            tools,
+            schema,
+            layers,
+        })
     }
 
     pub fn table(&self) -> String {
-        self.layers.table(|value| self.tools.secrets.mask(value).into_owned())
+        self.layers
+            .table(|value| self.tools.secrets.mask(value).into_owned())
     }
 }
 
@@ -103,60 +120,11 @@ impl ModelSetup {
             limits: limits(settings, &model)?,
             ..shared.clone()
         };
-        Ok(Self { model, configuration })
+        Ok(Self {
+            model,
+            configuration,
+        })
     }
-}
-
-fn lists(settings: &Settings, tool: &str) -> bool {
-    settings.tools.0.iter().any(|name| name.eq_ignore_ascii_case(tool))
-}
-
-/// The user's own file of that name if there is one, and then those that the settings name.
-fn files_of(own_name: Option<&str>, named: &[String], cwd: &Path) -> Vec<PathBuf> {
-    let own = own_name.and_then(|name| Some(files::config_dir()?.join(name)));
-    let named = named.iter().map(|path| cwd.join(files::expand_home(path)));
-    own.filter(|path| path.symlink_metadata().is_ok()).into_iter().chain(named).collect()
-}
-
-fn tool_settings(
-    settings: &Settings,
-    layers: &Layers,
-    entries: &Entries,
-    cwd: &Path,
-) -> Result<ToolSettings> {
-    let tools = tools::select(&settings.tools.0)?;
-    for name in settings.ask.0.iter().filter(|name| !name.starts_with(mcp::PREFIX)) {
-        tools::check_name(name).context("ask")?;
-    }
-    // Whoever narrows the tools must not get others that they did not name.
-    let is_narrowed = layers.given().fields().contains_key("tools")
-        && !lists(settings, mcp::ALL)
-        && !lists(settings, "all");
-    let server_files = files_of((!is_narrowed).then_some("mcp.json"), &settings.mcp, cwd);
-    let servers = mcp::config::read(&server_files)?;
-    let server_keys = servers.iter().flat_map(|server| server.credentials()).collect();
-    let policy = Policy {
-        mode: if tools.is_empty() { Mode::Off } else { settings.sandbox },
-        cwd: cwd.into(),
-        writable: files_of(None, &settings.writable, cwd),
-        key_files: [files_of(None, settings.models_file.as_slice(), cwd), server_files].concat(),
-        network: settings.network,
-    };
-    Ok(ToolSettings {
-        tools,
-        servers,
-        cwd: cwd.into(),
-        secrets: credentials::secrets(
-            entries,
-            server_keys,
-            &Environment::own(),
-            &settings.keep_env,
-        ),
-        bash_timeout: settings.bash_timeout.as_limit(),
-        sandbox: Rc::new(Sandbox::new(policy)?),
-        hooks: Rc::new(Hooks::read(&files_of(Some("hooks.json"), &settings.hooks, cwd))?),
-        ask: settings.ask.0.clone(),
-    })
 }
 
 fn limits(settings: &Settings, model: &Model) -> Result<Limits> {
@@ -167,8 +135,14 @@ fn limits(settings: &Settings, model: &Model) -> Result<Limits> {
         model.id
     );
     // Rounding down could turn a limit into none.
-    let timeout_ms = settings.timeout.as_limit().map(|limit| limit.as_nanos().div_ceil(1_000_000));
-    let dearer_tier = model.tiers.get(1).filter(|_| settings.context_budget.is_none());
+    let timeout_ms = settings
+        .timeout
+        .as_limit()
+        .map(|limit| limit.as_nanos().div_ceil(1_000_000));
+    let dearer_tier = model
+        .tiers
+        .get(1)
+        .filter(|_| settings.context_budget.is_none());
     let price_step = dearer_tier.map(|tier| tier.from_tokens - 1);
     let below_step = price_step.map(|step| step.saturating_sub(MARGIN_BELOW_PRICE_STEP));
     let usual_budget = USUAL_CONTEXT_BUDGET.min(below_step.unwrap_or(u64::MAX));

@@ -55,26 +55,37 @@ fn files_under(place: &Path, depth: usize) -> Vec<PathBuf> {
     if let Some(file) = candidates.into_iter().find(|path| path.is_file()) {
         return vec![file];
     }
-    let entries = place.read_dir().into_iter().flatten().flatten().filter(|_| depth < MAX_DEPTH);
+    let entries = place
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|_| depth < MAX_DEPTH);
     let is_searched = |name: &str| !name.starts_with('.') && name != "node_modules";
     let mut inner: Vec<_> = entries
         .filter(|entry| is_searched(&entry.file_name().to_string_lossy()))
         .map(|entry| entry.path())
         .collect();
     inner.sort();
-    inner.iter().flat_map(|path| files_under(path, depth + 1)).collect()
+    inner
+        .iter()
+        .flat_map(|path| files_under(path, depth + 1))
+        .collect()
 }
 
 fn read(path: &Path) -> Result<Skill> {
     let mut document = Document::read(path)?;
     let front: FrontMatter = document.front_matter().or_else(|error| {
         // People write `description: Use when: asked`, which is not YAML and yet is plain.
-        let Some(written) = document.rest_of_line("description") else { return Err(error) };
+        let Some(written) = document.rest_of_line("description") else {
+            return Err(error);
+        };
         document.set("description", Some(&written.into()));
         document.front_matter()
     })?;
-    let description =
-        front.description.with_context(|| format!("{} has no description", path.display()))?;
+    let description = front
+        .description
+        .with_context(|| format!("{} has no description", path.display()))?;
     let folder_name = || {
         crate::common::files::parent(path)
             .file_name()

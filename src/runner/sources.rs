@@ -15,8 +15,11 @@ use crate::common::document::Document;
 use crate::common::{files, text};
 use crate::settings::{self, FileKind, Given, Layers, Settings};
 
-const VARIABLES: [(&str, &str); 3] =
-    [("AGENT_PROVIDER", "provider"), ("AGENT_MODEL", "model"), ("AGENT_BASE_URL", "base_url")];
+const VARIABLES: [(&str, &str); 3] = [
+    ("AGENT_PROVIDER", "provider"),
+    ("AGENT_MODEL", "model"),
+    ("AGENT_BASE_URL", "base_url"),
+];
 
 pub struct SettingSources {
     cwd: PathBuf,

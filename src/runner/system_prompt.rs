@@ -52,16 +52,27 @@ pub(super) fn assemble(
         sections.push(text_or_file(APPENDED, given, cwd, "append_system_prompt")?);
     }
     for file in settings_files {
-        sections.push(section(APPENDED, &file.path.display().to_string(), &file.body));
+        sections.push(section(
+            APPENDED,
+            &file.path.display().to_string(),
+            &file.body,
+        ));
     }
     if settings.context_files {
         sections.extend(context_sections(cwd)?);
     }
     let skills = skill_index(settings, cwd)?;
-    if tools.iter().any(|tool| tool.name == "read" || tool.name == "bash") {
+    if tools
+        .iter()
+        .any(|tool| tool.name == "read" || tool.name == "bash")
+    {
         sections.extend(skills);
     }
-    sections.push(section("environment", BUILT_IN, &format!("Working folder: {}", cwd.display())));
+    sections.push(section(
+        "environment",
+        BUILT_IN,
+        &format!("Working folder: {}", cwd.display()),
+    ));
     sections.retain(|section| !section.text.is_empty());
     Ok(sections)
 }
@@ -71,7 +82,11 @@ fn context_sections(cwd: &Path) -> Result<Vec<Section>> {
     let mut folders: Vec<PathBuf> = cwd.ancestors().map(Path::to_owned).collect();
     folders.extend(files::config_dir());
     let mut sections = Vec::new();
-    for path in folders.iter().rev().filter_map(|folder| context_file(folder)) {
+    for path in folders
+        .iter()
+        .rev()
+        .filter_map(|folder| context_file(folder))
+    {
         let source = path.display().to_string();
         let content = text::read_authored(&path)?;
         let text = format!("# Instructions from {source}\n\n{}", content.trim());
@@ -82,7 +97,10 @@ fn context_sections(cwd: &Path) -> Result<Vec<Section>> {
 
 /// The one context file of a folder.
 pub fn context_file(folder: &Path) -> Option<PathBuf> {
-    CONTEXT_FILE_NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+    CONTEXT_FILE_NAMES
+        .iter()
+        .map(|name| folder.join(name))
+        .find(|path| path.is_file())
 }
 
 fn skill_index(settings: &Settings, cwd: &Path) -> Result<Option<Section>> {
@@ -98,7 +116,10 @@ fn skill_index(settings: &Settings, cwd: &Path) -> Result<Option<Section>> {
     }
     let mut index = SKILLS_HEADING.to_owned();
     let mut sources = Vec::new();
-    for skill in skills::discover(&places).iter().filter(|skill| !skill.hidden) {
+    for skill in skills::discover(&places)
+        .iter()
+        .filter(|skill| !skill.hidden)
+    {
         let path = skill.path.display().to_string();
         index += &format!("\n- {} ({path}): {}", skill.name, skill.description);
         sources.push(path);
@@ -107,13 +128,21 @@ fn skill_index(settings: &Settings, cwd: &Path) -> Result<Option<Section>> {
 }
 
 fn section(name: &str, source: &str, text: &str) -> Section {
-    Section { name: name.into(), source: source.into(), text: text.trim().into() }
+    Section {
+        name: name.into(),
+        source: source.into(),
+        text: text.trim().into(),
+    }
 }
 
 fn text_or_file(name: &str, given: &str, cwd: &Path, source: &str) -> Result<Section> {
     let path = cwd.join(files::expand_home(given));
     if path.is_file() || looks_like_path(given) {
-        Ok(section(name, &path.display().to_string(), &text::read_authored(&path)?))
+        Ok(section(
+            name,
+            &path.display().to_string(),
+            &text::read_authored(&path)?,
+        ))
     } else {
         Ok(section(name, source, given))
     }

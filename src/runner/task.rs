@@ -20,7 +20,9 @@ pub struct Task {
 impl Task {
     /// `None` in stdin mode.
     pub fn from_flags(flags: &Flags) -> Result<Option<Self>> {
-        let Some(given) = &flags.task else { return Ok(None) };
+        let Some(given) = &flags.task else {
+            return Ok(None);
+        };
         let path = Path::new(given);
         let is_script = path.exists() && !path.is_dir();
         if !is_script && looks_like_path(given) {
@@ -38,7 +40,10 @@ impl Task {
         let mut task = if is_script {
             Self::read_script(path)?
         } else {
-            Self { prompt: given.clone(), ..Self::default() }
+            Self {
+                prompt: given.clone(),
+                ..Self::default()
+            }
         };
         let args = [&flags.args[..], &flags.literal_args].concat();
         if !args.is_empty() {
@@ -53,6 +58,9 @@ impl Task {
         let real_path = path.canonicalize().unwrap_or(path.into());
         let settings = settings::read_front_matter(&document, FileKind::Script)?
             .with_paths_from::<Settings>(files::parent(&real_path));
-        Ok(Self { prompt: document.body.trim().into(), settings })
+        Ok(Self {
+            prompt: document.body.trim().into(),
+            settings,
+        })
     }
 }

@@ -23,7 +23,10 @@ pub fn read_front_matter(document: &Document, kind: FileKind) -> Result<Given> {
         FileKind::Script => known.extend(["name".into(), "description".into()]),
         FileKind::Agent => known = super::agent_keys(),
         FileKind::Settings if !document.has_front_matter() => {
-            bail!("{}: line 1: settings go between two lines of ---", document.path.display())
+            bail!(
+                "{}: line 1: settings go between two lines of ---",
+                document.path.display()
+            )
         }
         FileKind::Settings => {}
     }
@@ -43,7 +46,8 @@ pub fn read_front_matter(document: &Document, kind: FileKind) -> Result<Given> {
 /// Settings that lack their opening `---`, or have text above it, would pass for instructions.
 fn refuse_stray_settings(document: &Document, known: &[String]) -> Result<()> {
     let sets_a_key = |line: &&str| {
-        line.split_once(':').is_some_and(|(key, _)| known.iter().any(|known| known == key))
+        line.split_once(':')
+            .is_some_and(|(key, _)| known.iter().any(|known| known == key))
     };
     let Some(stray) = document.body.lines().take(SUSPECT_LINES).find(sets_a_key) else {
         return Ok(());

@@ -53,7 +53,9 @@ impl Given {
             return Ok(Self::default());
         }
         let group: G = document.front_matter()?;
-        Ok(Self::select(&group, |key| keys.iter().any(|given| given == key)))
+        Ok(Self::select(&group, |key| {
+            keys.iter().any(|given| given == key)
+        }))
     }
 
     /// Takes the group's own keys. The caller has checked the others.
@@ -119,7 +121,10 @@ impl Given {
                     _ => false,
                 };
                 if is_path {
-                    *text = std::path::absolute(&path).unwrap_or(path).display().to_string();
+                    *text = std::path::absolute(&path)
+                        .unwrap_or(path)
+                        .display()
+                        .to_string();
                 }
             }
         }
@@ -129,7 +134,10 @@ impl Given {
     /// The text of a settings file with these, and with the instructions.
     pub fn to_document(&self, instructions: &str) -> String {
         // JSON is YAML.
-        format!("---\n{}---\n{instructions}", text::decode(json::line(&self.0)))
+        format!(
+            "---\n{}---\n{instructions}",
+            text::decode(json::line(&self.0))
+        )
     }
 
     /// The command-line words that give these settings.
@@ -166,7 +174,10 @@ impl<G: Group> clap::FromArgMatches for FromFlags<G> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let is_typed = |key: &str| matches.value_source(key) == Some(ValueSource::CommandLine);
         let given = Given::select(&G::from_arg_matches(matches)?, is_typed);
-        Ok(Self { given, group: PhantomData })
+        Ok(Self {
+            given,
+            group: PhantomData,
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

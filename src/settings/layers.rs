@@ -36,7 +36,11 @@ impl Layers {
 
     /// Records a value that follows from the settings, or that stands in for one left out.
     pub fn note(&mut self, key: &str, value: impl Serialize, source: &str) {
-        self.origins.push(Origin { key: key.into(), value: json!(value), source: source.into() });
+        self.origins.push(Origin {
+            key: key.into(),
+            value: json!(value),
+            source: source.into(),
+        });
     }
 
     pub fn given(&self) -> &Given {
@@ -62,9 +66,15 @@ impl Layers {
                 None => others.push((&origin.key, &origin.value, &*origin.source)),
             }
         }
-        let settings = settings.iter().map(|(key, value)| (key, value, self.source_of(key)));
+        let settings = settings
+            .iter()
+            .map(|(key, value)| (key, value, self.source_of(key)));
         let rows = settings.chain(others).map(|(key, value, source)| {
-            [key.clone(), text::preview(&mask(&shown(value)), 200), source.to_owned()]
+            [
+                key.clone(),
+                text::preview(&mask(&shown(value)), 200),
+                source.to_owned(),
+            ]
         });
         text::table(&["SETTING", "VALUE", "FROM"], rows)
     }

@@ -22,7 +22,8 @@ pub struct Time {
 impl Time {
     /// For a setting where 0 means no limit, in code that wants some time anyway.
     pub fn or_for_ever(&self) -> Duration {
-        self.as_limit().unwrap_or(Duration::from_secs(u32::MAX.into()))
+        self.as_limit()
+            .unwrap_or(Duration::from_secs(u32::MAX.into()))
     }
 
     /// For a setting where 0 means no limit.
@@ -35,7 +36,10 @@ impl FromStr for Time {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self { duration: parse_duration(text)?, spelling: text.trim().into() })
+        Ok(Self {
+            duration: parse_duration(text)?,
+            spelling: text.trim().into(),
+        })
     }
 }
 
@@ -80,19 +84,31 @@ impl FromStr for Names {
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
         let is_name = |word: &&str| !word.is_empty() && !word.eq_ignore_ascii_case(NO_NAMES);
-        Ok(Self(text.split([',', ' ']).filter(is_name).map(String::from).collect()))
+        Ok(Self(
+            text.split([',', ' '])
+                .filter(is_name)
+                .map(String::from)
+                .collect(),
+        ))
     }
 }
 
 impl<'de> Deserialize<'de> for Names {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        one_or_many(input)?.join(",").parse().map_err(D::Error::custom)
+        one_or_many(input)?
+            .join(",")
+            .parse()
+            .map_err(D::Error::custom)
     }
 }
 
 impl From<Names> for String {
     fn from(names: Names) -> Self {
-        if names.0.is_empty() { NO_NAMES.into() } else { names.0.join(",") }
+        if names.0.is_empty() {
+            NO_NAMES.into()
+        } else {
+            names.0.join(",")
+        }
     }
 }
 

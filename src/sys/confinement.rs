@@ -51,18 +51,25 @@ impl Confinement {
     ) -> Result<()> {
         let abi = ABI::from(level);
         let changes = AccessFs::from_write(abi);
-        let mut ruleset =
-            Ruleset::default().handle_access(changes | AccessFs::ReadFile)?.create()?;
+        let mut ruleset = Ruleset::default()
+            .handle_access(changes | AccessFs::ReadFile)?
+            .create()?;
         let granted_changes = changes & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-        for (paths, rights) in [(readable, AccessFs::ReadFile.into()), (writable, granted_changes)]
-        {
+        for (paths, rights) in [
+            (readable, AccessFs::ReadFile.into()),
+            (writable, granted_changes),
+        ] {
             for path in paths {
                 let flags = libc::O_PATH | libc::O_NOFOLLOW;
                 let opened = OpenOptions::new().read(true).custom_flags(flags).open(path);
                 let Ok((kind, file)) = opened.and_then(|file| Ok((file.metadata()?, file))) else {
                     continue;
                 };
-                let rights = if kind.is_dir() { rights } else { rights & AccessFs::from_file(abi) };
+                let rights = if kind.is_dir() {
+                    rights
+                } else {
+                    rights & AccessFs::from_file(abi)
+                };
                 if !kind.is_symlink() {
                     ruleset = ruleset.add_rule(PathBeneath::new(file, rights))?;
                 }

@@ -22,7 +22,9 @@ pub fn client(base_url: &str, connect_timeout: Duration) -> Result<reqwest::Clie
         // A local model must work on a machine that has no roots installed.
         builder = builder.tls_certs_only([]);
     }
-    builder.build().context("cannot set up HTTPS; install root certificates or set SSL_CERT_FILE")
+    builder
+        .build()
+        .context("cannot set up HTTPS; install root certificates or set SSL_CERT_FILE")
 }
 
 fn may_use_tls(base_url: &str) -> bool {

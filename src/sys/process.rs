@@ -38,13 +38,18 @@ pub fn make_independent(command: &mut Command) {
 }
 
 fn is_independent(pid: Pid) -> bool {
-    arguments_of(pid).first().is_some_and(|name| name.ends_with(INDEPENDENT))
+    arguments_of(pid)
+        .first()
+        .is_some_and(|name| name.ends_with(INDEPENDENT))
 }
 
 /// With the program's name first. Empty if the process has ended.
 pub fn arguments_of(pid: Pid) -> Vec<String> {
     let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    String::from_utf8_lossy(&line).split_terminator('\0').map(String::from).collect()
+    String::from_utf8_lossy(&line)
+        .split_terminator('\0')
+        .map(String::from)
+        .collect()
 }
 
 /// Kills a child's process group when dropped, and also when this process dies in any way.
@@ -80,7 +85,9 @@ pub fn pid_of(child: &tokio::process::Child) -> Option<Pid> {
 
 /// The sessions that have a process in them other than their leader.
 pub fn sessions_with_followers() -> HashSet<Pid> {
-    all_pids().filter_map(|pid| session_of(pid).filter(|session| *session != pid)).collect()
+    all_pids()
+        .filter_map(|pid| session_of(pid).filter(|session| *session != pid))
+        .collect()
 }
 
 fn session_of(pid: Pid) -> Option<Pid> {
@@ -116,7 +123,9 @@ pub fn signal_session(leader: Pid, signal: Signal) {
 
 fn all_pids() -> impl Iterator<Item = Pid> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .map(Pid::from_raw)
 }
 
 /// Makes orphaned descendants our children, so that [`kill_children`] finds them.
@@ -124,12 +133,16 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(nix::sys::prctl::set_child_subreaper(true)?)
 }
 
-const PEEK: WaitPidFlag =
-    WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union(WaitPidFlag::WNOWAIT);
+const PEEK: WaitPidFlag = WaitPidFlag::WEXITED
+    .union(WaitPidFlag::WNOHANG)
+    .union(WaitPidFlag::WNOWAIT);
 
 /// Reaps one dead child and names it, unless it is `spared`, whose owner will wait for it.
 pub fn reap(spared: Option<Pid>) -> Option<Pid> {
-    let pid = waitid(Id::All, PEEK).ok()?.pid().filter(|pid| Some(*pid) != spared)?;
+    let pid = waitid(Id::All, PEEK)
+        .ok()?
+        .pid()
+        .filter(|pid| Some(*pid) != spared)?;
     waitpid(pid, None).ok().map(|_| pid)
 }
 
@@ -156,7 +169,10 @@ async fn exit_of(pid: Pid) -> io::Result<()> {
         let fd = Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
         OwnedFd::from_raw_fd(fd as i32)
     };
-    super::register(fd, Interest::READABLE)?.readable().await.map(drop)
+    super::register(fd, Interest::READABLE)?
+        .readable()
+        .await
+        .map(drop)
 }
 
 /// Waits for a child to exit, and leaves it unreaped. A signal reads as 128 plus its number.
@@ -166,8 +182,17 @@ pub async fn exit_code(child: Pid) -> io::Result<i32> {
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
         let flags = libc::WEXITED | libc::WNOWAIT;
-        Errno::result(libc::waitid(libc::P_PID, child.as_raw() as libc::id_t, &mut info, flags))?;
-        let offset = if info.si_code == libc::CLD_EXITED { 0 } else { 128 };
+        Errno::result(libc::waitid(
+            libc::P_PID,
+            child.as_raw() as libc::id_t,
+            &mut info,
+            flags,
+        ))?;
+        let offset = if info.si_code == libc::CLD_EXITED {
+            0
+        } else {
+            128
+        };
         Ok(offset + info.si_status())
     }
 }

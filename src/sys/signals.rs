@@ -40,13 +40,21 @@ impl Signals {
         set.thread_block()?;
         let queue = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         let readiness = super::register(queue.as_fd().try_clone_to_owned()?, Interest::READABLE)?;
-        Ok(Self { queue, readiness, first_sigterm: OnceCell::new() })
+        Ok(Self {
+            queue,
+            readiness,
+            first_sigterm: OnceCell::new(),
+        })
     }
 
     /// Call this for each SIGTERM.
     pub fn termination(&self) -> Termination {
         let since_first = self.first_sigterm.get_or_init(Instant::now).elapsed();
-        if since_first < SAME_SIGTERM { Termination::First } else { Termination::Repeated }
+        if since_first < SAME_SIGTERM {
+            Termination::First
+        } else {
+            Termination::Repeated
+        }
     }
 
     pub fn pending(&self) -> Option<Signal> {

@@ -32,13 +32,23 @@ struct Shared<T> {
 
 impl<T: AsFd> Shared<T> {
     fn new(stream: T, interest: Interest) -> Self {
-        Self { stream, interest, reactor: OnceCell::new() }
+        Self {
+            stream,
+            interest,
+            reactor: OnceCell::new(),
+        }
     }
 
     fn is_ready(&self) -> bool {
-        let flags =
-            if self.interest.is_readable() { PollFlags::POLLIN } else { PollFlags::POLLOUT };
-        nix::poll::poll(&mut [PollFd::new(self.stream.as_fd(), flags)], PollTimeout::ZERO) != Ok(0)
+        let flags = if self.interest.is_readable() {
+            PollFlags::POLLIN
+        } else {
+            PollFlags::POLLOUT
+        };
+        nix::poll::poll(
+            &mut [PollFd::new(self.stream.as_fd(), flags)],
+            PollTimeout::ZERO,
+        ) != Ok(0)
     }
 
     fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -93,7 +103,11 @@ impl Default for Stdout {
     fn default() -> Self {
         let stream = Shared::new(io::stdout(), Interest::WRITABLE);
 
-        Self { stream, queue: RefCell::default(), failure: Cell::default() }
+        Self {
+            stream,
+            queue: RefCell::default(),
+            failure: Cell::default(),
+        }
     }
 }
 
@@ -162,8 +176,9 @@ impl Stdout {
             }
             anyhow::ensure!(self.backlog() < before, "nobody is reading stdout");
         }
-        self.failure()
-            .map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write to stdout: {error}")))
+        self.failure().map_or(Ok(()), |error| {
+            Err(anyhow::anyhow!("cannot write to stdout: {error}"))
+        })
     }
 }
 

@@ -27,8 +27,14 @@ impl Sweeper {
     pub fn start() -> io::Result<Self> {
         // This path works even after an upgrade has replaced the file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0(&*NAME.to_string_lossy()).current_dir("/").env_clear();
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .arg0(&*NAME.to_string_lossy())
+            .current_dir("/")
+            .env_clear();
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let mut child = process::detach(&mut command).spawn()?;
         let pipe = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Self { child, pipe })
@@ -65,7 +71,10 @@ impl Sweeper {
 
 /// The first call in each program that runs commands. In a sweeper, it never returns.
 pub fn serve_if_started_as_one() {
-    if std::env::args_os().next().is_none_or(|name| name.as_encoded_bytes() != NAME.to_bytes()) {
+    if std::env::args_os()
+        .next()
+        .is_none_or(|name| name.as_encoded_bytes() != NAME.to_bytes())
+    {
         return;
     }
     let _ = nix::sys::prctl::set_name(NAME);

@@ -20,6 +20,10 @@ pub fn has_room_for(count: usize) -> bool {
     let gate = RwLock::new(());
     thread::scope(|scope| {
         let _closed = gate.write();
-        (0..count).all(|_| Builder::new().spawn_scoped(scope, || drop(gate.read())).is_ok())
+        (0..count).all(|_| {
+            Builder::new()
+                .spawn_scoped(scope, || drop(gate.read()))
+                .is_ok()
+        })
     })
 }

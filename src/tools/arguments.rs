@@ -16,7 +16,10 @@ pub fn schema_of<T: JsonSchema>() -> Value {
     let mut settings = SchemaSettings::default().with_transform(RecursiveTransform(simplify));
     settings.meta_schema = None;
     settings.inline_subschemas = true;
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
 /// Leaves only what every provider takes: no titles, formats or defaults, and one type for a value.
@@ -37,7 +40,10 @@ pub fn any_object(spec: &ToolSpec, given: &Value) -> Result<Value, String> {
         Value::Object(_) => Ok(given.clone()),
         Value::String(quoted) if let Ok(object @ Value::Object(_)) = quoted.parse() => Ok(object),
         Value::Null => Ok(Map::new().into()),
-        _ => Err(format!("The arguments of {} are not a complete JSON object", spec.name)),
+        _ => Err(format!(
+            "The arguments of {} are not a complete JSON object",
+            spec.name
+        )),
     }
 }
 
@@ -60,7 +66,9 @@ pub fn mended<T: DeserializeOwned>(
         Err("the arguments are not a complete JSON object".into())
     };
     decoded.map_err(|problem| {
-        let received = given.as_str().map_or_else(|| format!("{given:#}"), str::to_owned);
+        let received = given
+            .as_str()
+            .map_or_else(|| format!("{given:#}"), str::to_owned);
         let received = text::elide(&received, MOST_ECHOED_BYTES);
         let heading = format!("Validation failed for tool \"{}\":", spec.name);
         format!("{heading}\n  - {problem}\n\nReceived arguments:\n{received}")
@@ -78,9 +86,9 @@ fn conform(value: &mut Value, schema: &Value, path: &str) -> Result<(), String> 
     }
     match (wanted, value) {
         ("object", Value::Object(fields)) => conform_fields(fields, schema, path),
-        ("array", Value::Array(list)) => {
-            list.iter_mut().try_for_each(|item| conform(item, &schema["items"], path))
-        }
+        ("array", Value::Array(list)) => list
+            .iter_mut()
+            .try_for_each(|item| conform(item, &schema["items"], path)),
         ("string", Value::String(_))
         | ("number", Value::Number(_))
         | ("boolean", Value::Bool(_)) => Ok(()),
@@ -98,7 +106,11 @@ fn conform_fields(
     // A field that the tool does not read must not mislead a gate.
     fields.retain(|name, _| schema["properties"].get(name).is_some());
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-        let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+        let path = if path.is_empty() {
+            name.clone()
+        } else {
+            format!("{path}.{name}")
+        };
         match fields.get_mut(name) {
             Some(value) => conform(value, property, &path)?,
             None if items(&schema["required"]).any(|required| required == name) => {

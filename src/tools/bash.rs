@@ -71,12 +71,18 @@ impl Tool for Bash {
         }
         paragraphs.extend(problem(end));
         let text = paragraphs.join("\n\n");
-        if end == CommandEnd::Exited(0) { Ok(text.into()) } else { Err(text) }
+        if end == CommandEnd::Exited(0) {
+            Ok(text.into())
+        } else {
+            Err(text)
+        }
     }
 }
 
 fn empty_folder() -> Result<PathBuf, String> {
-    let made = tempfile::Builder::new().prefix("agent-no-folder-").tempdir();
+    let made = tempfile::Builder::new()
+        .prefix("agent-no-folder-")
+        .tempdir();
     let made = made.map_err(|error| format!("The working folder no longer exists: {error}"))?;
     Ok(made.keep())
 }
@@ -85,9 +91,10 @@ fn problem(end: CommandEnd) -> Option<String> {
     match end {
         CommandEnd::Exited(0) => None,
         CommandEnd::Exited(code) => Some(format!("Command exited with code {code}")),
-        CommandEnd::TimedOut(limit) => {
-            Some(format!("Command timed out after {} seconds", limit.as_secs_f64()))
-        }
+        CommandEnd::TimedOut(limit) => Some(format!(
+            "Command timed out after {} seconds",
+            limit.as_secs_f64()
+        )),
         CommandEnd::Cancelled => Some("Command aborted".into()),
     }
 }

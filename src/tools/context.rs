@@ -54,7 +54,10 @@ impl Context {
             confinement.map_or(Ok(()), |confinement| confinement.bind_this_thread())?;
             Ok(work(&workspace))
         };
-        off_thread(confined_work).await.flatten().map_err(|error| did_not_run(error.into()))?
+        off_thread(confined_work)
+            .await
+            .flatten()
+            .map_err(|error| did_not_run(error.into()))?
     }
 }
 
@@ -68,6 +71,10 @@ pub fn resolve(cwd: &Path, path: &str) -> PathBuf {
     // Models copy the `@` with which people mention files, yet `@types` is a real name too.
     let first_part = path.split('/').next().unwrap_or_default();
     let is_mention = path.starts_with('@') && !cwd.join(first_part).exists();
-    let path = if is_mention { path.trim_start_matches('@') } else { path };
+    let path = if is_mention {
+        path.trim_start_matches('@')
+    } else {
+        path
+    };
     cwd.join(files::expand_home(path)).components().collect()
 }

@@ -22,7 +22,11 @@ pub struct Splice {
 /// The bytes of `old[window]` after the splices, which are in order and lie inside it.
 pub fn apply(old: &[u8], window: Range<usize>, splices: &[Splice]) -> Vec<u8> {
     let mut new = Vec::with_capacity(
-        window.len() + splices.iter().map(|splice| splice.text.len()).sum::<usize>(),
+        window.len()
+            + splices
+                .iter()
+                .map(|splice| splice.text.len())
+                .sum::<usize>(),
     );
     let mut copied = window.start;
     for splice in splices {
@@ -35,7 +39,12 @@ pub fn apply(old: &[u8], window: Range<usize>, splices: &[Splice]) -> Vec<u8> {
 }
 
 pub fn details(old: &[u8], splices: &[Splice], secrets: &Secrets) -> Value {
-    let mut diff = Diff { old_line: 1, new_line: 1, next_unshown: 1, ..Diff::default() };
+    let mut diff = Diff {
+        old_line: 1,
+        new_line: 1,
+        next_unshown: 1,
+        ..Diff::default()
+    };
     let mut done = 0;
     let touch = |a: &Splice, b: &Splice| surroundings(old, a).end >= surroundings(old, b).start;
     for group in splices.chunk_by(touch) {
@@ -91,9 +100,15 @@ impl Diff {
     fn compare(&mut self, old: &[u8], new: &[u8]) {
         let old_text = String::from_utf8_lossy(old);
         let new_text = String::from_utf8_lossy(new);
-        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(&*old_text, &*new_text);
+        let diff = TextDiff::configure()
+            .timeout(PATIENCE)
+            .diff_lines(&*old_text, &*new_text);
         let groups = diff.grouped_ops(CONTEXT);
-        for change in groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation)) {
+        for change in groups
+            .iter()
+            .flatten()
+            .flat_map(|operation| diff.iter_changes(operation))
+        {
             let old_number = change.old_index().map(|index| self.old_line + index);
             let new_number = change.new_index().map(|index| self.new_line + index);
             let number = old_number.or(new_number);
@@ -103,8 +118,15 @@ impl Diff {
             if change.tag() != ChangeTag::Equal {
                 self.first_changed = self.first_changed.or(number);
             }
-            let text = change.value().trim_matches(['\u{feff}', '\r', '\n']).to_owned();
-            self.rows.push(Row { tag: change.tag(), number, text });
+            let text = change
+                .value()
+                .trim_matches(['\u{feff}', '\r', '\n'])
+                .to_owned();
+            self.rows.push(Row {
+                tag: change.tag(),
+                number,
+                text,
+            });
         }
         self.old_line += line_feeds(old);
         self.new_line += line_feeds(new);
@@ -112,7 +134,11 @@ impl Diff {
 
     fn mark_gap_before(&mut self, old_number: usize) {
         if self.next_unshown < old_number {
-            self.rows.push(Row { tag: ChangeTag::Equal, number: None, text: "...".into() });
+            self.rows.push(Row {
+                tag: ChangeTag::Equal,
+                number: None,
+                text: "...".into(),
+            });
         }
         self.next_unshown = old_number + 1;
     }
@@ -120,7 +146,10 @@ impl Diff {
     fn text(&self) -> String {
         let width = self.old_line.max(self.new_line).to_string().len();
         let line = |row: &Row| {
-            let number = row.number.map(|number| number.to_string()).unwrap_or_default();
+            let number = row
+                .number
+                .map(|number| number.to_string())
+                .unwrap_or_default();
             format!("{}{number:>width$} {}", row.tag, row.text)
         };
         self.rows.iter().map(line).collect::<Vec<_>>().join("\n")

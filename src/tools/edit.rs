@@ -54,7 +54,9 @@ impl Tool for Edit {
     }
 
     async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
-        context.on_thread(move |workspace| edit(workspace, &arguments)).await
+        context
+            .on_thread(move |workspace| edit(workspace, &arguments))
+            .await
     }
 }
 
@@ -62,29 +64,40 @@ fn edit(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     let Arguments { path: name, edits } = arguments;
     if edits.is_empty() {
         return Err(
-            "Edit tool input is invalid. edits must contain at least one replacement.".into()
+            "Edit tool input is invalid. edits must contain at least one replacement.".into(),
         );
     }
     let path = workspace.resolve(name);
     ensure_ordinary(&path)?;
     let size = path.metadata().map_or(0, |file| file.len());
     if size > MAX_FILE {
-        return Err(format!("Could not edit file: {name}. It is over the limit of 1 GiB."));
+        return Err(format!(
+            "Could not edit file: {name}. It is over the limit of 1 GiB."
+        ));
     }
     if !memory::has_room_for(size as usize * COPIES_OF_FILE) {
-        return Err(format!("Could not edit file: {name}. There is too little memory for it."));
+        return Err(format!(
+            "Could not edit file: {name}. There is too little memory for it."
+        ));
     }
     // After somebody else's change, the model still has not seen all of the file.
     let is_seen = workspace.seen_files.is_unchanged(&path) == Some(true);
-    let failed =
-        |error| format!("Could not edit file: {name}. Error code: {}.", error_code(&error));
+    let failed = |error| {
+        format!(
+            "Could not edit file: {name}. Error code: {}.",
+            error_code(&error)
+        )
+    };
     let old = std::fs::read(&path).map_err(failed)?;
 
     for edit in edits {
         ensure_encoding_kept(name, &old, &edit.new_text)?;
     }
     let splices = splices_for(&old, arguments)?;
-    if splices.iter().all(|splice| old[splice.range.clone()] == *splice.text.as_bytes()) {
+    if splices
+        .iter()
+        .all(|splice| old[splice.range.clone()] == *splice.text.as_bytes())
+    {
         let cause = match edits.len() {
             1 => {
                 "The replacement produced identical content. This might indicate an issue with \
@@ -174,8 +187,10 @@ fn locate(file: &[u8], wanted: &str) -> Result<Range<usize>, Miss> {
         Err(Miss::Absent) => {
             let plain = |bytes| simplified(bytes).map(|(byte, _)| byte).collect::<Vec<u8>>();
             let found = only(&plain(file), &plain(wanted))?;
-            let mut origins =
-                simplified(file).map(|(_, origin)| origin).take(found.end).skip(found.start);
+            let mut origins = simplified(file)
+                .map(|(_, origin)| origin)
+                .take(found.end)
+                .skip(found.start);
             let first = origins.next().ok_or(Miss::Absent)?;
             first.start..origins.last().unwrap_or(first).end
         }
@@ -193,8 +208,11 @@ fn simplified(bytes: &[u8]) -> impl Iterator<Item = (u8, Range<usize>)> {
     let mut inner_space_end = 0;
     std::iter::from_fn(move || {
         if at >= inner_space_end {
-            inner_space_end =
-                at + bytes[at..].iter().take_while(|byte| b" \t\r".contains(byte)).count();
+            inner_space_end = at
+                + bytes[at..]
+                    .iter()
+                    .take_while(|byte| b" \t\r".contains(byte))
+                    .count();
             if bytes.get(inner_space_end) == Some(&b'\n') {
                 at = inner_space_end;
             }

@@ -35,7 +35,9 @@ impl Tool for Find {
     const EFFECT: Effect = Effect::ReadsOnly;
 
     async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
-        context.on_thread(move |workspace| find(workspace, &arguments)).await
+        context
+            .on_thread(move |workspace| find(workspace, &arguments))
+            .await
     }
 }
 
@@ -48,7 +50,11 @@ fn find(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
         if entry.depth() == 0 || !glob.matches(entry) {
             return Vec::new();
         }
-        let slash = if entry.file_type().is_some_and(|kind| kind.is_dir()) { "/" } else { "" };
+        let slash = if entry.file_type().is_some_and(|kind| kind.is_dir()) {
+            "/"
+        } else {
+            ""
+        };
         vec![format!("{}{slash}", path.display())]
     };
     let mut found = walk::gather(workspace, &root, limit, || visit);

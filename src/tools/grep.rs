@@ -61,7 +61,9 @@ impl Tool for Grep {
     const EFFECT: Effect = Effect::ReadsOnly;
 
     async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
-        context.on_thread(move |workspace| grep(workspace, &arguments)).await
+        context
+            .on_thread(move |workspace| grep(workspace, &arguments))
+            .await
     }
 }
 
@@ -91,7 +93,11 @@ fn grep(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
         ));
     }
     let notices = notices.join(". ");
-    Ok(listing(&lines, more, Some(&*notices).filter(|notices| !notices.is_empty())))
+    Ok(listing(
+        &lines,
+        more,
+        Some(&*notices).filter(|notices| !notices.is_empty()),
+    ))
 }
 
 /// Each match with the lines around it. It stops once it has more than are `wanted`.
@@ -117,7 +123,10 @@ fn search(
     };
     let is_searched = |entry: &DirEntry| {
         let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
-        is_file && glob.as_ref().is_none_or(|glob| glob.matches(entry) != is_negated)
+        is_file
+            && glob
+                .as_ref()
+                .is_none_or(|glob| glob.matches(entry) != is_negated)
     };
     let lines_around = count(arguments.context).unwrap_or(0).min(MAX_LINES);
     let secrets = &workspace.secrets;
@@ -131,12 +140,22 @@ fn search(
             .build();
         let matcher = matcher.clone();
         move |entry: &DirEntry, path: &Path| {
-            let mut matches =
-                Matches { secrets, path, wanted, found: Vec::new(), before: Vec::new() };
+            let mut matches = Matches {
+                secrets,
+                path,
+                wanted,
+                found: Vec::new(),
+                before: Vec::new(),
+            };
             if is_searched(entry)
-                && searcher.search_path(&matcher, entry.path(), &mut matches).is_err()
+                && searcher
+                    .search_path(&matcher, entry.path(), &mut matches)
+                    .is_err()
             {
-                unsearched.lock().expect("no visitor panics").push(path.display().to_string());
+                unsearched
+                    .lock()
+                    .expect("no visitor panics")
+                    .push(path.display().to_string());
             }
             matches.found
         }
@@ -161,7 +180,11 @@ impl Matches<'_> {
             Some((end, _)) => &format!("{}{CUT}", &line[..end]),
             None => line,
         };
-        format!("{}{separator}{}{separator} {shown}", self.path.display(), number.unwrap_or(0))
+        format!(
+            "{}{separator}{}{separator} {shown}",
+            self.path.display(),
+            number.unwrap_or(0)
+        )
     }
 }
 
@@ -169,7 +192,8 @@ impl Sink for Matches<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, line: &SinkMatch<'_>) -> io::Result<bool> {
-        self.before.push(self.row(':', line.line_number(), line.bytes()));
+        self.before
+            .push(self.row(':', line.line_number(), line.bytes()));
         self.found.push(std::mem::take(&mut self.before));
         Ok(self.found.len() <= self.wanted)
     }

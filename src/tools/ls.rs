@@ -29,7 +29,9 @@ impl Tool for Ls {
     const EFFECT: Effect = Effect::ReadsOnly;
 
     async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
-        context.on_thread(move |workspace| list(workspace, &arguments)).await
+        context
+            .on_thread(move |workspace| list(workspace, &arguments))
+            .await
     }
 }
 
@@ -38,7 +40,9 @@ fn list(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     if !folder.is_dir() {
         return Err(format!("Not a directory: {}", folder.display()));
     }
-    let entries = folder.read_dir().map_err(|error| file_error(&error, "scandir", &folder))?;
+    let entries = folder
+        .read_dir()
+        .map_err(|error| file_error(&error, "scandir", &folder))?;
     let mut names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).collect();
     if names.is_empty() {
         return Ok("(empty directory)".to_owned().into());
@@ -51,7 +55,11 @@ fn list(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
         let slash = if folder.join(name).is_dir() { "/" } else { "" };
         rows.push(format!("{}{slash}", name.display()));
     }
-    let more = (names.len() > limit)
-        .then(|| format!("{limit} entries limit reached. Use limit={} for more", limit * 2));
+    let more = (names.len() > limit).then(|| {
+        format!(
+            "{limit} entries limit reached. Use limit={} for more",
+            limit * 2
+        )
+    });
     Ok(listing(&rows, more, None))
 }

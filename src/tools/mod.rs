@@ -103,10 +103,12 @@ pub fn offer_delegation<A: DeserializeOwned + JsonSchema + 'static>(
 fn typed<A: DeserializeOwned>(
     run: impl Fn(A, Context) -> Running + 'static,
 ) -> Box<dyn Fn(Value, Context) -> Running> {
-    Box::new(move |checked, context| match serde_json::from_value(checked) {
-        Ok(arguments) => run(arguments, context),
-        Err(error) => std::future::ready(Err(error.to_string())).boxed_local(),
-    })
+    Box::new(
+        move |checked, context| match serde_json::from_value(checked) {
+            Ok(arguments) => run(arguments, context),
+            Err(error) => std::future::ready(Err(error.to_string())).boxed_local(),
+        },
+    )
 }
 
 struct BuiltIn {
@@ -117,7 +119,11 @@ struct BuiltIn {
 }
 
 const fn built_in<T: Tool>(alias: Option<&'static str>) -> BuiltIn {
-    BuiltIn { name: T::NAME, alias, offer: offer::<T> }
+    BuiltIn {
+        name: T::NAME,
+        alias,
+        offer: offer::<T>,
+    }
 }
 
 const BUILT_IN: [BuiltIn; 7] = [
@@ -143,10 +149,16 @@ pub fn all_names() -> Vec<&'static str> {
 
 /// Whether a name in a setting stands for this tool: its own, an older one, or that of a group.
 pub fn is_named_by(tool: &str, name: &str) -> bool {
-    let is_in_group =
-        |group: &str| tool.strip_prefix(group).is_some_and(|rest| rest.starts_with("__"));
-    let is_older_name = BUILT_IN.iter().any(|one| one.name == tool && one.answers_to(name));
-    let fits_pattern = name.strip_suffix('*').is_some_and(|start| tool.starts_with(start));
+    let is_in_group = |group: &str| {
+        tool.strip_prefix(group)
+            .is_some_and(|rest| rest.starts_with("__"))
+    };
+    let is_older_name = BUILT_IN
+        .iter()
+        .any(|one| one.name == tool && one.answers_to(name));
+    let fits_pattern = name
+        .strip_suffix('*')
+        .is_some_and(|start| tool.starts_with(start));
     tool.eq_ignore_ascii_case(name)
         || name.eq_ignore_ascii_case("all")
         || is_in_group(name)
@@ -170,12 +182,19 @@ pub fn check_name(name: &str) -> Result<()> {
 /// The named tools of our own, in one order whatever that of the names, so that the provider's cache holds.
 pub fn select(names: &[String]) -> Result<Vec<OfferedTool>> {
     names.iter().try_for_each(|name| check_name(name))?;
-    let wanted = BUILT_IN.iter().filter(|tool| names.iter().any(|name| tool.answers_to(name)));
+    let wanted = BUILT_IN
+        .iter()
+        .filter(|tool| names.iter().any(|name| tool.answers_to(name)));
     Ok(wanted.map(|tool| (tool.offer)()).collect())
 }
 
 /// A call in a few words, for people.
 pub fn gist(arguments: &Value) -> String {
-    let main = ["command", "pattern", "path"].iter().find_map(|name| arguments[name].as_str());
-    text::preview(&main.map_or_else(|| arguments.to_string(), str::to_owned), 160)
+    let main = ["command", "pattern", "path"]
+        .iter()
+        .find_map(|name| arguments[name].as_str());
+    text::preview(
+        &main.map_or_else(|| arguments.to_string(), str::to_owned),
+        160,
+    )
 }

@@ -24,7 +24,10 @@ pub struct Output {
 
 impl From<String> for Output {
     fn from(text: String) -> Self {
-        Self { text, ..Self::default() }
+        Self {
+            text,
+            ..Self::default()
+        }
     }
 }
 
@@ -47,8 +50,10 @@ pub fn listing(lines: &[String], before: Option<String>, after: Option<&str>) ->
     });
     let shown = &lines[..fitting.count()];
     let full = (shown.len() < lines.len()).then(|| format!("{} limit reached", size(MAX_BYTES)));
-    let notices: Vec<&str> =
-        [before.as_deref(), full.as_deref(), after].into_iter().flatten().collect();
+    let notices: Vec<&str> = [before.as_deref(), full.as_deref(), after]
+        .into_iter()
+        .flatten()
+        .collect();
     let text = shown.join("\n");
     if notices.is_empty() {
         text.into()
@@ -58,9 +63,10 @@ pub fn listing(lines: &[String], before: Option<String>, after: Option<&str>) ->
 }
 
 pub fn error_code(error: &io::Error) -> String {
-    error
-        .raw_os_error()
-        .map_or_else(|| error.to_string(), |code| format!("{:?}", Errno::from_raw(code)))
+    error.raw_os_error().map_or_else(
+        || error.to_string(),
+        |code| format!("{:?}", Errno::from_raw(code)),
+    )
 }
 
 /// A file error in Node's wording, which models know well.
@@ -71,7 +77,11 @@ pub fn file_error(error: &io::Error, operation: &str, path: &Path) -> String {
         Some(errno) => errno.desc().to_lowercase(),
         None => return format!("{error}, {operation} '{}'", path.display()),
     };
-    format!("{}: {cause}, {operation} '{}'", error_code(error), path.display())
+    format!(
+        "{}: {cause}, {operation} '{}'",
+        error_code(error),
+        path.display()
+    )
 }
 
 /// Refuses a FIFO or a device, where a read or a write might never return.

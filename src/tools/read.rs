@@ -39,7 +39,9 @@ impl Tool for Read {
     const EFFECT: Effect = Effect::ReadsOnly;
 
     async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
-        context.on_thread(move |workspace| read(workspace, &arguments)).await
+        context
+            .on_thread(move |workspace| read(workspace, &arguments))
+            .await
     }
 }
 
@@ -57,17 +59,25 @@ fn read(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     let start = reader.fill_buf().map_err(failed)?;
     if let Some(media_type) = Image::sniff(start) {
         let mut bytes = Vec::new();
-        reader.take(MAX_IMAGE as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
+        reader
+            .take(MAX_IMAGE as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map_err(failed)?;
         return show_image(&bytes, media_type);
     }
     if start.iter().take(SNIFFED_BYTES).any(|byte| *byte == 0) {
-        return Err(format!("{} is a binary file. Use bash to inspect it.", arguments.path));
+        return Err(format!(
+            "{} is a binary file. Use bash to inspect it.",
+            arguments.path
+        ));
     }
     let first_line = count(arguments.offset).unwrap_or(1);
     let window = Window::read(reader, first_line, workspace).map_err(failed)?;
     if window.total_lines < first_line {
         let total = window.total_lines;
-        return Err(format!("Offset {first_line} is beyond end of file ({total} lines total)"));
+        return Err(format!(
+            "Offset {first_line} is beyond end of file ({total} lines total)"
+        ));
     }
     Ok(window.show(arguments).into())
 }
@@ -75,11 +85,16 @@ fn read(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
 fn show_image(bytes: &[u8], media_type: &str) -> ToolOutcome {
     if bytes.len() > MAX_IMAGE {
         let limit = size(MAX_IMAGE);
-        return Err(format!("The image is over {limit}. Use bash to make a smaller copy."));
+        return Err(format!(
+            "The image is over {limit}. Use bash to make a smaller copy."
+        ));
     }
     Ok(Output {
         text: format!("Read image file [{media_type}]"),
-        images: vec![Image { media_type: media_type.into(), data: BASE64_STANDARD.encode(bytes) }],
+        images: vec![Image {
+            media_type: media_type.into(),
+            data: BASE64_STANDARD.encode(bytes),
+        }],
         details: None,
     })
 }
@@ -101,7 +116,9 @@ impl Window {
     ) -> io::Result<Self> {
         let before = skip_lines(&mut reader, first_line - 1, workspace)?;
         let mut bytes = Vec::new();
-        (&mut reader).take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        (&mut reader)
+            .take(MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
         let rest = skip_lines(&mut bytes.as_slice().chain(reader), usize::MAX, workspace)?;
         Ok(Self {
             first_line,
@@ -112,7 +129,11 @@ impl Window {
     }
 
     fn show(mut self, arguments: &Arguments) -> String {
-        let Self { first_line, total_lines, .. } = self;
+        let Self {
+            first_line,
+            total_lines,
+            ..
+        } = self;
         let wanted_lines = count(arguments.limit).unwrap_or(usize::MAX);
         let end_of_file = (self.bytes.len() <= MAX_BYTES).then_some(self.bytes.len());
         let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', &self.bytes)
@@ -149,7 +170,10 @@ impl Window {
             MAX_LINES => showing,
             _ => format!("{showing} ({} limit)", size(MAX_BYTES)),
         };
-        format!("{text}\n\n[{why_it_ends}. Use offset={} to continue.]", last_line + 1)
+        format!(
+            "{text}\n\n[{why_it_ends}. Use offset={} to continue.]",
+            last_line + 1
+        )
     }
 }
 

@@ -37,18 +37,27 @@ impl Tool for SearchHistory {
 
     async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
         let work = move |workspace: &Workspace| {
-            search(workspace, &arguments).map(Into::into).map_err(|error| format!("{error:#}"))
+            search(workspace, &arguments)
+                .map(Into::into)
+                .map_err(|error| format!("{error:#}"))
         };
         context.on_thread(work).await
     }
 }
 
 fn search(workspace: &Workspace, arguments: &Arguments) -> Result<String> {
-    let trace = workspace.trace.as_deref().context("this run keeps no record")?;
-    let pattern = arguments.pattern.as_deref().filter(|pattern| !pattern.is_empty());
+    let trace = workspace
+        .trace
+        .as_deref()
+        .context("this run keeps no record")?;
+    let pattern = arguments
+        .pattern
+        .as_deref()
+        .filter(|pattern| !pattern.is_empty());
     let mut builder = RegexMatcherBuilder::new();
-    let matcher =
-        pattern.map(|pattern| builder.case_insensitive(true).build(pattern)).transpose()?;
+    let matcher = pattern
+        .map(|pattern| builder.case_insensitive(true).build(pattern))
+        .transpose()?;
     let latest = arguments.at.map_or(u64::MAX, |at| at as u64);
 
     let mut found = Vec::new();
@@ -65,7 +74,10 @@ fn search(workspace: &Workspace, arguments: &Arguments) -> Result<String> {
             continue;
         };
         let Some(matcher) = &matcher else {
-            return Ok(format!("[{seq} {speaker}] {}", text::elide(&said, MAX_BYTES)));
+            return Ok(format!(
+                "[{seq} {speaker}] {}",
+                text::elide(&said, MAX_BYTES)
+            ));
         };
         found.extend(excerpt(matcher, &said).map(|words| format!("[{seq} {speaker}] {words}")));
         if found.len() == MOST_MATCHES {
@@ -73,15 +85,20 @@ fn search(workspace: &Workspace, arguments: &Arguments) -> Result<String> {
             break;
         }
     }
-    Ok(if found.is_empty() { "No matches found".into() } else { found.join("\n\n") })
+    Ok(if found.is_empty() {
+        "No matches found".into()
+    } else {
+        found.join("\n\n")
+    })
 }
 
 /// Who said what. Earlier searches are left out, as they would only match themselves.
 fn message_in(kind: Kind) -> Option<(String, String)> {
     let reply = |content: &[Block]| {
         let calls = calls_of(content).filter(|call| call.name != SearchHistory::NAME);
-        let calls: String =
-            calls.map(|call| format!("\n{} {}", call.name, call.arguments)).collect();
+        let calls: String = calls
+            .map(|call| format!("\n{} {}", call.name, call.arguments))
+            .collect();
         ("assistant".into(), describe(content) + &calls)
     };
     match kind {
@@ -104,8 +121,12 @@ fn excerpt(matcher: &RegexMatcher, said: &str) -> Option<String> {
             pieces.push("[It has more matches.]");
             break;
         }
-        let start = said
-            .floor_char_boundary(found.start().saturating_sub(BYTES_AROUND_MATCH).max(shown_to));
+        let start = said.floor_char_boundary(
+            found
+                .start()
+                .saturating_sub(BYTES_AROUND_MATCH)
+                .max(shown_to),
+        );
         shown_to = said.ceil_char_boundary(found.start() + 2 * BYTES_AROUND_MATCH);
         pieces.push(&said[start..shown_to]);
         if shown_to == said.len() {

@@ -18,7 +18,10 @@ pub struct SeenFiles {
 
 impl SeenFiles {
     pub fn new(earlier: Arc<HashMap<String, String>>) -> Self {
-        Self { earlier, by_this_call: Arc::default() }
+        Self {
+            earlier,
+            by_this_call: Arc::default(),
+        }
     }
 
     pub fn note(&self, path: &Path) {
@@ -41,11 +44,20 @@ impl SeenFiles {
 fn present_version(path: &Path) -> Option<FileVersion> {
     let real_path = path.canonicalize().ok()?;
     let version = version_of(&real_path.metadata().ok()?);
-    Some(FileVersion { path: real_path.display().to_string(), version })
+    Some(FileVersion {
+        path: real_path.display().to_string(),
+        version,
+    })
 }
 
 fn version_of(file: &Metadata) -> String {
-    format!("{}:{}.{}:{}", file.ino(), file.mtime(), file.mtime_nsec(), file.size())
+    format!(
+        "{}:{}.{}:{}",
+        file.ino(),
+        file.mtime(),
+        file.mtime_nsec(),
+        file.size()
+    )
 }
 
 /// Refuses to put UTF-8 into a file that is in another encoding. ASCII is the same in most, but not

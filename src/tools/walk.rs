@@ -19,7 +19,11 @@ static PARALLEL_WALK: Mutex<()> = Mutex::new(());
 
 pub fn root(workspace: &Workspace, path: &str) -> Result<PathBuf, String> {
     let root = workspace.resolve(path);
-    if root.exists() { Ok(root) } else { Err(format!("Path not found: {}", root.display())) }
+    if root.exists() {
+        Ok(root)
+    } else {
+        Err(format!("Path not found: {}", root.display()))
+    }
 }
 
 /// Matches a file's name; or, if the glob has a slash, the end of its path.
@@ -36,9 +40,14 @@ impl Glob {
         } else {
             format!("**/{}", glob.trim_start_matches("./"))
         };
-        let built =
-            GlobBuilder::new(&glob).literal_separator(true).case_insensitive(ignore_case).build();
-        Ok(Self { matcher: built.map_err(|error| error.to_string())?.compile_matcher(), by_name })
+        let built = GlobBuilder::new(&glob)
+            .literal_separator(true)
+            .case_insensitive(ignore_case)
+            .build();
+        Ok(Self {
+            matcher: built.map_err(|error| error.to_string())?.compile_matcher(),
+            by_name,
+        })
     }
 
     pub fn matches(&self, entry: &DirEntry) -> bool {
@@ -66,22 +75,39 @@ where
     let mut walk = WalkBuilder::new(root);
     // Inside a repository, a `.gitignore` above its root has no say.
     let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    walk.hidden(false).require_git(in_repository).filter_entry(|entry| entry.file_name() != ".git");
+    walk.hidden(false)
+        .require_git(in_repository)
+        .filter_entry(|entry| entry.file_name() != ".git");
     let visit_with = |visit: &mut V, entry: Result<DirEntry, ignore::Error>| {
-        let Ok(entry) = entry else { return WalkState::Continue };
-        let relative = entry.path().strip_prefix(root).ok().filter(|_| entry.depth() > 0);
+        let Ok(entry) = entry else {
+            return WalkState::Continue;
+        };
+        let relative = entry
+            .path()
+            .strip_prefix(root)
+            .ok()
+            .filter(|_| entry.depth() > 0);
         let items = visit(&entry, relative.unwrap_or(Path::new(entry.file_name())));
         if !items.is_empty() {
             count.fetch_add(items.len(), Ordering::Relaxed);
-            found.lock().expect("no visitor panics").push((entry.into_path(), items));
+            found
+                .lock()
+                .expect("no visitor panics")
+                .push((entry.into_path(), items));
         }
         let has_enough = count.load(Ordering::Relaxed) > limit || workspace.cancel.is_cancelled();
-        if has_enough { WalkState::Quit } else { WalkState::Continue }
+        if has_enough {
+            WalkState::Quit
+        } else {
+            WalkState::Continue
+        }
     };
     // The library panics if one of its threads cannot start. So one walk runs at a time, and only
     // with room to spare: a thread that has just ended may still count.
     let one_walk = PARALLEL_WALK.lock();
-    let threads = available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let threads = available_parallelism()
+        .map_or(1, usize::from)
+        .min(MOST_THREADS);
     if root.is_dir() && thread::has_room_for(2 * threads + SPARE_THREADS) {
         walk.threads(threads).build_parallel().run(|| {
             let mut visit = visitor();
@@ -103,5 +129,8 @@ where
 }
 
 pub fn limit_notice(limit: usize, what: &str) -> String {
-    format!("{limit} {what} limit reached. Use limit={} for more, or refine pattern", limit * 2)
+    format!(
+        "{limit} {what} limit reached. Use limit={} for more, or refine pattern",
+        limit * 2
+    )
 }

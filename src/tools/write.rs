@@ -33,12 +33,17 @@ impl Tool for Write {
     const EFFECT: Effect = Effect::MayChange;
 
     async fn run(arguments: Arguments, context: Context) -> ToolOutcome {
-        context.on_thread(move |workspace| write(workspace, &arguments)).await
+        context
+            .on_thread(move |workspace| write(workspace, &arguments))
+            .await
     }
 }
 
 fn write(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
-    let Arguments { path: name, content } = arguments;
+    let Arguments {
+        path: name,
+        content,
+    } = arguments;
     let path = workspace.resolve(name);
     ensure_ordinary(&path)?;
     if workspace.seen_files.is_unchanged(&path) == Some(false) {

@@ -31,11 +31,21 @@ impl Cadence {
     }
 
     fn gain_with(&self, now: Timestamp, tokens: u64) -> f64 {
-        let Some((then, earlier_tokens)) = self.last else { return 0.0 };
+        let Some((then, earlier_tokens)) = self.last else {
+            return 0.0;
+        };
         let pause = now.duration_since(then);
         let is_compacted = tokens < earlier_tokens;
-        let reusable = if pause > LONG_LIFE || is_compacted { 0 } else { earlier_tokens };
-        let saved = if pause > SHORT_LIFE { SAVED_BY_A_HIT * reusable as f64 } else { 0.0 };
+        let reusable = if pause > LONG_LIFE || is_compacted {
+            0
+        } else {
+            earlier_tokens
+        };
+        let saved = if pause > SHORT_LIFE {
+            SAVED_BY_A_HIT * reusable as f64
+        } else {
+            0.0
+        };
         let paid = PRICE_OF_LONG_LIFE * (tokens - reusable) as f64;
         let most = self.gain.max(REMEMBERED_HITS * saved);
         (self.gain + saved - paid).clamp(0.0, most)
@@ -48,7 +58,12 @@ impl Cadence {
 
     /// Whether the last request may still be in the cache.
     pub fn is_warm(&self, now: Timestamp) -> bool {
-        let life = if self.gain > 0.0 { LONG_LIFE } else { SHORT_LIFE };
-        self.last.is_some_and(|(then, _)| now.duration_since(then) <= life)
+        let life = if self.gain > 0.0 {
+            LONG_LIFE
+        } else {
+            SHORT_LIFE
+        };
+        self.last
+            .is_some_and(|(then, _)| now.duration_since(then) <= life)
     }
 }

@@ -43,9 +43,24 @@ impl Ending {
     /// The event that says what stopped the turn, where no earlier one does.
     fn cause(&self) -> Option<Kind> {
         match self {
-            Self::Cancelled => Some(Steering { message: Steer::Cancel }.into()),
-            Self::Yielded => Some(Steering { message: Steer::Yield }.into()),
-            Self::Exhausted(resource) => Some(Exhausted { resource: *resource }.into()),
+            Self::Cancelled => Some(
+                Steering {
+                    message: Steer::Cancel,
+                }
+                .into(),
+            ),
+            Self::Yielded => Some(
+                Steering {
+                    message: Steer::Yield,
+                }
+                .into(),
+            ),
+            Self::Exhausted(resource) => Some(
+                Exhausted {
+                    resource: *resource,
+                }
+                .into(),
+            ),
             Self::Completed(_) | Self::Failed(_) | Self::Refused(..) | Self::Crashed => None,
         }
     }
@@ -82,7 +97,9 @@ impl Ending {
 impl State {
     /// The events that close the open turn, or none if no turn is open.
     pub fn closing(&self, ending: Ending) -> Vec<Kind> {
-        let Some(turn) = self.open_turn else { return Vec::new() };
+        let Some(turn) = self.open_turn else {
+            return Vec::new();
+        };
         let mut events: Vec<Kind> = Vec::new();
         for (_, call) in self.open_calls() {
             let result = ToolResult {
@@ -117,7 +134,11 @@ impl State {
     /// `text` is the answer, or else why there is none.
     pub(super) fn result(&self, outcome: Outcome, text: String) -> TurnResult {
         let success = outcome == Outcome::Completed;
-        let (response, error) = if success { (Some(text), None) } else { (None, Some(text)) };
+        let (response, error) = if success {
+            (Some(text), None)
+        } else {
+            (None, Some(text))
+        };
         TurnResult {
             success,
             outcome,

@@ -68,7 +68,11 @@ impl Configuration {
     }
 
     pub fn system_text(&self) -> String {
-        let texts: Vec<&str> = self.system_prompt.iter().map(|section| &*section.text).collect();
+        let texts: Vec<&str> = self
+            .system_prompt
+            .iter()
+            .map(|section| &*section.text)
+            .collect();
         texts.join("\n\n")
     }
 

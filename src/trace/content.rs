@@ -87,15 +87,27 @@ pub struct Call {
 
 impl Block {
     pub fn text(text: impl Into<String>) -> Self {
-        Self::Text { text: text.into(), phase: None, item_id: None }
+        Self::Text {
+            text: text.into(),
+            phase: None,
+            item_id: None,
+        }
     }
 
     pub fn as_text(&self) -> Option<&str> {
-        if let Self::Text { text, .. } = self { Some(text) } else { None }
+        if let Self::Text { text, .. } = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn as_call(&self) -> Option<&Call> {
-        if let Self::ToolCall(call) = self { Some(call) } else { None }
+        if let Self::ToolCall(call) = self {
+            Some(call)
+        } else {
+            None
+        }
     }
 
     pub fn is_reasoning(&self) -> bool {
@@ -124,7 +136,21 @@ impl Image {
             [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
             [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
             [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
-            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+            [
+                b'R',
+                b'I',
+                b'F',
+                b'F',
+                _,
+                _,
+                _,
+                _,
+                b'W',
+                b'E',
+                b'B',
+                b'P',
+                ..,
+            ] => Some("image/webp"),
             _ => None,
         }
     }
@@ -148,13 +174,18 @@ impl Image {
             .position(|byte| !byte.is_ascii_alphanumeric() && !b"+/=".contains(&byte))?;
         let (data, rest) = encoded.split_at(length);
         // Text that only looks like an image stays text. The bytes know their type better than the label.
-        let start =
-            BASE64_STANDARD.decode(text::head(data, 16)).ok().filter(|start| !start.is_empty())?;
+        let start = BASE64_STANDARD
+            .decode(text::head(data, 16))
+            .ok()
+            .filter(|start| !start.is_empty())?;
         let labelled = ["image/png", "image/jpeg", "image/gif", "image/webp"]
             .into_iter()
             .find(|known| header.ends_with(known));
         let media_type = Self::sniff(&start).or(labelled)?;
-        let image = Self { media_type: media_type.into(), data: data.into() };
+        let image = Self {
+            media_type: media_type.into(),
+            data: data.into(),
+        };
         (!alt.contains(']')).then_some((image, rest.strip_prefix(')')?))
     }
 }
@@ -183,5 +214,9 @@ pub fn describe(content: &[Block]) -> String {
         Block::Image(image) => Some(format!("[{}]", image.media_type)),
         _ => block.as_text().map(str::to_owned),
     };
-    content.iter().filter_map(part).collect::<Vec<_>>().join("\n")
+    content
+        .iter()
+        .filter_map(part)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

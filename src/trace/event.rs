@@ -148,6 +148,11 @@ impl Event {
         let line = str::from_utf8(line).map_err(serde::de::Error::custom)?;
         let header: Header = serde_json::from_str(line)?;
         let kind = Kind::parse(&header, line)?;
-        Ok(Self { kind, timestamp: header.timestamp, seq: header.seq, turn: header.turn })
+        Ok(Self {
+            kind,
+            timestamp: header.timestamp,
+            seq: header.seq,
+            turn: header.turn,
+        })
     }
 }

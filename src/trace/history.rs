@@ -35,7 +35,9 @@ impl Item {
     /// Each call with its result, if it has one yet.
     pub fn exchanges(&self) -> impl Iterator<Item = (&Call, Option<&ToolResult>)> {
         let (content, results) = match self {
-            Self::Reply { content, results, .. } => (&content[..], &results[..]),
+            Self::Reply {
+                content, results, ..
+            } => (&content[..], &results[..]),
             _ => (&[][..], &[][..]),
         };
         calls_of(content).zip(results.iter().map(Option::as_ref))
@@ -47,7 +49,11 @@ impl Item {
 
     pub fn content(&self) -> Cow<'_, [Block]> {
         match self {
-            Self::Summary { preface, summary, prompts } => {
+            Self::Summary {
+                preface,
+                summary,
+                prompts,
+            } => {
                 let summary = with_prompts(summary, prompts);
                 let text = format!("{preface}\n\n<summary>\n{summary}\n</summary>");
                 vec![Block::text(text)].into()
@@ -66,7 +72,10 @@ impl Item {
     }
 
     pub fn has_images(&self) -> bool {
-        let in_content = self.content().iter().any(|block| matches!(block, Block::Image(_)));
+        let in_content = self
+            .content()
+            .iter()
+            .any(|block| matches!(block, Block::Image(_)));
         let mut results = self.exchanges().filter_map(|(_, result)| result);
         in_content || results.any(|result| !result.images.is_empty())
     }
@@ -105,15 +114,27 @@ impl Item {
     }
 
     pub fn has_reasoning(&self) -> bool {
-        let Self::Reply { content, .. } = self else { return false };
-        let is_signed =
-            |block: &Block| block.as_call().is_some_and(|call| call.extra_content.is_some());
-        content.iter().any(|block| block.is_reasoning() || is_signed(block))
+        let Self::Reply { content, .. } = self else {
+            return false;
+        };
+        let is_signed = |block: &Block| {
+            block
+                .as_call()
+                .is_some_and(|call| call.extra_content.is_some())
+        };
+        content
+            .iter()
+            .any(|block| block.is_reasoning() || is_signed(block))
     }
 
     /// The reply then counts as another model's, so nothing that is bound to it goes back.
     fn remove_reasoning(&mut self) {
-        let Self::Reply { content, origin, .. } = self else { return };
+        let Self::Reply {
+            content, origin, ..
+        } = self
+        else {
+            return;
+        };
         content.retain(|block| !block.is_reasoning());
         for block in content {
             if let Block::ToolCall(call) = block {
@@ -141,7 +162,11 @@ impl Item {
 
     fn measure(&self) -> Measure {
         let mut measure = Measure::default();
-        measure.add_text(if matches!(self, Self::Reply { .. }) { "assistant" } else { "user" });
+        measure.add_text(if matches!(self, Self::Reply { .. }) {
+            "assistant"
+        } else {
+            "user"
+        });
         for block in self.content().iter() {
             match block {
                 Block::Text { text, .. } | Block::Thinking { text, .. } => measure.add_text(text),
@@ -223,8 +248,13 @@ impl History {
             return;
         }
         self.settled = self.measure();
-        self.call_ids.extend(item.exchanges().map(|(call, _)| call.id.clone()));
-        self.entries.push(Entry { seq, item, measure: OnceCell::new() });
+        self.call_ids
+            .extend(item.exchanges().map(|(call, _)| call.id.clone()));
+        self.entries.push(Entry {
+            seq,
+            item,
+            measure: OnceCell::new(),
+        });
     }
 
     pub fn add(&mut self, seq: u64, message: Message) {
@@ -232,7 +262,14 @@ impl History {
             Message::User { content } => self.push(seq, Item::User(content)),
             Message::Assistant { content, origin } => {
                 let results = calls_of(&content).map(|_| None).collect();
-                self.push(seq, Item::Reply { content, origin, results });
+                self.push(
+                    seq,
+                    Item::Reply {
+                        content,
+                        origin,
+                        results,
+                    },
+                );
             }
             Message::Tool(result) => self.add_result(result),
             Message::Unknown => {}
@@ -240,29 +277,43 @@ impl History {
     }
 
     fn add_result(&mut self, result: ToolResult) {
-        let Some(last) = self.entries.last_mut() else { return };
+        let Some(last) = self.entries.last_mut() else {
+            return;
+        };
         let place = last
             .item
             .exchanges()
             .position(|(call, earlier)| earlier.is_none() && call.id == result.call_id);
         if let (Some(place), Item::Reply { results, .. }) = (place, &mut last.item) {
-            results[place] = Some(ToolResult { details: None, ..result });
+            results[place] = Some(ToolResult {
+                details: None,
+                ..result
+            });
             last.measure.take();
         }
     }
 
     /// Returns the entries that it had.
     pub fn clear(&mut self) -> Vec<Entry> {
-        let empty = Self { epoch: self.epoch + 1, ..Self::default() };
+        let empty = Self {
+            epoch: self.epoch + 1,
+            ..Self::default()
+        };
         std::mem::replace(self, empty).entries
     }
 
     pub fn compact(&mut self, seq: u64, compaction: Compaction) {
         let entries = self.clear();
-        let preface = compaction.preface.unwrap_or(Compaction::IMPLIED_PREFACE.into());
+        let preface = compaction
+            .preface
+            .unwrap_or(Compaction::IMPLIED_PREFACE.into());
         self.push(
             seq,
-            Item::Summary { preface, summary: compaction.summary, prompts: compaction.prompts },
+            Item::Summary {
+                preface,
+                summary: compaction.summary,
+                prompts: compaction.prompts,
+            },
         );
         for mut entry in entries {
             let is_pinned = compaction.pinned == Some(entry.seq);

@@ -40,7 +40,10 @@ pub struct Purpose {
 
 impl Purpose {
     pub fn summary(plan: &SummaryPlan) -> Self {
-        Self { summarize: Some(plan.clone()), ..Self::default() }
+        Self {
+            summarize: Some(plan.clone()),
+            ..Self::default()
+        }
     }
 
     pub fn is_for_reply(&self) -> bool {
@@ -49,7 +52,11 @@ impl Purpose {
 
     /// Whether the request begins as the conversation's do, and so may find that in a cache.
     pub fn extends_conversation(&self) -> bool {
-        !self.probe && self.summarize.as_ref().is_none_or(|plan| plan.in_conversation)
+        !self.probe
+            && self
+                .summarize
+                .as_ref()
+                .is_none_or(|plan| plan.in_conversation)
     }
 }
 
@@ -135,7 +142,9 @@ pub struct Usage {
 
 impl Usage {
     pub fn prompt(&self) -> u64 {
-        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+        self.input
+            .saturating_add(self.cache_read)
+            .saturating_add(self.cache_write)
     }
 
     pub fn total(&self) -> u64 {
@@ -174,7 +183,10 @@ pub struct Failure {
 
 impl Failure {
     pub fn rejected(message: impl Into<String>) -> Self {
-        Self { message: message.into(), ..Self::default() }
+        Self {
+            message: message.into(),
+            ..Self::default()
+        }
     }
 }
 

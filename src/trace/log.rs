@@ -71,7 +71,11 @@ impl Log {
         let mut line = json::line(&event);
         if self.secrets.appear_in(&line) {
             // Reading the line back keeps the key from the history, and so from the model.
-            line = self.secrets.mask(crate::common::text::decode(line)).into_owned().into_bytes();
+            line = self
+                .secrets
+                .mask(crate::common::text::decode(line))
+                .into_owned()
+                .into_bytes();
             event = Event::parse(&line)?;
         }
         if let Some(file) = &mut self.file {
@@ -99,8 +103,14 @@ impl Log {
     pub fn open_between_runs(path: &Path, writer: &str, ending: Option<Ending>) -> Result<Self> {
         let mut log = Self::open(path)?;
         let start = SessionStart::new(writer, String::new(), Configuration::default());
-        log.record(SessionStart { repaired_bytes: log.repaired_bytes(), ..start })?;
-        for kind in ending.map(|ending| log.state.closing(ending)).unwrap_or_default() {
+        log.record(SessionStart {
+            repaired_bytes: log.repaired_bytes(),
+            ..start
+        })?;
+        for kind in ending
+            .map(|ending| log.state.closing(ending))
+            .unwrap_or_default()
+        {
             log.record(kind)?;
         }
         Ok(log)

@@ -25,7 +25,10 @@ impl Measure {
     }
 
     pub fn add_image(&mut self, image: &Image) {
-        self.add(Self { bytes: IMAGE_BYTES, digest: xxh3_64(image.data.as_bytes()) });
+        self.add(Self {
+            bytes: IMAGE_BYTES,
+            digest: xxh3_64(image.data.as_bytes()),
+        });
     }
 
     pub fn add(&mut self, other: Self) {

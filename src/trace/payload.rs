@@ -65,7 +65,7 @@ pub struct ToolResult {
     #[serde(skip_serializing_if = "is_default")]
     pub seen: Option<FileVersion>,
     #[serde(skip_serializing_if = "is_default")]
-    pub delegated: Option<Delegated>,
+    pub delegated: Option<Box<Delegated>>,
 }
 
 /// A child agent, and what it and its own children spent. This counts in the run's totals.
@@ -81,8 +81,18 @@ pub struct Delegated {
 
 impl Delegated {
     pub fn new(run_id: Option<String>, totals: Totals) -> Self {
-        let Totals { usage, cost_cents, unpriced_calls, .. } = totals;
-        Self { run_id, usage, cost_cents, unpriced_calls }
+        let Totals {
+            usage,
+            cost_cents,
+            unpriced_calls,
+            ..
+        } = totals;
+        Self {
+            run_id,
+            usage,
+            cost_cents,
+            unpriced_calls,
+        }
     }
 }
 
@@ -150,7 +160,10 @@ pub struct TurnResult {
 impl TurnResult {
     /// The answer, or else why there is none.
     pub fn text(&self) -> &str {
-        self.response.as_deref().or(self.error.as_deref()).unwrap_or_default()
+        self.response
+            .as_deref()
+            .or(self.error.as_deref())
+            .unwrap_or_default()
     }
 }
 

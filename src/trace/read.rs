@@ -40,7 +40,10 @@ pub fn parse(line: &Line) -> Result<Event> {
 
 /// The line's event if it has that name. Most other lines are ruled out without being parsed.
 pub fn parse_if(line: &Line, quoted_name: &str) -> Result<Option<Event>> {
-    let event = line.contains(quoted_name).then(|| parse(line)).transpose()?;
+    let event = line
+        .contains(quoted_name)
+        .then(|| parse(line))
+        .transpose()?;
     Ok(event.filter(|event| event.kind.name() == quoted_name.trim_matches('"')))
 }
 
@@ -66,7 +69,10 @@ pub fn offset_after(path: &Path, seq: u64) -> Result<u64> {
 pub fn state(path: &Path, end: Option<u64>) -> Result<State> {
     let mut lines = Forward::open(path, live_start(path, end)?)?;
     let mut state = State::default();
-    while let Some(line) = lines.next_line()?.filter(|line| end.is_none_or(|end| line.end <= end)) {
+    while let Some(line) = lines
+        .next_line()?
+        .filter(|line| end.is_none_or(|end| line.end <= end))
+    {
         state.apply(parse(&line)?);
     }
     Ok(state)
@@ -81,8 +87,11 @@ pub fn live_start(path: &Path, end: Option<u64>) -> Result<u64> {
             if parse_if(&line, "\"result\"")?.is_some_and(|result| result.seq < Some(oldest)) {
                 return Ok(line.start);
             }
-        } else if let Some(Event { kind: Kind::Compaction(cut), seq, .. }) =
-            parse_if(&line, "\"compaction\"")?
+        } else if let Some(Event {
+            kind: Kind::Compaction(cut),
+            seq,
+            ..
+        }) = parse_if(&line, "\"compaction\"")?
         {
             oldest_live = cut.pinned.or(cut.kept_from).or(seq);
         } else if let Some(reset) = parse_if(&line, "\"reset\"")? {
@@ -104,7 +113,10 @@ pub fn session(path: &Path, end: Option<u64>) -> Result<Option<SessionStart>> {
             Kind::Configuration(configuration) => latest = latest.or(Some(configuration)),
             Kind::SessionStart(start) if start.configuration.has_model() => {
                 let configuration = latest.unwrap_or(start.configuration);
-                return Ok(Some(SessionStart { configuration, ..start }));
+                return Ok(Some(SessionStart {
+                    configuration,
+                    ..start
+                }));
             }
             _ => {}
         }
@@ -127,7 +139,10 @@ pub fn result_of(path: &Path, turn: u64) -> Result<Option<Event>> {
 
 /// The last event before `end`.
 pub fn event_before(path: &Path, end: u64) -> Result<Option<Event>> {
-    Backward::open(path, Some(end))?.next_line()?.map(|line| parse(&line)).transpose()
+    Backward::open(path, Some(end))?
+        .next_line()?
+        .map(|line| parse(&line))
+        .transpose()
 }
 
 /// How things stand, from the last `result` on.

@@ -90,13 +90,19 @@ impl Totals {
         match &event.kind {
             Kind::AgentStart(_) => self.turns = event.turn.unwrap_or(self.turns + 1),
             Kind::Result(result) => {
-                *self = Self { turns: event.turn.unwrap_or(self.turns), ..result.totals }
+                *self = Self {
+                    turns: event.turn.unwrap_or(self.turns),
+                    ..result.totals
+                }
             }
             Kind::InferEnd(reply) => {
                 let is_unpriced = reply.cost_cents.is_none() && reply.stop_reason.is_kept();
                 self.add(reply.usage, reply.cost_cents, is_unpriced.into());
             }
-            Kind::ToolResult(ToolResult { delegated: Some(child), .. }) => {
+            Kind::ToolResult(ToolResult {
+                delegated: Some(child),
+                ..
+            }) => {
                 self.add(child.usage, child.cost_cents, child.unpriced_calls);
             }
             _ => {}
@@ -119,7 +125,12 @@ impl State {
     pub fn stamp(&self, kind: Kind) -> Event {
         let turn = self.turn_of(&kind);
         let seq = (!matches!(kind, Kind::Delta(_))).then_some(self.seq + 1);
-        Event { kind, timestamp: Timestamp::now(), seq, turn }
+        Event {
+            kind,
+            timestamp: Timestamp::now(),
+            seq,
+            turn,
+        }
     }
 
     /// The turn that an event belongs to if it comes next.
@@ -141,7 +152,8 @@ impl State {
             Kind::SessionStart(start) => self.configure(start.configuration),
             Kind::Configuration(configuration) => self.configure(configuration),
             Kind::Learned(learned) => {
-                self.learned.retain(|known| known.deployment != learned.deployment);
+                self.learned
+                    .retain(|known| known.deployment != learned.deployment);
                 self.learned.push(learned);
             }
             Kind::AgentStart(start) => {
@@ -153,7 +165,8 @@ impl State {
                     worked_ms: 0,
                     is_waiting: false,
                 });
-                self.history.push(prompt_seq, Item::User(parse_prompt(&start.prompt)));
+                self.history
+                    .push(prompt_seq, Item::User(parse_prompt(&start.prompt)));
             }
             Kind::InferStart(start) => self.purpose = start.purpose,
             Kind::InferEnd(end) => self.end_inference(end, event.timestamp),
@@ -201,11 +214,16 @@ impl State {
         }
         // A count that covered what is now gone would overstate the context.
         let bytes = self.history.measure().bytes;
-        self.counted.take_if(|counted| counted.history_bytes > bytes);
+        self.counted
+            .take_if(|counted| counted.history_bytes > bytes);
     }
 
     fn end_inference(&mut self, mut end: InferEnd, at: Timestamp) {
-        if end.error.as_ref().is_some_and(|failure| failure.drops_images) {
+        if end
+            .error
+            .as_ref()
+            .is_some_and(|failure| failure.drops_images)
+        {
             self.withdraw(&[Withdrawal::Images(ImageNotes::implied())]);
         }
         let purpose = std::mem::take(&mut self.purpose);
@@ -218,7 +236,13 @@ impl State {
             // It is signed over a history that will not be sent again.
             end.origin.binding = None;
         }
-        self.history.add(self.seq, Message::Assistant { content: end.content, origin: end.origin });
+        self.history.add(
+            self.seq,
+            Message::Assistant {
+                content: end.content,
+                origin: end.origin,
+            },
+        );
         self.counted = (end.usage.prompt() > 0).then(|| Counted {
             tokens: end.usage.total(),
             history_bytes: self.history.measure().bytes,
@@ -245,14 +269,23 @@ impl State {
     /// What is known of the deployment in use.
     pub fn learned_here(&self) -> Learned {
         let deployment = self.configuration.deployment();
-        let known = self.learned.iter().find(|known| known.deployment == deployment);
-        known.cloned().unwrap_or(Learned { deployment, ..Learned::default() })
+        let known = self
+            .learned
+            .iter()
+            .find(|known| known.deployment == deployment);
+        known.cloned().unwrap_or(Learned {
+            deployment,
+            ..Learned::default()
+        })
     }
 
     /// The configured window, or the server's own if that has proved smaller.
     pub fn context_window(&self) -> Option<u64> {
         let configured = self.configuration.limits.context_window;
-        configured.into_iter().chain(self.learned_here().context_window).min()
+        configured
+            .into_iter()
+            .chain(self.learned_here().context_window)
+            .min()
     }
 
     /// About how many tokens the next request has.
@@ -263,13 +296,16 @@ impl State {
             return all_bytes / FEWEST_BYTES_PER_TOKEN;
         };
         let uncounted_bytes = history_bytes.saturating_sub(counted.history_bytes);
-        let tokens = counted.tokens.saturating_add(uncounted_bytes / FEWEST_BYTES_PER_TOKEN);
+        let tokens = counted
+            .tokens
+            .saturating_add(uncounted_bytes / FEWEST_BYTES_PER_TOKEN);
         // Some servers cut the prompt, and count what is left.
         tokens.max(all_bytes / MOST_BYTES_PER_TOKEN)
     }
 
     pub fn is_open_prompt(&self, entry: &Entry) -> bool {
-        self.open_turn.is_some_and(|turn| turn.prompt_seq == entry.seq)
+        self.open_turn
+            .is_some_and(|turn| turn.prompt_seq == entry.seq)
     }
 
     pub fn turn_is_waiting(&self) -> bool {
@@ -290,11 +326,10 @@ impl State {
 
     /// The calls of the open turn that have no result yet, each with its place in its reply.
     pub fn open_calls(&self) -> impl Iterator<Item = (usize, &Call)> {
-        let reply = self
-            .history
-            .entries()
-            .last()
-            .filter(|last| self.open_turn.is_some_and(|turn| last.seq > turn.prompt_seq));
+        let reply = self.history.entries().last().filter(|last| {
+            self.open_turn
+                .is_some_and(|turn| last.seq > turn.prompt_seq)
+        });
         reply
             .into_iter()
             .flat_map(|reply| reply.item.exchanges().enumerate())
@@ -309,7 +344,10 @@ impl State {
     /// The call with the arguments that it runs with.
     pub fn as_gated(&self, call: &Call) -> Call {
         match self.gate_of(call).and_then(|gate| gate.arguments.clone()) {
-            Some(arguments) => Call { arguments, ..call.clone() },
+            Some(arguments) => Call {
+                arguments,
+                ..call.clone()
+            },
             None => call.clone(),
         }
     }
@@ -321,14 +359,21 @@ impl State {
         let spent_cents = self.totals.cost_cents.unwrap_or(0.0) - before.cost_cents.unwrap_or(0.0);
         // A server that reports no usage leaves the budget blind, so it counts as spent.
         let is_blind = self.totals.unpriced_calls > before.unpriced_calls;
-        Some(if is_blind { 0.0 } else { most_cents - spent_cents })
+        Some(if is_blind {
+            0.0
+        } else {
+            most_cents - spent_cents
+        })
     }
 
     /// The budget, if any, that allows the open turn no further model call.
     pub fn spent_budget(&self) -> Option<Resource> {
         let turn = self.open_turn?;
         let limits = &self.configuration.limits;
-        if limits.max_iterations.is_some_and(|most| turn.iteration >= most) {
+        if limits
+            .max_iterations
+            .is_some_and(|most| turn.iteration >= most)
+        {
             return Some(Resource::Iterations);
         }
         (self.cents_left()? <= 0.0).then_some(Resource::Cost)

@@ -42,7 +42,11 @@ pub(super) fn is_waiting_after(kind: &Kind, was_waiting: bool) -> bool {
         Kind::Suspension(_) => true,
         Kind::InferEnd(end) if end.joins_history() => false,
         Kind::InferEnd(end) => {
-            was_waiting || end.error.as_ref().is_some_and(|failure| failure.kind.is_outage())
+            was_waiting
+                || end
+                    .error
+                    .as_ref()
+                    .is_some_and(|failure| failure.kind.is_outage())
         }
         Kind::AgentStart(_)
         | Kind::ToolCall(_)

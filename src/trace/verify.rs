@@ -97,7 +97,11 @@ fn ensure_equal<T: Serialize + PartialEq>(name: &str, recorded: &T, due: &T) -> 
     }
     let difference = json::first_difference(&json!(recorded), &json!(due));
     let (field, recorded, due) = difference.unwrap_or_default();
-    let hint = if field == ".digest" { " (the history before it was changed)" } else { "" };
+    let hint = if field == ".digest" {
+        " (the history before it was changed)"
+    } else {
+        ""
+    };
     bail!("{name}{field} is recorded as {recorded}, but the events before it give {due}{hint}")
 }
 
@@ -151,7 +155,10 @@ impl Verifier {
             }
             Kind::AgentStart(_) if !self.is_own_stretch => {
                 self.verified.skipped += 1;
-                self.turn = Progress { is_skipped: true, ..Progress::default() };
+                self.turn = Progress {
+                    is_skipped: true,
+                    ..Progress::default()
+                };
                 Ok(())
             }
             _ if is_in_turn && self.turn.is_skipped => Ok(()),
@@ -223,9 +230,11 @@ impl Verifier {
             Kind::Compaction(compaction) => self.check_compaction(compaction)?,
             Kind::Gate(gate) => self.check_gate(gate)?,
             // The answer was not taken, and the model is told why.
-            Kind::Message(_) => {
-                drop(self.turn.last_inference.take_if(|last| last.answer().is_some()))
-            }
+            Kind::Message(_) => drop(
+                self.turn
+                    .last_inference
+                    .take_if(|last| last.answer().is_some()),
+            ),
             Kind::ToolCall(call) => self.check_tool_call(call)?,
             Kind::ToolResult(result) => self.check_tool_result(result)?,
             Kind::Steering(steering) => {
@@ -237,19 +246,26 @@ impl Verifier {
             }
             Kind::Exhausted(exhausted) => self.check_exhausted(exhausted.resource)?,
             Kind::AgentComplete(complete) => {
-                let answer = self.last_answer().context("no reply gives this turn an answer")?;
+                let answer = self
+                    .last_answer()
+                    .context("no reply gives this turn an answer")?;
                 let is_its_json =
                     self.state.configuration().has_schema && answer.contains(&complete.response);
                 let due = if is_its_json {
                     complete.clone()
                 } else {
-                    AgentComplete { response: answer.into() }
+                    AgentComplete {
+                        response: answer.into(),
+                    }
                 };
                 ensure_equal("agent_complete", complete, &due)?;
                 self.turn.verdict = Some(Verdict::Answer(due.response));
             }
             Kind::AgentError(error) => {
-                ensure!(self.last_answer().is_none(), "the turn has an answer, and yet fails");
+                ensure!(
+                    self.last_answer().is_none(),
+                    "the turn has an answer, and yet fails"
+                );
                 self.turn.verdict = Some(Verdict::Error(error.message.clone()));
             }
             Kind::Result(result) => self.check_result(result)?,
@@ -267,10 +283,23 @@ impl Verifier {
     }
 
     fn check_infer_start(&mut self, start: &InferStart) -> Result<()> {
-        ensure_equal("infer_start", start, &self.state.next_inference(start.purpose.clone()))?;
-        ensure!(!self.turn.is_closing, "the model is called after a call was left unrun");
-        ensure!(!self.turn.was_interrupted, "the model is called in a turn that has crashed");
-        ensure!(self.last_answer().is_none(), "the model is called after it has answered");
+        ensure_equal(
+            "infer_start",
+            start,
+            &self.state.next_inference(start.purpose.clone()),
+        )?;
+        ensure!(
+            !self.turn.is_closing,
+            "the model is called after a call was left unrun"
+        );
+        ensure!(
+            !self.turn.was_interrupted,
+            "the model is called in a turn that has crashed"
+        );
+        ensure!(
+            self.last_answer().is_none(),
+            "the model is called after it has answered"
+        );
         let is_in_turn = self.state.open_turn.is_some();
         ensure!(
             is_in_turn || start.purpose.summarize.is_some(),
@@ -278,9 +307,16 @@ impl Verifier {
         );
 
         // Budgets are checked between iterations, and not between the attempts of one.
-        let follows_tools = self.turn.last_inference.as_ref().is_some_and(|last| last.has_calls);
+        let follows_tools = self
+            .turn
+            .last_inference
+            .as_ref()
+            .is_some_and(|last| last.has_calls);
         if let Some(resource) = self.state.spent_budget().filter(|_| follows_tools) {
-            bail!("the model is called although the {} budget is spent", json::name(&resource));
+            bail!(
+                "the model is called although the {} budget is spent",
+                json::name(&resource)
+            );
         }
         if !start.purpose.probe {
             self.check_repeat(&start.purpose)?;
@@ -292,9 +328,14 @@ impl Verifier {
     /// A call that failed may be changed and made again, but only a retry or a suspension repeats it.
     fn check_repeat(&mut self, purpose: &Purpose) -> Result<()> {
         let is_allowed = std::mem::take(&mut self.turn.may_repeat);
-        let is_same =
-            self.turn.last_inference.as_ref().is_some_and(|last| last.purpose == *purpose);
-        let has_failed_so = self.last_failure().is_some_and(|failure| failure.kind.is_outage());
+        let is_same = self
+            .turn
+            .last_inference
+            .as_ref()
+            .is_some_and(|last| last.purpose == *purpose);
+        let has_failed_so = self
+            .last_failure()
+            .is_some_and(|failure| failure.kind.is_outage());
         let is_in_turn = self.state.open_turn.is_some();
         ensure!(
             is_allowed || !(is_in_turn && is_same && has_failed_so),
@@ -307,9 +348,17 @@ impl Verifier {
     }
 
     fn check_infer_end(&mut self, end: &InferEnd) -> Result<()> {
-        let start = self.turn.running_inference.take().context("infer_end has no infer_start")?;
+        let start = self
+            .turn
+            .running_inference
+            .take()
+            .context("infer_end has no infer_start")?;
         ensure_equal("infer_end.iteration", &end.iteration, &start.iteration)?;
-        ensure_equal("infer_end.summary", &end.summary, &start.purpose.summarize.is_some())?;
+        ensure_equal(
+            "infer_end.summary",
+            &end.summary,
+            &start.purpose.summarize.is_some(),
+        )?;
         ensure_equal("infer_end.tokens", &end.tokens, &end.usage.total())?;
         let text = text_of(&end.content);
         ensure!(
@@ -324,7 +373,9 @@ impl Verifier {
         match &end.error {
             None => self.turn.failures.clear(),
             Some(failure)
-                if self.last_failure().is_some_and(|last| last.message == failure.message) => {}
+                if self
+                    .last_failure()
+                    .is_some_and(|last| last.message == failure.message) => {}
             Some(failure) => self.turn.failures.push(failure.clone()),
         }
         self.turn.last_inference = Some(Finished {
@@ -343,10 +394,17 @@ impl Verifier {
             attempt: self.turn.retries + 1,
             max_attempts: self.state.configuration().limits.retries,
             delay_ms: retry.delay_ms,
-            error: failure.context("a retry follows no failure")?.message.clone(),
+            error: failure
+                .context("a retry follows no failure")?
+                .message
+                .clone(),
         };
         ensure_equal("retry", retry, &due)?;
-        ensure!(due.attempt <= due.max_attempts, "retry {} is over the limit", due.attempt);
+        ensure!(
+            due.attempt <= due.max_attempts,
+            "retry {} is over the limit",
+            due.attempt
+        );
         self.turn.retries = due.attempt;
         self.turn.may_repeat = true;
         Ok(())
@@ -358,16 +416,24 @@ impl Verifier {
             last.and_then(|last| Some((last, last.purpose.summarize.as_ref()?)))
         else {
             // An import may add one between turns.
-            ensure!(self.state.open_turn.is_none(), "a compaction follows no call for a summary");
+            ensure!(
+                self.state.open_turn.is_none(),
+                "a compaction follows no call for a summary"
+            );
             return Ok(());
         };
         let entries = self.state.history.entries();
-        let kept = entries.get(plan.entries..).context("more is summarised than there is")?;
+        let kept = entries
+            .get(plan.entries..)
+            .context("more is summarised than there is")?;
         ensure_equal("compaction.reason", &compaction.reason, &plan.reason)?;
         ensure_equal("compaction.kept", &compaction.kept, &kept.len())?;
         let prompt = self.state.open_turn.map(|turn| turn.prompt_seq);
-        let pinned =
-            prompt.filter(|seq| entries[..plan.entries].iter().any(|entry| entry.seq == *seq));
+        let pinned = prompt.filter(|seq| {
+            entries[..plan.entries]
+                .iter()
+                .any(|entry| entry.seq == *seq)
+        });
         ensure_equal("compaction.pinned", &compaction.pinned, &pinned)?;
         let first_kept = kept.first().map(|entry| entry.seq);
         ensure_equal("compaction.kept_from", &compaction.kept_from, &first_kept)?;
@@ -376,7 +442,10 @@ impl Verifier {
                 || text::is_elision_of(&compaction.summary, last.text.trim()),
             "compaction.summary is not what the model wrote"
         );
-        let said: Vec<_> = entries.iter().flat_map(|entry| entry.item.prompts()).collect();
+        let said: Vec<_> = entries
+            .iter()
+            .flat_map(|entry| entry.item.prompts())
+            .collect();
         let was_said = |prompt: &String| said.iter().any(|one| text::is_elision_of(prompt, one));
         ensure!(
             compaction.prompts.iter().all(was_said),
@@ -387,10 +456,16 @@ impl Verifier {
 
     fn check_gate(&self, gate: &Gate) -> Result<()> {
         let mut calls = self.state.open_calls().map(|(_, call)| call);
-        let call =
-            calls.find(|call| call.id == gate.call_id).context("the gate is for no open call")?;
-        let Some(earlier) = self.state.gate_of(call) else { return Ok(()) };
-        ensure!(earlier.decision == Decision::Ask, "the call's gate has already decided");
+        let call = calls
+            .find(|call| call.id == gate.call_id)
+            .context("the gate is for no open call")?;
+        let Some(earlier) = self.state.gate_of(call) else {
+            return Ok(());
+        };
+        ensure!(
+            earlier.decision == Decision::Ask,
+            "the call's gate has already decided"
+        );
         ensure!(
             gate.decision != Decision::Allow || gate.by == Decider::Person,
             "only a person approves"
@@ -403,11 +478,16 @@ impl Verifier {
         let is_whole = last.is_some_and(|last| {
             !matches!(last.stop_reason, StopReason::Length | StopReason::Refusal)
         });
-        ensure!(is_whole && !self.turn.is_closing, "a call runs that must not");
+        ensure!(
+            is_whole && !self.turn.is_closing,
+            "a call runs that must not"
+        );
         let mut unstarted = self.state.open_calls().skip(self.turn.running_calls.len());
         let (_, call) = unstarted.next().context("the reply has no further call")?;
-        let has_passed =
-            self.state.gate_of(call).is_none_or(|gate| gate.decision == Decision::Allow);
+        let has_passed = self
+            .state
+            .gate_of(call)
+            .is_none_or(|gate| gate.decision == Decision::Allow);
         ensure!(has_passed, "a call runs that has not passed its gate");
         ensure_equal(
             "tool_call",
@@ -419,14 +499,24 @@ impl Verifier {
     }
 
     fn check_tool_result(&mut self, result: &ToolResult) -> Result<()> {
-        let (_, call) = self.state.open_calls().next().context("no call awaits a result")?;
+        let (_, call) = self
+            .state
+            .open_calls()
+            .next()
+            .context("no call awaits a result")?;
         ensure_equal("tool_result.call_id", &result.call_id, &call.id)?;
         ensure_equal("tool_result.tool_name", &result.tool_name, &call.name)?;
-        ensure_equal("tool_result.iteration", &result.iteration, &self.iteration())?;
+        ensure_equal(
+            "tool_result.iteration",
+            &result.iteration,
+            &self.iteration(),
+        )?;
         if self.turn.running_calls.pop_front().is_none() {
             ensure!(!result.success, "a call succeeds that has no tool_call");
-            self.turn.is_closing |=
-                self.state.gate_of(call).is_none_or(|gate| gate.decision != Decision::Deny);
+            self.turn.is_closing |= self
+                .state
+                .gate_of(call)
+                .is_none_or(|gate| gate.decision != Decision::Deny);
         }
         Ok(())
     }
@@ -436,15 +526,27 @@ impl Verifier {
     }
 
     fn check_exhausted(&mut self, resource: Resource) -> Result<()> {
-        let last_stop = self.turn.last_inference.as_ref().map(|last| last.stop_reason);
+        let last_stop = self
+            .turn
+            .last_inference
+            .as_ref()
+            .map(|last| last.stop_reason);
         let is_spent = match resource {
             Resource::Iterations | Resource::Cost => self.state.spent_budget() == Some(resource),
             Resource::Output => last_stop == Some(StopReason::Length),
             Resource::Time | Resource::Repeats | Resource::Unknown => true,
         };
-        ensure!(is_spent, "the {} budget is not spent", json::name(&resource));
+        ensure!(
+            is_spent,
+            "the {} budget is not spent",
+            json::name(&resource)
+        );
         let is_known = resource != Resource::Unknown;
-        self.turn.announced = Some(if is_known { Outcome::Exhausted } else { Outcome::Unknown });
+        self.turn.announced = Some(if is_known {
+            Outcome::Exhausted
+        } else {
+            Outcome::Unknown
+        });
         Ok(())
     }
 
@@ -470,8 +572,22 @@ impl Verifier {
 
     /// How a failure is classed, and what it takes out of the history, the runner decides.
     fn check_failure(&self, recorded: &TurnResult, due: TurnResult) -> Result<()> {
-        let TurnResult { error_kind, retry_at, withdrawn, .. } = recorded.clone();
-        ensure_equal("result", recorded, &TurnResult { error_kind, retry_at, withdrawn, ..due })?;
+        let TurnResult {
+            error_kind,
+            retry_at,
+            withdrawn,
+            ..
+        } = recorded.clone();
+        ensure_equal(
+            "result",
+            recorded,
+            &TurnResult {
+                error_kind,
+                retry_at,
+                withdrawn,
+                ..due
+            },
+        )?;
         let failures = &self.turn.failures;
         let is_stated = |failure: &Failure| recorded.text().contains(&failure.message);
         ensure!(

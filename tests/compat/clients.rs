@@ -24,13 +24,21 @@ fn pis_own_rpc_client() {
         let home = home();
         home.write(
             "launch.js",
-            format!("process.execve({:?}, process.argv.slice(1), process.env);", program(SHIM)),
+            format!(
+                "process.execve({:?}, process.argv.slice(1), process.env);",
+                program(SHIM)
+            ),
         );
-        let library = peers()
-            .join(format!("pi-{version}/node_modules/{scope}/pi-coding-agent/dist/index.js"));
+        let library = peers().join(format!(
+            "pi-{version}/node_modules/{scope}/pi-coding-agent/dist/index.js"
+        ));
         let run = home.pipe(
             "node",
-            &[&client("rpc-client.mts"), library.to_str().unwrap(), "launch.js"],
+            &[
+                &client("rpc-client.mts"),
+                library.to_str().unwrap(),
+                "launch.js",
+            ],
             "",
         );
         assert_eq!(run.success().events(), [expected()]);
@@ -54,16 +62,22 @@ struct Acp(Process);
 
 impl Acp {
     fn start(home: &Home, version: &str) -> Self {
-        let mut command =
-            home.command(peers().join(format!("pi-acp-{version}/node_modules/.bin/pi-acp")), &[]);
+        let mut command = home.command(
+            peers().join(format!("pi-acp-{version}/node_modules/.bin/pi-acp")),
+            &[],
+        );
         command.env("PI_ACP_PI_COMMAND", program(SHIM));
         let mut acp = Self(Process::spawn(command));
-        acp.call("initialize", json!({"protocolVersion": 1, "clientCapabilities": {}}));
+        acp.call(
+            "initialize",
+            json!({"protocolVersion": 1, "clientCapabilities": {}}),
+        );
         acp
     }
 
     fn begin(&mut self, method: &str, params: Value) {
-        self.0.send(json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params}));
+        self.0
+            .send(json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params}));
     }
 
     fn read_until(&mut self, text: &str) -> Value {
@@ -101,7 +115,10 @@ fn pi_acp_makes_prompts_cancels_and_loads_a_session() {
             .clone();
         let prompt =
             |text: &str| json!({"sessionId": id, "prompt": [{"type": "text", "text": text}]});
-        assert_eq!(acp.call("session/prompt", prompt("use a tool"))["stopReason"], "end_turn");
+        assert_eq!(
+            acp.call("session/prompt", prompt("use a tool"))["stopReason"],
+            "end_turn"
+        );
         assert!(acp.has_seen("tool_call_update") && acp.has_seen("worked"));
 
         acp.begin("session/prompt", prompt("hang"));
@@ -109,11 +126,17 @@ fn pi_acp_makes_prompts_cancels_and_loads_a_session() {
         acp.0.send(
             json!({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": id}}),
         );
-        assert_eq!(acp.read_until("stopReason")["result"]["stopReason"], "cancelled");
+        assert_eq!(
+            acp.read_until("stopReason")["result"]["stopReason"],
+            "cancelled"
+        );
         acp.0.close();
 
         let mut acp = Acp::start(&home, version);
-        acp.call("session/load", json!({"sessionId": id, "cwd": home.work, "mcpServers": []}));
+        acp.call(
+            "session/load",
+            json!({"sessionId": id, "cwd": home.work, "mcpServers": []}),
+        );
         assert!(acp.has_seen("echo: worked"));
         acp.call("session/prompt", prompt("again"));
         assert_eq!(home.last_received().messages.len(), 6);

@@ -30,10 +30,13 @@ fn a_cutover_waits_for_the_turn_and_keeps_history_queue_and_other_entries() {
     let mine =
         "# mine\nmodels:\n- name: mock/m2 # taken\n  provider: ollama\ndefault_model: mock/m2\n";
     home.write(MODELS, mine);
-    home.shell("agent-migrate cutover --all --dry-run").success().stdout(contains("a: would move"));
+    home.shell("agent-migrate cutover --all --dry-run")
+        .success()
+        .stdout(contains("a: would move"));
     assert_eq!(home.read(MODELS), mine);
 
-    home.shell("agentd send a work; agentd send a queued").success();
+    home.shell("agentd send a work; agentd send a queued")
+        .success();
     home.await_file("started");
     let mut cutover = Process::spawn(home.command("bash", &["-c", "agent-migrate cutover a 2>&1"]));
     assert!(cutover.line().unwrap().contains("waiting for a"));
@@ -43,25 +46,38 @@ fn a_cutover_waits_for_the_turn_and_keeps_history_queue_and_other_entries() {
         .success();
 
     assert_eq!(runners(&home), json!(["pi-runner", "agent", "pi-runner"]));
-    assert_eq!(column(&home.trace("a"), "result", "outcome"), json!(["completed"; 4].to_vec()));
+    assert_eq!(
+        column(&home.trace("a"), "result", "outcome"),
+        json!(["completed"; 4].to_vec())
+    );
     assert!(
         home.received()
             .array_windows()
             .all(|[earlier, later]| later.messages.starts_with(&earlier.messages))
     );
-    assert!(home.requests().iter().all(|request| request["body"]["reasoning_effort"] == "medium"));
+    assert!(
+        home.requests()
+            .iter()
+            .all(|request| request["body"]["reasoning_effort"] == "medium")
+    );
     assert!(
         mine.lines().all(|line| home.read(MODELS).contains(line))
             && home.read(MODELS).contains("mock/m2-2")
     );
-    home.shell(&format!("stat -c %a {MODELS}; grep -rD skip dummy ../state")).stdout("600\n");
+    home.shell(&format!(
+        "stat -c %a {MODELS}; grep -rD skip dummy ../state"
+    ))
+    .stdout("600\n");
 }
 
 #[test]
 #[ignore = "needs real pi"]
 fn a_cutover_refuses_a_missing_feature_or_a_history_that_differs() {
     let home = on_pi(json!({}));
-    let extension = home.write("../.pi/agent/extensions/gate.ts", "export default () => {};");
+    let extension = home.write(
+        "../.pi/agent/extensions/gate.ts",
+        "export default () => {};",
+    );
     home.shell("agent-migrate cutover a")
         .code(1)
         .stdout(contains("refused").and(contains("gate.ts")));
@@ -72,7 +88,10 @@ fn a_cutover_refuses_a_missing_feature_or_a_history_that_differs() {
 
     home.write(
         "forgetful/pi",
-        format!("#!/bin/bash\nsed -i s/echo:/ECHO:/ \"${{@: -1}}\"; exec {} \"$@\"", real(OLD)),
+        format!(
+            "#!/bin/bash\nsed -i s/echo:/ECHO:/ \"${{@: -1}}\"; exec {} \"$@\"",
+            real(OLD)
+        ),
     );
     home.shell(
         "chmod +x forgetful/pi; PI_COMMAND=$PWD/forgetful/pi agentd restart a; agent-migrate cutover a",
@@ -99,9 +118,20 @@ fn pi_continues_a_trace_that_a_crash_left_open() {
     for version in ["0.65.2", OLD, NEW] {
         let home =
             pi_home(json!({"replies": [bash("kill -9 $PPID")]})).with("PI_COMMAND", &real(version));
-        home.agent(&["--run-id", "r", "--base-url", &home.model.base_url, "--model", "m1", "one"])
-            .failure();
-        let events = home.pipe("pi-runner", &["--run-id", "r"], "two").success().events();
+        home.agent(&[
+            "--run-id",
+            "r",
+            "--base-url",
+            &home.model.base_url,
+            "--model",
+            "m1",
+            "one",
+        ])
+        .failure();
+        let events = home
+            .pipe("pi-runner", &["--run-id", "r"], "two")
+            .success()
+            .events();
         assert_eq!(
             column(&events, "result", "outcome"),
             json!(["crashed", "completed"]),
@@ -128,7 +158,10 @@ fn audit_passes_only_when_nothing_blocks() {
     home.pipe(SHIM, &["--mode", "rpc"], "").success();
     audit("7").code(1).stdout(contains("pi-shim was used"));
     audit("0").success();
-    home.write("../state/agents/a/agent.md", "---\nrunner: /opt/pi-runner\n---\n");
+    home.write(
+        "../state/agents/a/agent.md",
+        "---\nrunner: /opt/pi-runner\n---\n",
+    );
     audit("0").code(1).stdout(contains("a is on pi"));
 }
 
@@ -163,12 +196,18 @@ fn each_row_of_the_table_that_a_cutover_allows_is_needed() {
     ]);
     home.write(
         "s.jsonl",
-        entries.as_array().unwrap().iter().map(|entry| format!("{entry}\n")).collect::<String>(),
+        entries
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|entry| format!("{entry}\n"))
+            .collect::<String>(),
     );
     let walk = "agent-migrate import s.jsonl t; agentd fork t a; agentd start a --runner pi-runner --model mocka/a1; agentd send a --wait one; agent-migrate cutover a";
-    home.shell(walk)
-        .success()
-        .stdout(contains(format!("(allowed: {})", allowed::rows(Scope::History).join(", "))));
+    home.shell(walk).success().stdout(contains(format!(
+        "(allowed: {})",
+        allowed::rows(Scope::History).join(", ")
+    )));
 }
 
 #[test]
@@ -190,7 +229,9 @@ fn the_runners_own_settings_carry_over_and_an_export_names_pis_model() {
 fn a_pi_that_dies_while_idle_costs_no_prompt() {
     let home = on_pi(json!({}));
     let runner = home.status("a")["pid"].clone();
-    home.shell(&format!("kill -9 $(pgrep -P {runner})")).success();
+    home.shell(&format!("kill -9 $(pgrep -P {runner})"))
+        .success();
     eventually("a new runner", || home.status("a")["pid"] != runner);
-    home.agentd(&["send", "a", "--wait", "two"]).stdout("echo: two\n");
+    home.agentd(&["send", "a", "--wait", "two"])
+        .stdout("echo: two\n");
 }

@@ -17,15 +17,26 @@ const RULES: [Rule; 7] = [
             message["text"] == "refused" || message["content"][0]["text"] == "refused"
         };
         let remove_from = |holder: &mut Value| {
-            holder["messages"].as_array_mut().unwrap().retain(|message| !is_refused(message))
+            holder["messages"]
+                .as_array_mut()
+                .unwrap()
+                .retain(|message| !is_refused(message))
         };
         let requests = side["requests"].as_array_mut().unwrap();
         requests.retain(|request| request["tools"] != json!([]));
-        let is_only_refused =
-            |request: &Value| request["messages"].as_array().unwrap().iter().all(is_refused);
+        let is_only_refused = |request: &Value| {
+            request["messages"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(is_refused)
+        };
         requests.dedup_by(|later, _| is_only_refused(later));
         requests.iter_mut().skip(1).for_each(remove_from);
-        for response in events(side).iter_mut().filter(|event| event["command"] == "get_messages") {
+        for response in events(side)
+            .iter_mut()
+            .filter(|event| event["command"] == "get_messages")
+        {
             remove_from(&mut response["data"]);
         }
     }),
@@ -34,7 +45,10 @@ const RULES: [Rule; 7] = [
             .retain(|event| !["agent_settled", "bash_execution_update"].contains(&name(event)));
         for event in events(side) {
             if event["type"] == "agent_end" || event["data"].get("disposition").is_some() {
-                event.as_object_mut().unwrap().retain(|key, _| key != "willRetry" && key != "data");
+                event
+                    .as_object_mut()
+                    .unwrap()
+                    .retain(|key, _| key != "willRetry" && key != "data");
             }
         }
     }),
@@ -48,7 +62,13 @@ const RULES: [Rule; 7] = [
                 if let Some(partial) = event.pointer_mut(place) {
                     remove_fields(
                         partial,
-                        &["content", "usage", "stopReason", "responseId", "errorMessage"],
+                        &[
+                            "content",
+                            "usage",
+                            "stopReason",
+                            "responseId",
+                            "errorMessage",
+                        ],
                     )
                 }
             }
@@ -58,9 +78,13 @@ const RULES: [Rule; 7] = [
         events(side).retain(|event| event["assistantMessageEvent"]["delta"] != "")
     }),
     ("bad-lines", |side| {
-        each_text(side, |text| text.starts_with("Failed to parse command: ").then(String::new));
-        for event in
-            events(side).iter_mut().filter(|event| event["error"] == "Unknown command: teleport")
+        each_text(side, |text| {
+            text.starts_with("Failed to parse command: ")
+                .then(String::new)
+        });
+        for event in events(side)
+            .iter_mut()
+            .filter(|event| event["error"] == "Unknown command: teleport")
         {
             remove_fields(event, &["id"]);
         }
@@ -73,18 +97,27 @@ const RULES: [Rule; 7] = [
         }
     }),
     ("compaction", |side| {
-        if events(side).iter().any(|event| name(event) == "compaction_end") {
+        if events(side)
+            .iter()
+            .any(|event| name(event) == "compaction_end")
+        {
             side["requests"]
                 .as_array_mut()
                 .unwrap()
                 .retain(|request| request["asks_for_summary"] == false);
             for request in side["requests"].as_array_mut().unwrap() {
-                request["tools"].as_array_mut().unwrap().retain(|tool| tool != "search_history");
+                request["tools"]
+                    .as_array_mut()
+                    .unwrap()
+                    .retain(|tool| tool != "search_history");
             }
-            each_text(side, |text| Some(text.split_once("\n\n<user_message>")?.0.into()));
+            each_text(side, |text| {
+                Some(text.split_once("\n\n<user_message>")?.0.into())
+            });
             remove_fields(side, &["tokensBefore"]);
-            for event in
-                events(side).iter_mut().filter(|event| event["command"] == "get_session_stats")
+            for event in events(side)
+                .iter_mut()
+                .filter(|event| event["command"] == "get_session_stats")
             {
                 event["data"] = event["data"]["contextUsage"].take();
             }
@@ -138,11 +171,14 @@ fn converse(conversation: &Value, program: &str) -> Value {
             _ if step["type"].is_string() => pi.write(line + "\n"),
             _ => {}
         }
-        match until.as_ref().and_then(Value::as_str).unwrap_or(if step["type"] == "prompt" {
-            "agent_end"
-        } else {
-            "response"
-        }) {
+        match until
+            .as_ref()
+            .and_then(Value::as_str)
+            .unwrap_or(if step["type"] == "prompt" {
+                "agent_end"
+            } else {
+                "response"
+            }) {
             "file" => home.await_file("started"),
             awaited => while !has_come(&pi.next().unwrap(), awaited) {},
         }
@@ -159,15 +195,22 @@ fn converse(conversation: &Value, program: &str) -> Value {
     let settings: Value = home.read("../.pi/agent/settings.json").parse().unwrap();
     let mut side = json!({"events": pi.seen, "requests": requests, "settings": settings});
     each_object(&mut side, &mut |fields| {
-        for name in
-            ["timestamp", "sessionId", "sessionFile", "entryId", "firstKeptEntryId", "baseUrl"]
-        {
+        for name in [
+            "timestamp",
+            "sessionId",
+            "sessionFile",
+            "entryId",
+            "firstKeptEntryId",
+            "baseUrl",
+        ] {
             if let Some(value) = fields.get_mut(name) {
                 *value = json!("<varies>");
             }
         }
     });
-    each_text(&mut side, |text| Some(text.replace(home.root.to_str().unwrap(), "<scratch>")));
+    each_text(&mut side, |text| {
+        Some(text.replace(home.root.to_str().unwrap(), "<scratch>"))
+    });
     side
 }
 
@@ -199,5 +242,8 @@ fn the_shim_answers_as_real_pi_does_but_for_the_table() {
     used.dedup();
     let mut rows = allowed::rows(Scope::Rpc);
     rows.sort_unstable();
-    assert_eq!(used, rows, "each row of the table is needed, and each rule has its row");
+    assert_eq!(
+        used, rows,
+        "each row of the table is needed, and each rule has its row"
+    );
 }

@@ -62,15 +62,25 @@ fn a_cutover_or_rollback_killed_at_any_moment_can_be_rerun() {
     let home = crate::cutover::on_pi(counting_model());
     let count = rounds(4, 60);
     for round in 0..count {
-        let (command, runner) =
-            if round % 2 == 0 { ("cutover", "agent") } else { ("rollback", "pi-runner") };
+        let (command, runner) = if round % 2 == 0 {
+            ("cutover", "agent")
+        } else {
+            ("rollback", "pi-runner")
+        };
         home.agentd(&["send", "a", "work"]).success();
         let killed = Process::spawn(home.command("agent-migrate", &[command, "a"]));
         std::thread::sleep(Duration::from_millis(random.u64(..1500)));
         drop(killed);
-        home.shell(&format!("agent-migrate {command} a; agentd send a --wait check")).success();
+        home.shell(&format!(
+            "agent-migrate {command} a; agentd send a --wait check"
+        ))
+        .success();
         assert_eq!(
-            column(&home.trace("a"), "session_start", "runner").as_array().unwrap().last().unwrap(),
+            column(&home.trace("a"), "session_start", "runner")
+                .as_array()
+                .unwrap()
+                .last()
+                .unwrap(),
             runner
         );
     }

@@ -9,7 +9,9 @@ use crate::support::*;
 
 fn parity(home: &Home, program: &str, args: &[&str]) -> assert_cmd::assert::Assert {
     let command = home.command(program, &[&["parity"], args].concat());
-    assert_cmd::Command::from(command).timeout(Duration::from_secs(3000)).assert()
+    assert_cmd::Command::from(command)
+        .timeout(Duration::from_secs(3000))
+        .assert()
 }
 
 #[test]
@@ -27,15 +29,24 @@ fn agent_and_the_shim_are_equivalent_in_every_scenario() {
 #[test]
 #[ignore = "needs real pi"]
 fn real_pi_differs_only_as_the_table_allows_and_no_row_is_stale() {
-    parity(&pi_home(json!({})), "agent-migrate", &["--pi", &real(OLD), "--pi", &real(NEW)])
-        .success()
-        .stdout(contains("pi 0.73.1, pi 1.11.0; 0 differ"));
+    parity(
+        &pi_home(json!({})),
+        "agent-migrate",
+        &["--pi", &real(OLD), "--pi", &real(NEW)],
+    )
+    .success()
+    .stdout(contains("pi 0.73.1, pi 1.11.0; 0 differ"));
 }
 
 #[test]
 #[ignore = "needs real pi"]
 fn the_runner_also_works_with_the_oldest_pi() {
-    for scenario in ["demo", "abort-in-a-tool", "steer-during-a-tool", "resume-after"] {
+    for scenario in [
+        "demo",
+        "abort-in-a-tool",
+        "steer-during-a-tool",
+        "resume-after",
+    ] {
         parity(
             &pi_home(json!({})),
             "agent-migrate",
@@ -51,8 +62,14 @@ fn a_dropped_changed_or_reordered_event_is_caught_with_a_diff() {
     home.shell("mkdir bin; for p in agent agentd agent-migrate; do cp $(command -v $p) bin; done")
         .success();
     for (sabotage, shown) in [
-        ("/tool_call\"/{/infer_end/!d}", "-      \"tool_name\": \"bash\""),
-        ("s/There are three/There are four/", "+          \"text\": \"There are four lines.\""),
+        (
+            "/tool_call\"/{/infer_end/!d}",
+            "-      \"tool_name\": \"bash\"",
+        ),
+        (
+            "s/There are three/There are four/",
+            "+          \"text\": \"There are four lines.\"",
+        ),
         (
             "/agent_error/{h;d}; /\"outcome\":\"cancelled\"/G",
             "-      \"custom_type\": \"agent_error\"",
@@ -60,7 +77,10 @@ fn a_dropped_changed_or_reordered_event_is_caught_with_a_diff() {
     ] {
         home.write(
             "shim",
-            format!("#!/bin/sh\n{} \"$@\" | sed -u '{sabotage}'\n", program(SHIM).display()),
+            format!(
+                "#!/bin/sh\n{} \"$@\" | sed -u '{sabotage}'\n",
+                program(SHIM).display()
+            ),
         );
         home.shell("install shim bin/pi-shim").success();
         parity(&home, "bin/agent-migrate", &["--no-pi", "--only", "demo"])
@@ -102,11 +122,15 @@ fn users_can_add_scenarios_and_their_expectations_are_checked() {
     let scenario =
         "\u{feff}- name: mine\r\n\r\n  steps: [{prompt: hi}]\r\n  expect: [completed]\r\n";
     home.write("mine.yaml", scenario);
-    parity(&home, "agent-migrate", &["--no-pi", "mine.yaml"]).success().stdout(contains("2 cases"));
+    parity(&home, "agent-migrate", &["--no-pi", "mine.yaml"])
+        .success()
+        .stdout(contains("2 cases"));
     home.write("mine.yaml", scenario.replace("completed", "cancelled"));
     parity(&home, "agent-migrate", &["--no-pi", "mine.yaml"])
         .code(1)
         .stdout(contains("+    \"completed\""));
     home.write("mine.yaml", scenario.replace("steps", "stops"));
-    parity(&home, "agent-migrate", &["--no-pi", "mine.yaml"]).code(2).stderr(contains("line 3"));
+    parity(&home, "agent-migrate", &["--no-pi", "mine.yaml"])
+        .code(2)
+        .stderr(contains("line 3"));
 }

@@ -8,7 +8,10 @@ pub const SHIM: &str = "pi-shim";
 
 /// The path of a release of real pi.
 pub fn real(version: &str) -> String {
-    peers().join(format!("pi-{version}/node_modules/.bin/pi")).display().to_string()
+    peers()
+        .join(format!("pi-{version}/node_modules/.bin/pi"))
+        .display()
+        .to_string()
 }
 
 pub fn pi_home(script: Value) -> Home {
@@ -27,7 +30,10 @@ pub fn pi_home(script: Value) -> Home {
         "mock": {"baseUrl": url, "api": "openai-completions", "apiKey": "dummy", "models": [{"id": "m1"}, priced]},
         "mocka": {"baseUrl": url.trim_end_matches("/v1"), "api": "anthropic-messages", "apiKey": "dummy", "models": [{"id": "a1", "reasoning": true}]},
     });
-    home.write("../.pi/agent/models.json", json!({"providers": providers}).to_string());
+    home.write(
+        "../.pi/agent/models.json",
+        json!({"providers": providers}).to_string(),
+    );
     let retry = json!({"baseDelayMs": 300, "maxRetries": 2, "provider": {"maxRetries": 0}});
     let settings = json!({"defaultProvider": "mock", "defaultModel": "m1", "enableInstallTelemetry": false, "cacheWarming": "off", "retry": retry});
     home.write("../.pi/agent/settings.json", settings.to_string());
@@ -63,7 +69,10 @@ impl Rpc for Process {
     }
 
     fn run(&mut self, message: &str) -> Value {
-        assert_eq!(self.request(json!({"type": "prompt", "message": message}))["success"], true);
+        assert_eq!(
+            self.request(json!({"type": "prompt", "message": message}))["success"],
+            true
+        );
         self.until("agent_end")
     }
 }

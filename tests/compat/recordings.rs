@@ -22,7 +22,10 @@ fn a_long_real_session_resumes_with_the_history_that_real_pi_sends() {
     };
     let theirs = sent(&real(NEW));
     let ours = sent(SHIM);
-    assert_eq!(omni_agent::common::json::first_difference(&json!(ours), &json!(theirs)), None);
+    assert_eq!(
+        omni_agent::common::json::first_difference(&json!(ours), &json!(theirs)),
+        None
+    );
     assert_eq!(ours.len(), 893);
     assert!(
         resumed(&home, &real(NEW), "long.jsonl").starts_with(&ours),

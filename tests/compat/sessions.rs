@@ -23,7 +23,11 @@ fn user(text: &str) -> Value {
 
 /// What a program sends when it resumes the file.
 pub fn resumed(home: &Home, program: &str, file: &str) -> Vec<ReceivedMessage> {
-    let mut pi = rpc(home, program, &["--session", file, "--provider", "mock", "--model", "m1"]);
+    let mut pi = rpc(
+        home,
+        program,
+        &["--session", file, "--provider", "mock", "--model", "m1"],
+    );
     pi.run("next");
     pi.get("state");
     assert_eq!(pi.close(), Some(0));
@@ -31,7 +35,10 @@ pub fn resumed(home: &Home, program: &str, file: &str) -> Vec<ReceivedMessage> {
 }
 
 fn texts_in(messages: &[ReceivedMessage]) -> Vec<&str> {
-    messages.iter().map(|said| said.text.lines().rev().nth(1).unwrap_or(&said.text)).collect()
+    messages
+        .iter()
+        .map(|said| said.text.lines().rev().nth(1).unwrap_or(&said.text))
+        .collect()
 }
 
 #[test]
@@ -57,11 +64,17 @@ fn every_version_opens_with_its_branches_edits_and_compactions() {
     ]);
     let clean = session_file(&home, Some(3), branched.clone());
     let untidy = format!("\u{feff}{}", clean.trim_end().replace('\n', "\r\n\r\n"));
-    for file in
-        [session_file(&home, None, oldest), session_file(&home, Some(2), branched), clean, untidy]
-    {
+    for file in [
+        session_file(&home, None, oldest),
+        session_file(&home, Some(2), branched),
+        clean,
+        untidy,
+    ] {
         home.write("s.jsonl", &file);
-        assert_eq!(texts_in(&resumed(&home, SHIM, "s.jsonl")), ["gist", "kept", "last", "next"]);
+        assert_eq!(
+            texts_in(&resumed(&home, SHIM, "s.jsonl")),
+            ["gist", "kept", "last", "next"]
+        );
         assert_eq!(resumed(&home, SHIM, "s.jsonl").len(), 6);
         assert!(!file.contains("\"version\":3") || home.read("s.jsonl").starts_with(&file));
     }
@@ -82,7 +95,10 @@ fn every_prefix_of_a_session_file_resumes() {
         home.write("cut.jsonl", &whole[..cut]);
         let first = resumed(&home, SHIM, "cut.jsonl");
         assert_eq!(home.last_received().flaw(), None);
-        assert!(resumed(&home, SHIM, "cut.jsonl").starts_with(&first), "cut at {cut}");
+        assert!(
+            resumed(&home, SHIM, "cut.jsonl").starts_with(&first),
+            "cut at {cut}"
+        );
         lines(&home.read("cut.jsonl"));
     }
 }
@@ -101,7 +117,10 @@ fn continue_fork_and_a_session_id_find_their_files() {
     ] {
         rpc(&home, SHIM, args).run("more");
         assert_eq!(
-            (home.last_received().messages.len(), home.last_received().model),
+            (
+                home.last_received().messages.len(),
+                home.last_received().model
+            ),
             (length, "m2".into()),
             "{args:?}"
         );
@@ -144,15 +163,23 @@ fn any_trace_keeps_its_history_through_export_and_import() {
         let provider = PROVIDERS[random.usize(..3)];
         let home =
             Home::new(json!({"replies": random_replies(&mut random), "summary": {"text": "gist"}}));
-        let flags = ["--provider", provider, "--retries=0", "--context-window=3000"];
+        let flags = [
+            "--provider",
+            provider,
+            "--retries=0",
+            "--context-window=3000",
+        ];
         home.converse(&[&flags[..], &["--trace=first"]].concat(), &["go"; 6]);
         let before = home.read("first");
         home.shell("agent-migrate export first s.jsonl; cp s.jsonl copy; agent-migrate import s.jsonl second; cmp s.jsonl copy").success();
         assert_eq!(home.read("first"), before);
         let given = |trace: &str| {
-            let messages =
-                home.agentd(&["debug", trace, "--json"]).success().events().remove(0)["messages"]
-                    .take();
+            let messages = home
+                .agentd(&["debug", trace, "--json"])
+                .success()
+                .events()
+                .remove(0)["messages"]
+                .take();
             let call_ids = |part: &Value| {
                 part["calls"]
                     .as_array()

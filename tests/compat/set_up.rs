@@ -29,8 +29,18 @@ fn what_cannot_be_done_fails_at_start_up_by_name() {
     for (file, content, args, named) in [
         ("../.pi/agent/extensions/gate.ts", "", &[][..], "gate.ts"),
         (".pi/extensions/guard/index.ts", "", &[], "guard"),
-        (".pi/settings.json", r#"{"packages": ["npm:pi-permissions"]}"#, &[], "npm:pi-permissions"),
-        (".pi/mcp.json", r#"{"mcpServers": {"db": {}}}"#, &[], "MCP server db"),
+        (
+            ".pi/settings.json",
+            r#"{"packages": ["npm:pi-permissions"]}"#,
+            &[],
+            "npm:pi-permissions",
+        ),
+        (
+            ".pi/mcp.json",
+            r#"{"mcpServers": {"db": {}}}"#,
+            &[],
+            "MCP server db",
+        ),
         (
             ".pi/settings.json",
             r#"{"shellCommandPrefix": "sandbox"}"#,
@@ -38,8 +48,18 @@ fn what_cannot_be_done_fails_at_start_up_by_name() {
             "shellCommandPrefix",
         ),
         ("x", "", &["--no-extensions", "-e", "mine.ts"], "mine.ts"),
-        ("../.pi/agent/auth.json", r#"{"mock": {"type": "oauth"}}"#, &[], "subscription login"),
-        (MODELS, &google.to_string(), &["--model", "g/x"], "google-vertex"),
+        (
+            "../.pi/agent/auth.json",
+            r#"{"mock": {"type": "oauth"}}"#,
+            &[],
+            "subscription login",
+        ),
+        (
+            MODELS,
+            &google.to_string(),
+            &["--model", "g/x"],
+            "google-vertex",
+        ),
         (MODELS, "{\n\"providers\": {\n oops", &[], "line 3"),
         ("x", "", &["--model", "absent"], "not found"),
         ("x", "", &["--teleport"], "--teleport"),
@@ -54,7 +74,8 @@ fn what_cannot_be_done_fails_at_start_up_by_name() {
     }
     let home = pi_home(json!({}));
     home.write(".pi/extensions/gate.ts", "");
-    home.shell("pi-shim --mode rpc -ne; PI_SHIM_NO_EXTENSIONS=1 pi-shim --mode rpc").success();
+    home.shell("pi-shim --mode rpc -ne; PI_SHIM_NO_EXTENSIONS=1 pi-shim --mode rpc")
+        .success();
 }
 
 #[test]
@@ -71,7 +92,10 @@ fn keys_come_from_where_pi_finds_them_and_stay_hidden() {
             pi_home(json!({"replies": [bash("env; cat ~/.pi/agent/*.json")]})).with("MY_KEY", KEY);
         home.write(
             MODELS,
-            format!("\u{feff}// mine\r\n{}\r\n", home.read(MODELS).replace("dummy", in_models)),
+            format!(
+                "\u{feff}// mine\r\n{}\r\n",
+                home.read(MODELS).replace("dummy", in_models)
+            ),
         );
         in_auth.map(|key| {
             home.write(
@@ -80,7 +104,10 @@ fn keys_come_from_where_pi_finds_them_and_stay_hidden() {
             )
         });
         rpc(&home, SHIM, &[]).run("go");
-        assert_eq!(home.requests()[0]["headers"]["authorization"], format!("Bearer {KEY}"));
+        assert_eq!(
+            home.requests()[0]["headers"]["authorization"],
+            format!("Bearer {KEY}")
+        );
         assert!(!home.requests()[1]["body"].to_string().contains(KEY));
     }
 }
@@ -92,7 +119,13 @@ fn a_built_in_provider_needs_only_its_key() {
     let mut shim = rpc(&home, SHIM, &["--model", "claude-sonnet-4-5"]);
     assert!(shim.run("go")["messages"][1]["usage"]["cost"]["total"].as_f64() > Some(0.0));
     assert_eq!(shim.get("state")["model"]["contextWindow"], 200_000);
-    assert!(shim.get("available_models")["models"].as_array().unwrap().len() > 5);
+    assert!(
+        shim.get("available_models")["models"]
+            .as_array()
+            .unwrap()
+            .len()
+            > 5
+    );
 }
 
 #[test]
@@ -112,7 +145,9 @@ fn context_files_skills_and_tools_follow_pis_flags_with_no_limits_of_ours() {
         rpc(&home, SHIM, args).run("go");
         let received = home.last_received();
         (
-            (0..5).filter(|number| received.system.contains(&format!("part {number}"))).count(),
+            (0..5)
+                .filter(|number| received.system.contains(&format!("part {number}")))
+                .count(),
             received.tools.join(","),
         )
     };
@@ -122,7 +157,15 @@ fn context_files_skills_and_tools_follow_pis_flags_with_no_limits_of_ours() {
         (2, "read,bash,edit,grep".into())
     );
     assert_eq!(
-        given(&["-nc", "-ns", "-nt", "--no-themes", "--offline", "--system-prompt", "- mine"]),
+        given(&[
+            "-nc",
+            "-ns",
+            "-nt",
+            "--no-themes",
+            "--offline",
+            "--system-prompt",
+            "- mine"
+        ]),
         (1, String::new())
     );
 
@@ -136,11 +179,18 @@ fn context_files_skills_and_tools_follow_pis_flags_with_no_limits_of_ours() {
 fn the_key_of_a_flag_stays_with_its_provider_and_out_of_the_trace() {
     const KEY: &str = "sk-0123456789abcdefghij";
     let home = pi_home(json!({}));
-    let mut shim = rpc(&home, SHIM, &["--model", "mock/m1", "--api-key", KEY, "--session-id", "s"]);
+    let mut shim = rpc(
+        &home,
+        SHIM,
+        &["--model", "mock/m1", "--api-key", KEY, "--session-id", "s"],
+    );
     shim.run(KEY);
     shim.request(json!({"type": "set_model", "provider": "mocka", "modelId": "a1"}));
     shim.run("two");
-    assert_eq!(home.requests()[0]["headers"]["authorization"], format!("Bearer {KEY}"));
+    assert_eq!(
+        home.requests()[0]["headers"]["authorization"],
+        format!("Bearer {KEY}")
+    );
     assert!(!home.requests()[1].to_string().contains(KEY));
     assert!(
         named(&home.trace("s"), "reset").is_empty(),

@@ -31,8 +31,17 @@ fn a_bad_line_gets_an_error_with_its_id_and_the_session_goes_on() {
         column(&shim.seen, "response", "id").to_string(),
         "[null,null,null,null,null,1,2,3,null,null]"
     );
-    assert!(named(&shim.seen, "response")[..9].iter().all(|response| response["success"] == false));
-    assert!(named(&shim.seen, "response")[8]["error"].as_str().unwrap().contains("over the limit"));
+    assert!(
+        named(&shim.seen, "response")[..9]
+            .iter()
+            .all(|response| response["success"] == false)
+    );
+    assert!(
+        named(&shim.seen, "response")[8]["error"]
+            .as_str()
+            .unwrap()
+            .contains("over the limit")
+    );
     assert_eq!(texts(&home.last_received()), ["a␀b \u{fffd} \u{fffd}"]);
 }
 
@@ -63,7 +72,10 @@ fn commands_in_one_write_are_each_honoured() {
 fn eof_and_sigterm_stop_at_once_with_closing_events_and_no_orphans() {
     for (signal, status) in [(None, 0), (Some(Signal::SIGTERM), 143)] {
         let (home, mut shim) = busy(&[]);
-        signal.map_or_else(|| shim.stdin = None, |signal| kill(shim.child.id().into(), signal));
+        signal.map_or_else(
+            || shim.stdin = None,
+            |signal| kill(shim.child.id().into(), signal),
+        );
         assert_eq!(shim.exit_status(), Some(status));
         assert!(names(&shim.seen).ends_with("turn_end agent_end agent_settled"));
         home.await_end_of("");
@@ -78,7 +90,10 @@ fn shutdown_lets_the_run_finish_whatever_follows() {
     shim.signal(Signal::SIGTERM);
     home.write("go", "");
     assert_eq!(shim.exit_status(), Some(0));
-    assert_eq!(named(&shim.seen, "agent_end")[0]["messages"][3]["stopReason"], "stop");
+    assert_eq!(
+        named(&shim.seen, "agent_end")[0]["messages"][3]["stopReason"],
+        "stop"
+    );
 }
 
 #[test]
@@ -99,7 +114,10 @@ fn a_model_change_and_a_bash_command_wait_for_the_run() {
     shim.until("agent_end");
     shim.run("two");
     assert_eq!(
-        home.received().iter().map(|received| &*received.model).collect::<Vec<_>>(),
+        home.received()
+            .iter()
+            .map(|received| &*received.model)
+            .collect::<Vec<_>>(),
         ["m1", "m1", "a1"]
     );
     assert_eq!(
@@ -118,7 +136,10 @@ fn a_cleared_steer_is_never_sent_and_the_run_goes_on() {
     );
     home.write("go", "");
     shim.until("agent_end");
-    assert_eq!(texts(&home.last_received()), ["one", "", "through\n", "Continue."]);
+    assert_eq!(
+        texts(&home.last_received()),
+        ["one", "", "through\n", "Continue."]
+    );
 }
 
 #[test]
@@ -189,7 +210,9 @@ fn a_long_reply_stays_linear_and_loses_no_text() {
     assert!(json!(shim.seen).to_string().len() < 20_000_000);
     let mut text = String::new();
     for update in named(&shim.seen, "message_update") {
-        text += update["assistantMessageEvent"]["delta"].as_str().unwrap_or_default();
+        text += update["assistantMessageEvent"]["delta"]
+            .as_str()
+            .unwrap_or_default();
         assert_eq!(
             [
                 &update["message"]["content"][0]["text"],
@@ -256,7 +279,10 @@ fn commands_behind_an_abort_or_a_new_session_keep_their_order() {
     ];
     shim.write(commands.map(|command| format!("{command}\n")).concat());
     shim.until("session_info_changed");
-    assert_eq!(column(&shim.seen, "agent_settled", "aborted"), json!([true, true, true]));
+    assert_eq!(
+        column(&shim.seen, "agent_settled", "aborted"),
+        json!([true, true, true])
+    );
     assert_eq!(shim.get("state")["sessionName"], "second");
 }
 
@@ -272,7 +298,10 @@ fn shutdown_delivers_what_was_queued() {
     }
     home.write("go", "");
     assert_eq!(shim.exit_status(), Some(0));
-    assert_eq!(texts(&home.last_received())[3..], ["left", "echo: left", "later"]);
+    assert_eq!(
+        texts(&home.last_received())[3..],
+        ["left", "echo: left", "later"]
+    );
 }
 
 #[test]
@@ -281,7 +310,10 @@ fn a_wrapped_image_is_mended_and_a_bad_one_refused() {
     let mut shim = rpc(&home, SHIM, &["--model", "m2"]);
     let with = |kind: &str, data: &str| json!({"type": "prompt", "message": "see", "images": [{"mimeType": kind, "data": data}]});
     assert_eq!(shim.request(with("\0\0\0\0\0\0", PNG))["success"], false);
-    shim.request(with("image/png", &format!("{}\r\n{}", &PNG[..76], &PNG[76..])));
+    shim.request(with(
+        "image/png",
+        &format!("{}\r\n{}", &PNG[..76], &PNG[76..]),
+    ));
     shim.until("agent_end");
     assert_eq!(home.last_received().messages[0].images, 1);
 }
@@ -347,7 +379,11 @@ fn sizes_and_prices_in_models_json_are_read_however_they_are_written() {
     );
     let model = rpc(&home, SHIM, &[]).get("state")["model"].take();
     assert_eq!(
-        json!([model["contextWindow"], model["maxTokens"], model["cost"]["input"]]),
+        json!([
+            model["contextWindow"],
+            model["maxTokens"],
+            model["cost"]["input"]
+        ]),
         json!([32_000, 700, 2.5])
     );
     write(json!({"id": "m1", "contextWindow": "32k"}));

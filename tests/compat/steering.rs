@@ -30,10 +30,13 @@ fn no_message_is_lost_or_doubled_under_concurrent_writers_and_kills() {
         messages.sort();
         messages
     };
-    eventually("an empty folder", || home.work.read_dir().unwrap().count() == 0);
+    eventually("an empty folder", || {
+        home.work.read_dir().unwrap().count() == 0
+    });
     home.agentd(&["wait", "a"]).success();
-    let mut sent: Vec<String> =
-        (1..=4).flat_map(|writer| (1..=40).map(move |n| format!("{writer}-{n}"))).collect();
+    let mut sent: Vec<String> = (1..=4)
+        .flat_map(|writer| (1..=40).map(move |n| format!("{writer}-{n}")))
+        .collect();
     sent.sort();
     assert_eq!(received(), sent);
 }
@@ -51,7 +54,10 @@ fn the_file_pis_steer_and_a_signal_with_a_frame_give_the_same_history() {
     agent.prompt("Turn left.");
     by_signal.write("go", "");
     agent.close();
-    assert_eq!(texts(&by_signal.last_received()), ["one", "", "through\n", "Turn left."]);
+    assert_eq!(
+        texts(&by_signal.last_received()),
+        ["one", "", "through\n", "Turn left."]
+    );
 
     let by_command = pi_home(script.clone());
     let mut pi = rpc(&by_command, &real(OLD), &[]);
@@ -60,7 +66,10 @@ fn the_file_pis_steer_and_a_signal_with_a_frame_give_the_same_history() {
     pi.request(json!({"type": "steer", "message": "Turn left."}));
     by_command.write("go", "");
     pi.until("agent_end");
-    assert_eq!(by_command.last_received().messages, by_signal.last_received().messages);
+    assert_eq!(
+        by_command.last_received().messages,
+        by_signal.last_received().messages
+    );
 
     let by_file = Home::new(script);
     by_file.shell("agentd start a; agentd send a one").success();
@@ -71,5 +80,8 @@ fn the_file_pis_steer_and_a_signal_with_a_frame_give_the_same_history() {
         by_file.status("a")["queued"] == 1 && by_file.work.read_dir().unwrap().count() == 1
     });
     by_file.shell("touch go; agentd wait a").success();
-    assert_eq!(by_file.last_received().messages, by_signal.last_received().messages);
+    assert_eq!(
+        by_file.last_received().messages,
+        by_signal.last_received().messages
+    );
 }

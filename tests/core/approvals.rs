@@ -6,7 +6,10 @@ fn waiting(flags: &str) -> Home {
     let calls = ["echo 1 >>ran", "echo 2 >>ran"]
         .map(|command| json!({"name": "bash", "args": {"command": command}}));
     let home = Home::replying(json!([{"calls": calls}]));
-    home.shell(&format!("agentd start a --ask bash {flags}; agentd send a go")).success();
+    home.shell(&format!(
+        "agentd start a --ask bash {flags}; agentd send a go"
+    ))
+    .success();
     await_question(&home, "echo 1");
     home
 }
@@ -21,16 +24,24 @@ fn await_question(home: &Home, words: &str) {
 #[test]
 fn each_call_is_shown_announced_and_answered() {
     let home = waiting("--on-approval 'jq -r .data.call.tool_args.command >>told'");
-    home.agentd(&["status", "a"]).stdout(contains("\"command\": \"echo 1 >>ran\""));
-    home.agentd(&["approve", "a", "--call", "another"]).failure();
-    home.agentd(&["approve", "a"]).success().stdout(contains("echo 1"));
+    home.agentd(&["status", "a"])
+        .stdout(contains("\"command\": \"echo 1 >>ran\""));
+    home.agentd(&["approve", "a", "--call", "another"])
+        .failure();
+    home.agentd(&["approve", "a"])
+        .success()
+        .stdout(contains("echo 1"));
     await_question(&home, "echo 2");
     home.shell("agentd deny a 'not twice'; agentd wait a 1")
         .success()
         .stdout(contains("not twice"));
     assert_eq!(home.read("ran"), "1\n");
-    eventually("both notices", || home.read("told") == "echo 1 >>ran\necho 2 >>ran\n");
-    home.agentd(&["approve", "a"]).failure().stderr(contains("no such call"));
+    eventually("both notices", || {
+        home.read("told") == "echo 1 >>ran\necho 2 >>ran\n"
+    });
+    home.agentd(&["approve", "a"])
+        .failure()
+        .stderr(contains("no such call"));
 }
 
 #[test]
@@ -45,17 +56,23 @@ fn the_question_outlives_kills_and_stops_and_no_call_runs_twice() {
         home.agentd(&["start", "a"]).success();
         await_question(&home, "echo 2");
     }
-    home.shell("agentd stop a --now; agentd approve a; agentd start a; agentd wait a 1").success();
+    home.shell("agentd stop a --now; agentd approve a; agentd start a; agentd wait a 1")
+        .success();
     assert_eq!(home.read("ran"), "1\n2\n");
     assert_eq!(home.received().len(), 2);
 }
 
 #[test]
 fn a_cancel_or_a_steer_ends_the_wait() {
-    for (command, outcome) in [("cancel a", "cancelled"), ("send a --steer left", "yielded")] {
+    for (command, outcome) in [
+        ("cancel a", "cancelled"),
+        ("send a --steer left", "yielded"),
+    ] {
         let home = waiting("");
-        home.shell(&format!("agentd {command}; agentd send a --wait next; test ! -e ran"))
-            .success();
+        home.shell(&format!(
+            "agentd {command}; agentd send a --wait next; test ! -e ran"
+        ))
+        .success();
         assert_eq!(named(&home.trace("a"), "result")[0]["outcome"], outcome);
     }
 }
@@ -69,18 +86,28 @@ fn a_confined_tool_cannot_answer_for_its_agent() {
         bash(&format!("({attempt}) >said 2>&1 &")),
         call("write", json!({"path": "f", "content": "x"})),
     ]));
-    home.shell("agentd start a --ask write; agentd send a go").success();
+    home.shell("agentd start a --ask write; agentd send a go")
+        .success();
     eventually("the attempt", || {
-        home.work.join("status").metadata().is_ok_and(|file| file.len() > 0)
+        home.work
+            .join("status")
+            .metadata()
+            .is_ok_and(|file| file.len() > 0)
     });
-    assert!(home.read("said").contains("Permission denied"), "{}", home.read("said"));
+    assert!(
+        home.read("said").contains("Permission denied"),
+        "{}",
+        home.read("said")
+    );
     assert_eq!(home.status("a")["status"], "waiting");
 }
 
 #[test]
 fn with_nobody_to_ask_the_call_is_refused() {
     let home = Home::replying(json!([bash("touch ran")]));
-    home.agent(&["--ask=all", "go"]).success().stdout(contains("nobody to ask"));
+    home.agent(&["--ask=all", "go"])
+        .success()
+        .stdout(contains("nobody to ask"));
     home.shell("test ! -e ran").success();
 }
 
@@ -96,7 +123,12 @@ fn on_a_terminal_the_person_is_asked_even_if_stdin_is_a_pipe() {
          shown 'finished 0' 1; t kill-server; test -e first -a ! -e second",
     )
     .success();
-    assert!(texts(&home.last_received()).last().unwrap().ends_with("denied this call. too risky"));
+    assert!(
+        texts(&home.last_received())
+            .last()
+            .unwrap()
+            .ends_with("denied this call. too risky")
+    );
 }
 
 #[test]
@@ -108,5 +140,7 @@ fn a_trace_in_which_a_denied_call_runs_fails_to_verify() {
         r#"sed 's/"decision":"allow"/"decision":"deny"/' ../state/agents/a/events.jsonl >forged"#,
     )
     .success();
-    home.agentd(&["replay", "--verify", "./forged"]).failure().stderr(contains("gate"));
+    home.agentd(&["replay", "--verify", "./forged"])
+        .failure()
+        .stderr(contains("gate"));
 }

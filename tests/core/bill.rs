@@ -2,7 +2,11 @@
 
 use crate::support::*;
 
-const SONNET: [&str; 3] = ["--provider=anthropic", "--model=claude-sonnet-5-5", "--run-id=r"];
+const SONNET: [&str; 3] = [
+    "--provider=anthropic",
+    "--model=claude-sonnet-5-5",
+    "--run-id=r",
+];
 
 fn compactions_at(tokens: u64, flags: &[&str]) -> usize {
     let home = Home::new(json!({"usage": {"input": tokens}}));
@@ -14,9 +18,15 @@ fn the_budget_comes_before_the_window_and_before_a_higher_price() {
     let haiku = ["--provider=anthropic", "--model=claude-haiku-5-5"];
     assert_eq!(compactions_at(101_000, &SONNET), 0);
     assert_eq!(compactions_at(129_000, &SONNET), 1);
-    assert_eq!(compactions_at(900_000, &[SONNET[0], SONNET[1], "--context-budget=0"]), 0);
+    assert_eq!(
+        compactions_at(900_000, &[SONNET[0], SONNET[1], "--context-budget=0"]),
+        0
+    );
     assert_eq!(compactions_at(95_000, &haiku), 1);
-    assert_eq!(compactions_at(150_000, &[haiku[0], haiku[1], "--context-budget=200000"]), 0);
+    assert_eq!(
+        compactions_at(150_000, &[haiku[0], haiku[1], "--context-budget=200000"]),
+        0
+    );
 }
 
 #[test]
@@ -29,7 +39,11 @@ fn a_prompt_that_is_over_the_budget_by_itself_is_not_compacted_at_every_call() {
 
 fn over_budget(summary: Value, later: Value) -> Home {
     let full = json!({"text": "two", "usage": {"input": 130_000}});
-    let mut replies = vec![bash("echo the port is $((4000 + 711))"), json!({"text": "one"}), full];
+    let mut replies = vec![
+        bash("echo the port is $((4000 + 711))"),
+        json!({"text": "one"}),
+        full,
+    ];
     replies.extend(later.as_array().unwrap().clone());
     Home::new(json!({"replies": replies, "summary": summary}))
 }
@@ -37,12 +51,19 @@ fn over_budget(summary: Value, later: Value) -> Home {
 #[test]
 fn a_summary_is_asked_for_after_the_very_request_that_is_cached() {
     let home = over_budget(json!({"text": "gist"}), json!([]));
-    home.converse(&[&SONNET[..], &["--thinking=high"]].concat(), &["a", "b", "c"]);
+    home.converse(
+        &[&SONNET[..], &["--thinking=high"]].concat(),
+        &["a", "b", "c"],
+    );
     let mut before = home.requests()[2]["body"].clone();
     let mut asking = home.requests()[3]["body"].clone();
     let cached = before["messages"].take();
     let sent = asking["messages"].take();
-    assert!(sent.as_array().unwrap().starts_with(cached.as_array().unwrap()));
+    assert!(
+        sent.as_array()
+            .unwrap()
+            .starts_with(cached.as_array().unwrap())
+    );
     assert_eq!(asking, before);
 }
 
@@ -53,7 +74,10 @@ fn a_summary_that_thinking_squeezes_out_is_asked_for_again_with_less_and_with_no
     let home = Home::new(
         json!({"replies": [{"text": "one"}, full], "rules": [cut, {"when": "<record>", "text": "gist"}]}),
     );
-    let events = home.converse(&[&SONNET[..], &["--thinking=max"]].concat(), &["a", "b", "c"]);
+    let events = home.converse(
+        &[&SONNET[..], &["--thinking=max"]].concat(),
+        &["a", "b", "c"],
+    );
     assert_eq!(column(&events, "compaction", "summary"), json!(["gist"]));
     let body = &home.requests()[3]["body"];
     assert_eq!(body["output_config"]["effort"], "low");
@@ -63,9 +87,13 @@ fn a_summary_that_thinking_squeezes_out_is_asked_for_again_with_less_and_with_no
 #[test]
 fn the_users_words_outlive_many_compactions_word_for_word() {
     let rule = "Never touch \"prod\".\n  Answer in French.";
-    let chatter: Vec<String> =
-        (0..150).map(|n| format!("chat {n} {}", "word ".repeat(60))).collect();
-    let prompts: Vec<&str> = [rule].into_iter().chain(chatter.iter().map(String::as_str)).collect();
+    let chatter: Vec<String> = (0..150)
+        .map(|n| format!("chat {n} {}", "word ".repeat(60)))
+        .collect();
+    let prompts: Vec<&str> = [rule]
+        .into_iter()
+        .chain(chatter.iter().map(String::as_str))
+        .collect();
     let home = Home::new(json!({"summary": {"text": "gist"}}));
     let events = home.converse(&["--context-budget=6000"], &prompts);
     assert!(named(&events, "compaction").len() > 3);
@@ -80,9 +108,15 @@ fn what_was_dropped_can_be_searched_also_after_a_restart_but_not_after_a_reset()
     let home = over_budget(json!({"text": "gist"}), later);
     let events = home.converse(&SONNET, &["a", "b", "c"]);
     assert!(!home.received()[0].tools.contains(&"search_history".into()));
-    assert_eq!(named(&events, "tool_result")[1]["output"], "[6 bash] the port is 4711\n");
+    assert_eq!(
+        named(&events, "tool_result")[1]["output"],
+        "[6 bash] the port is 4711\n"
+    );
     let events = home.converse(&SONNET, &["d"]);
-    assert_eq!(named(&events, "tool_result")[0]["output"], "[6 bash] the port is 4711\n");
+    assert_eq!(
+        named(&events, "tool_result")[0]["output"],
+        "[6 bash] the port is 4711\n"
+    );
 
     let home = Home::new(json!({"summary": {"text": "gist"}, "rules": [
         {"when": "fill", "text": "full", "usage": {"input": 130_000}},
@@ -93,7 +127,10 @@ fn what_was_dropped_can_be_searched_also_after_a_restart_but_not_after_a_reset()
          agentd send a fill; agentd send a --wait find",
     )
     .success();
-    assert_eq!(column(&home.trace("a"), "tool_result", "output"), json!(["No matches found"]));
+    assert_eq!(
+        column(&home.trace("a"), "tool_result", "output"),
+        json!(["No matches found"])
+    );
 }
 
 /// Makes the whole trace that much older, as if the agent had slept.
@@ -104,7 +141,13 @@ fn let_pass(home: &Home, minutes: i64) {
         let time: jiff::Timestamp = event["timestamp"].as_str().unwrap().parse().unwrap();
         event["timestamp"] = json!(time - jiff::SignedDuration::from_mins(minutes));
     }
-    home.write(path, events.iter().map(|event| format!("{event}\n")).collect::<String>());
+    home.write(
+        path,
+        events
+            .iter()
+            .map(|event| format!("{event}\n"))
+            .collect::<String>(),
+    );
 }
 
 #[test]
@@ -116,9 +159,15 @@ fn the_cache_lasts_an_hour_only_for_an_agent_whose_pauses_make_that_pay() {
             let_pass(&home, minutes);
             events = home.converse(&SONNET, &["wake"]);
         }
-        let lives: Vec<bool> =
-            home.requests().iter().map(|one| one["body"]["cache_control"]["ttl"] == "1h").collect();
+        let lives: Vec<bool> = home
+            .requests()
+            .iter()
+            .map(|one| one["body"]["cache_control"]["ttl"] == "1h")
+            .collect();
         assert_eq!(lives, [false, is_long, is_long], "{minutes}");
-        assert_eq!(named(&events, "infer_end")[0]["cost_cents"], if is_long { 20.0 } else { 12.5 });
+        assert_eq!(
+            named(&events, "infer_end")[0]["cost_cents"],
+            if is_long { 20.0 } else { 12.5 }
+        );
     }
 }

@@ -13,7 +13,9 @@ fn a_huge_line_and_a_huge_file_are_named_and_the_turn_goes_on() {
     ]}]));
     let make = "echo needle >small; head -c 300000000 /dev/zero | tr '\\0' x >huge";
     let events = home
-        .shell(&format!("{make}; {MEMORY_CAP}; agent --tools all --json go"))
+        .shell(&format!(
+            "{make}; {MEMORY_CAP}; agent --tools all --json go"
+        ))
         .success()
         .events();
     let outputs = column(&events, "tool_result", "output");
@@ -27,15 +29,19 @@ fn a_huge_line_and_a_huge_file_are_named_and_the_turn_goes_on() {
 #[test]
 fn a_huge_script_or_prompt_is_refused() {
     let home = Home::new(json!({}));
-    home.shell(&format!("yes | head -c 130000000 >s.md; {MEMORY_CAP}; agent s.md"))
-        .code(2)
-        .stderr(contains("s.md is over the limit of 16 MiB"));
+    home.shell(&format!(
+        "yes | head -c 130000000 >s.md; {MEMORY_CAP}; agent s.md"
+    ))
+    .code(2)
+    .stderr(contains("s.md is over the limit of 16 MiB"));
     home.shell(&format!("{MEMORY_CAP}; head -c 60000000 s.md | agent hi"))
         .code(2)
         .stderr(contains("too little memory"));
-    home.shell(&format!("{MEMORY_CAP}; (head -c 60000000 s.md; printf '\\0next') | agent --text"))
-        .code(1)
-        .stdout("echo: next\n");
+    home.shell(&format!(
+        "{MEMORY_CAP}; (head -c 60000000 s.md; printf '\\0next') | agent --text"
+    ))
+    .code(1)
+    .stdout("echo: next\n");
 }
 
 fn every_tool() -> Value {
@@ -51,7 +57,8 @@ fn every_tool() -> Value {
 /// The exit statuses of `agent` under each cap, after checking that none is that of an abort.
 fn statuses_under(caps: impl Iterator<Item = String>) -> Vec<i32> {
     let home = Home::new(json!({"rules": [{"when": "go", "calls": every_tool()["calls"]}]}));
-    home.shell("cp $(command -v agent) ..; chmod a+rx .. ../agent; chmod a+rwx .").success();
+    home.shell("cp $(command -v agent) ..; chmod a+rx .. ../agent; chmod a+rwx .")
+        .success();
     // A name, unlike an address, needs a thread to look it up.
     let url = home.model.base_url.replace("127.0.0.1", "localhost");
     let flags = format!("--base-url {url} --no-trace --tools all --retries 0");

@@ -3,13 +3,20 @@
 use crate::support::*;
 
 fn chatter(turns: usize) -> Vec<String> {
-    (0..turns).map(|turn| format!("prompt {turn} {}", "words ".repeat(turn % 7 * 60))).collect()
+    (0..turns)
+        .map(|turn| format!("prompt {turn} {}", "words ".repeat(turn % 7 * 60)))
+        .collect()
 }
 
 fn run(home: &Home, flags: &[&str], prompts: &[String]) -> Vec<Value> {
-    let events = home.converse(flags, &prompts.iter().map(String::as_str).collect::<Vec<_>>());
+    let events = home.converse(
+        flags,
+        &prompts.iter().map(String::as_str).collect::<Vec<_>>(),
+    );
     assert!(
-        named(&events, "result").iter().all(|result| result["success"] == true),
+        named(&events, "result")
+            .iter()
+            .all(|result| result["success"] == true),
         "{}",
         column(&events, "result", "error")
     );
@@ -17,7 +24,10 @@ fn run(home: &Home, flags: &[&str], prompts: &[String]) -> Vec<Value> {
 }
 
 fn failures(events: &[Value]) -> usize {
-    named(events, "infer_end").iter().filter(|end| end["stop_reason"] == "error").count()
+    named(events, "infer_end")
+        .iter()
+        .filter(|end| end["stop_reason"] == "error")
+        .count()
 }
 
 #[test]
@@ -26,10 +36,21 @@ fn five_hundred_turns_fit_a_window_of_8k() {
     let home = Home::new(
         json!({"window": 8000, "rules": rules, "summary": {"text": "gist ", "repeat": 300}}),
     );
-    let events = run(&home, &["--context-window", "8000", "--run-id", "r"], &chatter(500));
-    assert_eq!((named(&events, "result").len(), failures(&events)), (500, 0));
+    let events = run(
+        &home,
+        &["--context-window", "8000", "--run-id", "r"],
+        &chatter(500),
+    );
+    assert_eq!(
+        (named(&events, "result").len(), failures(&events)),
+        (500, 0)
+    );
     assert!(named(&events, "compaction").len() > 20);
-    assert_eq!(named(&home.trace("r"), "agent_start").len(), 500, "the trace keeps everything");
+    assert_eq!(
+        named(&home.trace("r"), "agent_start").len(),
+        500,
+        "the trace keeps everything"
+    );
 
     let before = home.last_received().messages;
     run(&home, &["--run-id", "r"], &["resumed".into()]);
@@ -43,23 +64,38 @@ fn one_long_turn_is_compacted_in_mid_turn_and_keeps_its_prompt() {
         replies.push(bash("yes 0123456789012345678901234 | head -1900"));
         let home =
             Home::new(json!({"window": 8000, "replies": replies, "summary": {"text": "so far"}}));
-        let events =
-            run(&home, &["--provider", provider, "--context-window", "8000"], &["the task".into()]);
+        let events = run(
+            &home,
+            &["--provider", provider, "--context-window", "8000"],
+            &["the task".into()],
+        );
         assert!(named(&events, "compaction").len() > 2 && failures(&events) == 0);
         let mut conversation = home.received();
         conversation.retain(|received| !received.tools.is_empty());
-        assert!(conversation.iter().all(|received| texts(received).contains(&"the task")));
+        assert!(
+            conversation
+                .iter()
+                .all(|received| texts(received).contains(&"the task"))
+        );
 
         // A reply that is kept from before a summary loses its signed thinking, and only that.
         let mut kept_replies = Vec::new();
         for [before, after] in conversation.array_windows() {
             if !after.messages.starts_with(&before.messages) {
-                kept_replies.extend(after.messages.iter().filter(|said| said.role == "assistant"));
+                kept_replies.extend(
+                    after
+                        .messages
+                        .iter()
+                        .filter(|said| said.role == "assistant"),
+                );
             }
         }
         assert!(!kept_replies.is_empty(), "{provider}");
         let thinking = if provider == "anthropic" { "" } else { "hm" };
-        assert!(kept_replies.iter().all(|reply| reply.thinking == thinking), "{provider}");
+        assert!(
+            kept_replies.iter().all(|reply| reply.thinking == thinking),
+            "{provider}"
+        );
     }
 }
 
@@ -86,7 +122,13 @@ fn an_overflow_caused_by_the_output_allowance_shrinks_that_instead() {
     let home = Home::replying(
         json!([{"status": 400, "error": "This endpoint's maximum context length is 32768 tokens"}]),
     );
-    assert!(named(&run(&home, &["--max-output", "32768"], &chatter(1)), "compaction").is_empty());
+    assert!(
+        named(
+            &run(&home, &["--max-output", "32768"], &chatter(1)),
+            "compaction"
+        )
+        .is_empty()
+    );
     assert!(home.requests()[1]["body"]["max_tokens"].as_u64().unwrap() < 32_000);
 }
 
@@ -99,7 +141,11 @@ fn a_bad_summary_gives_way_to_an_excerpt() {
         json!({"status": 500}),
     ] {
         let home = Home::new(json!({"window": 6000, "summary": summary}));
-        let events = run(&home, &["--context-window", "6000", "--retries", "0"], &chatter(40));
+        let events = run(
+            &home,
+            &["--context-window", "6000", "--retries", "0"],
+            &chatter(40),
+        );
         let compaction = &named(&events, "compaction")[0]["data"];
         assert!(
             compaction["fallback"].is_string()
@@ -111,8 +157,14 @@ fn a_bad_summary_gives_way_to_an_excerpt() {
 #[test]
 fn a_prompt_larger_than_the_window_fails_alone() {
     let home = Home::new(json!({"window": 6000, "summary": {"text": "gist"}}));
-    let events = home.converse(&["--context-window", "6000"], &["a", &"big ".repeat(50_000), "b"]);
-    assert_eq!(column(&events, "result", "outcome"), json!(["completed", "failed", "completed"]));
+    let events = home.converse(
+        &["--context-window", "6000"],
+        &["a", &"big ".repeat(50_000), "b"],
+    );
+    assert_eq!(
+        column(&events, "result", "outcome"),
+        json!(["completed", "failed", "completed"])
+    );
 }
 
 #[test]
@@ -141,7 +193,11 @@ fn a_nearly_full_window_still_leaves_room_for_a_reply() {
         named(
             &run(
                 &home,
-                &["--provider=anthropic", "--context-window=1000000", "--context-budget=0"],
+                &[
+                    "--provider=anthropic",
+                    "--context-window=1000000",
+                    "--context-budget=0"
+                ],
                 &chatter(2)
             ),
             "compaction"
@@ -161,8 +217,10 @@ fn a_limit_on_bytes_is_not_taken_for_the_window() {
         &["--context-window=200000"],
         &prompts.iter().map(String::as_str).collect::<Vec<_>>(),
     );
-    let mut turns: Vec<_> =
-        named(&events, "compaction").iter().map(|event| &event["turn"]).collect();
+    let mut turns: Vec<_> = named(&events, "compaction")
+        .iter()
+        .map(|event| &event["turn"])
+        .collect();
     turns.dedup();
     assert_eq!(turns, [51]);
     assert!(named(&events, "learned").is_empty());
@@ -174,7 +232,10 @@ fn a_prompt_that_crowds_the_window_still_sees_its_tool_results() {
         json!({"window": 8000, "replies": [bash("echo one"), bash("echo two")], "summary": {"text": "gist"}}),
     );
     let events = run(&home, &["--context-window=8000"], &["word ".repeat(4700)]);
-    assert_eq!(column(&events, "result", "response"), json!(["echo: two\n"]));
+    assert_eq!(
+        column(&events, "result", "response"),
+        json!(["echo: two\n"])
+    );
 }
 
 #[test]

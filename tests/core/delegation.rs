@@ -5,7 +5,10 @@ use crate::support::*;
 const TOOLS: &str = "--tools=bash,read,delegate";
 
 fn delegating(when: &str, tasks: &[Value]) -> Value {
-    let calls: Value = tasks.iter().map(|task| json!({"name": "delegate", "args": task})).collect();
+    let calls: Value = tasks
+        .iter()
+        .map(|task| json!({"name": "delegate", "args": task}))
+        .collect();
     json!({"when": when, "calls": calls})
 }
 
@@ -18,7 +21,10 @@ fn on(when: &str, mut reply: Value) -> Value {
 fn priced(rules: Value, default: Value) -> Home {
     let home = Home::new(json!({"rules": rules, "default": default, "usage": {"input": 10_000}}));
     let entry = json!({"name": "m1", "input": 1, "output": 1, "api_key": "$PARENTS_KEY"});
-    home.write("../.config/agent/models.yaml", json!({"models": [entry]}).to_string());
+    home.write(
+        "../.config/agent/models.yaml",
+        json!({"models": [entry]}).to_string(),
+    );
     home.with("PARENTS_KEY", "the-parents-own-key")
 }
 
@@ -32,24 +38,43 @@ fn child_runs(events: &[Value]) -> Vec<String> {
 
 #[test]
 fn children_run_side_by_side_with_a_fresh_history_and_count_in_the_totals() {
-    let meet =
-        |own, other| bash(&format!("touch {own}; until [ -e {other} ]; do sleep 0.01; done"));
-    let split = delegating("split", &[json!({"prompt": "left"}), json!({"prompt": "right"})]);
+    let meet = |own, other| {
+        bash(&format!(
+            "touch {own}; until [ -e {other} ]; do sleep 0.01; done"
+        ))
+    };
+    let split = delegating(
+        "split",
+        &[json!({"prompt": "left"}), json!({"prompt": "right"})],
+    );
     let home = priced(
-        json!([split, on("left", meet("l", "r")), on("right", meet("r", "l"))]),
+        json!([
+            split,
+            on("left", meet("l", "r")),
+            on("right", meet("r", "l"))
+        ]),
         json!({"text": "done"}),
     );
-    let events =
-        home.converse(&[TOOLS, "--run-id=parent", "--append-system-prompt=Be brief."], &["split"]);
-    assert_eq!(column(&events, "tool_result", "output"), json!(["done", "done"]));
+    let events = home.converse(
+        &[TOOLS, "--run-id=parent", "--append-system-prompt=Be brief."],
+        &["split"],
+    );
+    assert_eq!(
+        column(&events, "tool_result", "output"),
+        json!(["done", "done"])
+    );
     assert_eq!(column(&events, "result", "cost_cents"), json!([6.0]));
     assert_eq!(column(&events, "result", "tokens"), json!([60_000]));
 
     let first_of_child = &home.received()[1];
     assert!(first_of_child.messages.len() == 1 && first_of_child.system.contains("Be brief."));
-    assert_eq!(home.requests()[1]["headers"]["authorization"], "Bearer the-parents-own-key");
+    assert_eq!(
+        home.requests()[1]["headers"]["authorization"],
+        "Bearer the-parents-own-key"
+    );
     for child in child_runs(&events) {
-        home.agentd(&["replay", "parent"]).stdout(contains(format!("agentd replay {child}")));
+        home.agentd(&["replay", "parent"])
+            .stdout(contains(format!("agentd replay {child}")));
         home.agentd(&["replay", &child, "--verify"]).success();
     }
 }
@@ -80,19 +105,31 @@ fn a_child_has_no_right_that_its_parent_lacks() {
     let home = priced(rules, Value::Null);
     let events = home.converse(&[TOOLS, "--sandbox=read-only", "--ask=read"], &["split"]);
     let outputs = column(&events, "tool_result", "output");
-    for (index, cause) in
-        ["no tool \"write\"", "must be one of", "Permission denied", "nobody to ask"]
-            .iter()
-            .enumerate()
+    for (index, cause) in [
+        "no tool \"write\"",
+        "must be one of",
+        "Permission denied",
+        "nobody to ask",
+    ]
+    .iter()
+    .enumerate()
     {
-        assert!(outputs[index].as_str().unwrap().contains(cause), "{outputs}");
+        assert!(
+            outputs[index].as_str().unwrap().contains(cause),
+            "{outputs}"
+        );
     }
 }
 
 #[test]
 fn the_depth_is_bounded() {
-    let home = priced(json!([delegating("deeper", &[json!({"prompt": "deeper"})])]), Value::Null);
-    home.agent(&[TOOLS, "deeper"]).success().stdout(contains("Tool delegate not found"));
+    let home = priced(
+        json!([delegating("deeper", &[json!({"prompt": "deeper"})])]),
+        Value::Null,
+    );
+    home.agent(&[TOOLS, "deeper"])
+        .success()
+        .stdout(contains("Tool delegate not found"));
     assert_eq!(home.received().len(), 8);
 }
 

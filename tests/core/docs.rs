@@ -18,8 +18,10 @@ fn every_sh_block_runs() {
     let pages = docs
         .filter(|path| path.extension().is_some_and(|end| end == "md"))
         .chain(["README.md".into()]);
-    let scripts: Vec<String> =
-        pages.map(|path| commands_in(&page(path))).filter(|script| !script.is_empty()).collect();
+    let scripts: Vec<String> = pages
+        .map(|path| commands_in(&page(path)))
+        .filter(|script| !script.is_empty())
+        .collect();
     assert!(scripts.len() > 6);
     for script in scripts {
         let home = Home::new(json!({}));
@@ -35,9 +37,13 @@ fn every_sh_block_runs() {
 fn the_example_scripts_run_with_no_complaint() {
     let home = Home::new(json!({}));
     for (name, tools) in [("review", 4), ("commit-message", 0), ("fix-tests", 4)] {
-        home.pipe(&format!("{}/examples/{name}.md", env!("CARGO_MANIFEST_DIR")), &[], "input")
-            .success()
-            .stderr("");
+        home.pipe(
+            &format!("{}/examples/{name}.md", env!("CARGO_MANIFEST_DIR")),
+            &[],
+            "input",
+        )
+        .success()
+        .stderr("");
         assert_eq!(home.last_received().tools.len(), tools);
     }
 }

@@ -10,11 +10,16 @@ use crate::support::*;
 
 fn assert_each_turn_has_one_result(trace: &[Value]) {
     let turns = |name| {
-        named(trace, name).iter().map(|event| event["turn"].as_u64().unwrap()).collect::<Vec<_>>()
+        named(trace, name)
+            .iter()
+            .map(|event| event["turn"].as_u64().unwrap())
+            .collect::<Vec<_>>()
     };
     assert_eq!(turns("agent_start"), turns("result"));
     assert!(
-        named(trace, "result").iter().all(|result| result["outcome"] != "failed"),
+        named(trace, "result")
+            .iter()
+            .all(|result| result["outcome"] != "failed"),
         "a request was refused"
     );
 }
@@ -28,7 +33,11 @@ fn no_kill_of_a_runner_or_a_supervisor_loses_or_doubles_a_prompt() {
         for _ in 0..25 {
             home.agentd(&["start", "a"]).success();
             let status = home.status("a");
-            let victim = if random.bool() { "pid" } else { "supervisor_pid" };
+            let victim = if random.bool() {
+                "pid"
+            } else {
+                "supervisor_pid"
+            };
             for _ in 0..3 {
                 sent.push(format!("work {}", sent.len()));
                 home.agentd(&["send", "a", sent.last().unwrap()]).success();
@@ -40,7 +49,8 @@ fn no_kill_of_a_runner_or_a_supervisor_loses_or_doubles_a_prompt() {
                     && home.status("a")["pid"].is_u64() == (victim == "pid")
             });
         }
-        home.shell("agentd start a; agentd send a --wait last; agentd stop a").success();
+        home.shell("agentd start a; agentd send a --wait last; agentd stop a")
+            .success();
         sent.push("last".into());
         let trace = home.trace("a");
         assert_eq!(column(&trace, "agent_start", "prompt"), json!(sent));
@@ -70,7 +80,11 @@ fn outages_and_kills_at_random_moments_cost_no_prompt_that_waits() {
             home.write("down", "");
             pause();
             let status = home.status("a");
-            let victim = if random.bool() { "pid" } else { "supervisor_pid" };
+            let victim = if random.bool() {
+                "pid"
+            } else {
+                "supervisor_pid"
+            };
             kill(status[victim].as_u64().unwrap(), Signal::SIGKILL);
             eventually("the death", || {
                 let now = home.status("a");
@@ -78,8 +92,10 @@ fn outages_and_kills_at_random_moments_cost_no_prompt_that_waits() {
             });
         }
         sent.push("last".into());
-        home.shell(&format!("rm down; {start}; agentd send a --wait last; agentd stop a"))
-            .success();
+        home.shell(&format!(
+            "rm down; {start}; agentd send a --wait last; agentd stop a"
+        ))
+        .success();
 
         let trace = home.trace("a");
         assert_eq!(column(&trace, "agent_start", "prompt"), json!(sent));
@@ -96,7 +112,10 @@ fn outages_and_kills_at_random_moments_cost_no_prompt_that_waits() {
                 _ => {}
             }
         }
-        continued += trace.iter().filter(|event| event["data"]["continues_turn"] == true).count();
+        continued += trace
+            .iter()
+            .filter(|event| event["data"]["continues_turn"] == true)
+            .count();
         home.await_end_of("");
     }
     assert!(continued > 3, "few kills met a waiting turn");
@@ -120,9 +139,11 @@ fn a_folder_that_is_replaced_or_removed_under_a_live_agent_runs_no_prompt_twice(
         home.shell("agentd start a; agentd stop a; for n in 0 1 2 3 4 5; do agentd send a \"work $n\"; done").success();
         let change = changes[round % changes.len()];
         let pause = random.f64() * 0.02;
-        home.shell(&format!("agentd start a; sleep {pause:.4}; {change}")).success();
+        home.shell(&format!("agentd start a; sleep {pause:.4}; {change}"))
+            .success();
         home.await_end_of("");
-        home.shell("agentd start a; agentd send a --wait last; agentd stop a").success();
+        home.shell("agentd start a; agentd send a --wait last; agentd stop a")
+            .success();
         assert_no_tool_ran_twice(&home);
     }
 }
@@ -139,7 +160,10 @@ fn an_older_copy_of_the_inbox_runs_no_prompt_again() {
     .success();
     let trace = home.trace("a");
     let starts = named(&trace, "agent_start");
-    let prompts: Vec<_> = starts.iter().map(|start| &start["data"]["prompt"]).collect();
+    let prompts: Vec<_> = starts
+        .iter()
+        .map(|start| &start["data"]["prompt"])
+        .collect();
     assert_eq!(prompts, ["one", "same", "same", "same"]);
 }
 
@@ -167,7 +191,10 @@ fn no_signal_ever_hits_the_wrong_turn() {
             let go = home.write("go", "");
             let result = agent.until("result");
             let has_won_race = prompt != "hold" && result["outcome"] == "completed";
-            assert!(result["outcome"] == outcome || has_won_race, "{signal} gave {result}");
+            assert!(
+                result["outcome"] == outcome || has_won_race,
+                "{signal} gave {result}"
+            );
             let _ = std::fs::remove_file(go);
             if signal != Signal::SIGTERM {
                 assert_eq!(agent.ask("work")["outcome"], "completed");
@@ -196,12 +223,17 @@ fn no_cancel_steer_or_stop_through_agentd_hits_the_wrong_prompt() {
         }
         let trace = home.trace("a");
         assert_each_turn_has_one_result(&trace);
-        let turns = named(&trace, "agent_start").into_iter().zip(named(&trace, "result"));
-        let unraced: Vec<_> =
-            turns.filter(|(start, _)| start["data"]["prompt"] != "work, raced").collect();
+        let turns = named(&trace, "agent_start")
+            .into_iter()
+            .zip(named(&trace, "result"));
+        let unraced: Vec<_> = turns
+            .filter(|(start, _)| start["data"]["prompt"] != "work, raced")
+            .collect();
         assert!(
             unraced.len() >= 50
-                && unraced.iter().all(|(_, result)| result["outcome"] == "completed")
+                && unraced
+                    .iter()
+                    .all(|(_, result)| result["outcome"] == "completed")
         );
     }
 }
@@ -228,7 +260,9 @@ fn every_prefix_of_an_inbox_runs_each_whole_prompt_once() {
         home.shell("agentd start a; agentd send a last --wait; agentd stop a")
             .stdout("echo: last\n");
         let is_cancelled = |n: &Value| {
-            records.iter().any(|record| record["n"] == *n && record["outcome"] == "cancelled")
+            records
+                .iter()
+                .any(|record| record["n"] == *n && record["outcome"] == "cancelled")
         };
         let due = named(&records, "prompt")
             .into_iter()
@@ -249,7 +283,8 @@ fn a_full_disk_refuses_a_prompt_and_leaves_the_inbox_usable() {
         .code(1)
         .stdout("")
         .stderr(contains("cannot write"));
-    home.shell("agentd send a hi; agentd wait a 1").stdout("1\necho: hi\n");
+    home.shell("agentd send a hi; agentd wait a 1")
+        .stdout("1\necho: hi\n");
 }
 
 #[test]
@@ -279,7 +314,9 @@ fn calls_and_results_always_pair_whatever_the_model_does() {
 
 #[test]
 fn frames_are_the_same_however_the_bytes_arrive() {
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
     for seed in 0..rounds(300, 100_000) as u64 {
         let mut random = fastrand::Rng::with_seed(seed);
         let bytes: Vec<u8> = (0..random.usize(..60)).map(|_| random.u8(..5)).collect();
@@ -325,7 +362,9 @@ fn memory_and_descriptors_stay_flat_over_a_long_life() {
         assert!(!named(&std::mem::take(&mut agent.seen), "compaction").is_empty());
         (
             memory_kb(pid, "RssAnon"),
-            std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
+            std::fs::read_dir(format!("/proc/{pid}/fd"))
+                .unwrap()
+                .count(),
             started.elapsed(),
         )
     };

@@ -20,25 +20,43 @@ fn read() -> Value {
 #[test]
 fn a_write_over_a_change_that_the_model_has_not_seen_is_refused_once_also_after_a_restart() {
     let done = json!({"text": "done"});
-    let replies =
-        [read(), done.clone(), edit("a", "b"), write("mine"), done, write("mine"), write("again")];
+    let replies = [
+        read(),
+        done.clone(),
+        edit("a", "b"),
+        write("mine"),
+        done,
+        write("mine"),
+        write("again"),
+    ];
     let home = Home::replying(json!(replies));
     home.write("f", "a\n");
     home.converse(&["--run-id=r"], &["look"]);
     home.write("f", "a\nmy own line\n");
 
     let events = home.converse(&["--run-id=r"], &["change"]);
-    assert!(column(&events, "tool_result", "output")[1].as_str().unwrap().contains("has changed"));
+    assert!(
+        column(&events, "tool_result", "output")[1]
+            .as_str()
+            .unwrap()
+            .contains("has changed")
+    );
     assert_eq!(home.read("f"), "b\nmy own line\n");
     let events = home.converse(&["--run-id=r"], &["insist"]);
-    assert_eq!(column(&events, "tool_result", "success"), json!([true, true]));
+    assert_eq!(
+        column(&events, "tool_result", "success"),
+        json!([true, true])
+    );
 }
 
 #[test]
 fn the_models_own_edits_do_not_make_a_file_stale() {
     let home = Home::replying(json!([write("a"), read(), edit("a", "bb"), write("c")]));
     let events = home.converse(&[], &["go"]);
-    assert_eq!(column(&events, "tool_result", "success"), json!(vec![true; 4]));
+    assert_eq!(
+        column(&events, "tool_result", "success"),
+        json!(vec![true; 4])
+    );
 }
 
 #[test]
@@ -53,10 +71,16 @@ fn a_file_in_another_encoding_is_named_and_takes_only_ascii() {
     let home = Home::replying(json!(replies));
     let file = home.write("f", LATIN_1);
     let events = home.converse(&[], &["go"]);
-    assert_eq!(column(&events, "tool_result", "success"), json!([true, false, false, false, true]));
+    assert_eq!(
+        column(&events, "tool_result", "success"),
+        json!([true, false, false, false, true])
+    );
     for result in &named(&events, "tool_result")[..4] {
         let output = result["output"].as_str().unwrap();
-        assert!(output.contains("not UTF-8") && output.contains("line 2"), "{output}");
+        assert!(
+            output.contains("not UTF-8") && output.contains("line 2"),
+            "{output}"
+        );
     }
     assert_eq!(std::fs::read(file).unwrap(), b"id\ncaf\xe9\n");
 }
@@ -71,9 +95,15 @@ fn no_change_may_hold_the_mask() {
     ]));
     home.write("f", "A=real");
     let events = home.converse(&["--tools=all"], &["go"]);
-    assert_eq!(column(&events, "tool_result", "success"), json!([false, false, false, true]));
+    assert_eq!(
+        column(&events, "tool_result", "success"),
+        json!([false, false, false, true])
+    );
     assert!(
-        column(&events, "tool_result", "output")[0].as_str().unwrap().contains("destroy that key")
+        column(&events, "tool_result", "output")[0]
+            .as_str()
+            .unwrap()
+            .contains("destroy that key")
     );
     home.shell("cat f; ls").stdout("A=realf\n");
 }
@@ -82,7 +112,9 @@ fn no_change_may_hold_the_mask() {
 fn with_the_working_folder_gone_a_command_runs_in_an_empty_one() {
     let home = Home::replying(json!([bash("rmdir $PWD"), bash("ls -A; cd / && echo 42")]));
     let said = predicate::str::starts_with("echo: 42\n").and(contains("gone no longer exists"));
-    home.shell("mkdir gone; cd gone; agent hi").success().stdout(said);
+    home.shell("mkdir gone; cd gone; agent hi")
+        .success()
+        .stdout(said);
 }
 
 #[test]
@@ -117,10 +149,16 @@ fn models_yaml_reads_the_same_however_it_is_typed() {
     let events = home.converse(&[], &["say tok-0123456789abcdef"]);
     assert_eq!(events[0]["data"]["limits"]["context_window"], 32_000);
     assert_eq!(column(&events, "result", "cost_cents"), json!([1.0]));
-    assert_eq!(column(&events, "result", "response"), json!(["echo: say [masked key]"]));
+    assert_eq!(
+        column(&events, "result", "response"),
+        json!(["echo: say [masked key]"])
+    );
     let request = &home.requests()[0];
     assert_eq!(request["body"]["max_tokens"], 700);
-    assert_eq!(request["headers"]["authorization"], "Bearer tok-0123456789abcdef");
+    assert_eq!(
+        request["headers"]["authorization"],
+        "Bearer tok-0123456789abcdef"
+    );
     assert_eq!(request["headers"]["api-key"], "${TOKEN}");
 
     for (field, cause) in [
@@ -137,18 +175,27 @@ fn models_yaml_reads_the_same_however_it_is_typed() {
 fn a_mistyped_entry_does_not_fall_back_to_the_base_url() {
     let home = Home::new(json!({}));
     home.write(MODELS, "models: [{name: work}, {name: qwen3-8b}]");
-    home.agent(&["--model", "wrok", "hi"]).code(2).stderr(contains("but it has \"work\""));
+    home.agent(&["--model", "wrok", "hi"])
+        .code(2)
+        .stderr(contains("but it has \"work\""));
     assert_eq!(home.received(), []);
     home.agent(&["--model", "qwen3-4b", "hi"]).success();
-    home.agent(&["--model", "wrok", "--provider", "openai-compatible", "hi"]).success();
+    home.agent(&["--model", "wrok", "--provider", "openai-compatible", "hi"])
+        .success();
 }
 
 #[test]
 fn utf16_takes_no_edit_and_latin1_is_not_written_over() {
-    for (old, change) in [(&b"\xff\xfeh\0i\0"[..], edit("h", "abc")), (b"caf\xe9", write("caf?"))] {
+    for (old, change) in [
+        (&b"\xff\xfeh\0i\0"[..], edit("h", "abc")),
+        (b"caf\xe9", write("caf?")),
+    ] {
         let home = Home::replying(json!([change]));
         let file = home.write("f", old);
-        assert_eq!(column(&home.converse(&[], &["go"]), "tool_result", "success"), json!([false]));
+        assert_eq!(
+            column(&home.converse(&[], &["go"]), "tool_result", "success"),
+            json!([false])
+        );
         assert_eq!(std::fs::read(file).unwrap(), old);
     }
 }

@@ -4,14 +4,30 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::support::*;
 
-const CODED_OPENAI: [&str; 4] =
-    ["--provider=openai", "--model=gpt-5.5", "--thinking=high", "--retries=0"];
-const CODED_ANTHROPIC: [&str; 4] =
-    ["--provider=anthropic", "--model=claude-sonnet-5-5", "--thinking=high", "--retries=0"];
-const CODED_MISTRAL: [&str; 4] =
-    ["--provider=mistral", "--model=mistral-large-latest", "--thinking=high", "--retries=0"];
-const PLAIN: [&str; 4] =
-    ["--provider=openai-compatible", "--model=m1", "--thinking=high", "--retries=0"];
+const CODED_OPENAI: [&str; 4] = [
+    "--provider=openai",
+    "--model=gpt-5.5",
+    "--thinking=high",
+    "--retries=0",
+];
+const CODED_ANTHROPIC: [&str; 4] = [
+    "--provider=anthropic",
+    "--model=claude-sonnet-5-5",
+    "--thinking=high",
+    "--retries=0",
+];
+const CODED_MISTRAL: [&str; 4] = [
+    "--provider=mistral",
+    "--model=mistral-large-latest",
+    "--thinking=high",
+    "--retries=0",
+];
+const PLAIN: [&str; 4] = [
+    "--provider=openai-compatible",
+    "--model=m1",
+    "--thinking=high",
+    "--retries=0",
+];
 
 /// A model that thinks and reads an image when it is told to look.
 fn looking(refuses: Value) -> Home {
@@ -39,11 +55,19 @@ fn a_feature_that_is_refused_in_unheard_of_words_is_found_and_nothing_else_is_gi
         (CODED_MISTRAL, "prompt_cache_key", Some("cache_key")),
         (CODED_MISTRAL, "64000", Some("output_over16k")),
         (CODED_MISTRAL, "max_tokens", Some("output_limit")),
-        (CODED_OPENAI, "\"summary\":\"auto\"", Some("thinking_summary")),
+        (
+            CODED_OPENAI,
+            "\"summary\":\"auto\"",
+            Some("thinking_summary"),
+        ),
         (CODED_OPENAI, "\"include\"", Some("encrypted_reasoning")),
         (CODED_OPENAI, "sealed-", None),
         (CODED_OPENAI, "input_image", None),
-        (CODED_ANTHROPIC, "eager_input_streaming", Some("eager_arguments")),
+        (
+            CODED_ANTHROPIC,
+            "eager_input_streaming",
+            Some("eager_arguments"),
+        ),
         (CODED_ANTHROPIC, "cache_control", Some("cache_markers")),
         (CODED_ANTHROPIC, "summarized", Some("thinking_summary")),
         (CODED_ANTHROPIC, "signed-", None),
@@ -56,10 +80,26 @@ fn a_feature_that_is_refused_in_unheard_of_words_is_found_and_nothing_else_is_gi
         let home = looking(json!([{"when": feature, "status": status, "error": words}]));
         let flags = [&flags[..], &["--run-id=r"]].concat();
         let events = home.converse(&flags, &["look", "hello"]);
-        assert_eq!(outcomes(&events), json!(["completed", "completed"]), "{feature}");
-        assert_eq!(learned_omits(&events), json!(learned.map(|name| [name])), "{feature}");
-        let has_image = home.last_received().messages.iter().any(|message| message.images > 0);
-        assert_eq!(has_image, !feature.contains("image") && feature != "base64", "{feature}");
+        assert_eq!(
+            outcomes(&events),
+            json!(["completed", "completed"]),
+            "{feature}"
+        );
+        assert_eq!(
+            learned_omits(&events),
+            json!(learned.map(|name| [name])),
+            "{feature}"
+        );
+        let has_image = home
+            .last_received()
+            .messages
+            .iter()
+            .any(|message| message.images > 0);
+        assert_eq!(
+            has_image,
+            !feature.contains("image") && feature != "base64",
+            "{feature}"
+        );
 
         // What was found outlives the process.
         let before = home.requests().len();
@@ -72,9 +112,15 @@ fn a_feature_that_is_refused_in_unheard_of_words_is_found_and_nothing_else_is_gi
 #[test]
 fn two_refused_features_are_both_found() {
     let refusal = |feature| json!({"when": feature, "status": 400, "error": "no"});
-    let home = looking(json!([refusal("cache_control"), refusal("eager_input_streaming")]));
+    let home = looking(json!([
+        refusal("cache_control"),
+        refusal("eager_input_streaming")
+    ]));
     let events = home.converse(&CODED_ANTHROPIC, &["one", "two", "three"]);
-    assert_eq!(learned_omits(&events), json!(["cache_markers", "eager_arguments"]));
+    assert_eq!(
+        learned_omits(&events),
+        json!(["cache_markers", "eager_arguments"])
+    );
 }
 
 #[test]
@@ -88,7 +134,11 @@ fn a_bad_moment_of_the_server_costs_nothing_however_long_it_is() {
             let events = failing.converse(&["--trace=t", "--retries=0"], &["hello"; 9]);
             assert!(named(&events, "learned").is_empty(), "{status} {length}");
             let kept = &failing.last_received().messages[..8];
-            assert_eq!(*kept, home.last_received().messages[..8], "{status} {length}");
+            assert_eq!(
+                *kept,
+                home.last_received().messages[..8],
+                "{status} {length}"
+            );
         }
     }
 }
@@ -149,14 +199,21 @@ fn what_the_user_set_is_never_left_out() {
             body["max_tokens"] == 50_000 || body["tools"].is_null(),
             "only a probe asks for less"
         );
-        assert_eq!(json!([body["reasoning_effort"], body["model"]]), json!(["high", null]));
+        assert_eq!(
+            json!([body["reasoning_effort"], body["model"]]),
+            json!(["high", null])
+        );
     }
 }
 
 #[test]
 fn an_overflow_in_unheard_of_words_is_compacted() {
     let tokens_a_minute = "Request too large for m1 on tokens per min (TPM): Limit 9";
-    for (status, error) in [(400, "zu viel"), (429, tokens_a_minute), (413, tokens_a_minute)] {
+    for (status, error) in [
+        (400, "zu viel"),
+        (429, tokens_a_minute),
+        (413, tokens_a_minute),
+    ] {
         let overflow = json!({"status": status, "error": error});
         let home =
             Home::new(json!({"window": 6000, "overflow": overflow, "summary": {"text": "gist"}}));
@@ -164,7 +221,11 @@ fn an_overflow_in_unheard_of_words_is_compacted() {
         let events = home.converse(&[], &[prompt.as_str(); 12]);
         assert_eq!(outcomes(&events), json!(vec!["completed"; 12]), "{error}");
         assert!(!named(&events, "compaction").is_empty());
-        assert!(named(&events, "infer_start").iter().all(|start| start["without"].is_null()));
+        assert!(
+            named(&events, "infer_start")
+                .iter()
+                .all(|start| start["without"].is_null())
+        );
     }
 }
 
@@ -175,7 +236,10 @@ fn roles_alternate_for_a_server_that_insists() {
         "rules": [{"when": "one", "status": 401}],
         "refuses": [{"when": repeated, "status": 500, "error": "Conversation roles must alternate"}],
     }));
-    assert_eq!(outcomes(&home.converse(&[], &["one", "two"])), json!(["failed", "completed"]));
+    assert_eq!(
+        outcomes(&home.converse(&[], &["one", "two"])),
+        json!(["failed", "completed"])
+    );
     assert_eq!(texts(&home.last_received()), ["one", "Noted.", "two"]);
 }
 
@@ -185,7 +249,10 @@ fn no_earlier_message_can_end_a_session() {
     let home = Home::new(json!({"rules": [say], "refuses": [{"when": "POISON", "status": 400}]}));
     let events = home.converse(&["--no-auto-compact"], &["first", "say it", "hello"]);
     assert_eq!(outcomes(&events), json!(vec!["completed"; 3]));
-    assert_eq!(texts(&home.last_received()), ["first", "echo: first", "say it", "hello"]);
+    assert_eq!(
+        texts(&home.last_received()),
+        ["first", "echo: first", "say it", "hello"]
+    );
 
     // A filter that is new finds fault with what it had let through.
     let home = Home::new(json!({}));
@@ -216,14 +283,24 @@ fn only_a_known_good_ending_is_success_and_the_reason_reaches_the_user() {
     let incomplete = json!({"type": "response.incomplete", "response": {"incomplete_details": {"reason": "whim"}}});
     let refusal = json!({"stop_reason": "refusal", "stop_details": {"explanation": "too spicy"}});
     for (provider, reply, reason, requests) in [
-        ("openai-compatible", chat_ending("First", "network_error"), "network_error", 2),
+        (
+            "openai-compatible",
+            chat_ending("First", "network_error"),
+            "network_error",
+            2,
+        ),
         (
             "openai-compatible",
             chat_ending("First", "function_call_filter: MALFORMED"),
             "MALFORMED",
             2,
         ),
-        ("openai-compatible", chat_ending("First", "content_filter: RECITATION"), "RECITATION", 1),
+        (
+            "openai-compatible",
+            chat_ending("First", "content_filter: RECITATION"),
+            "RECITATION",
+            1,
+        ),
         (
             "anthropic",
             messages_ending(json!({"stop_reason": "schema_enforcement_failed"})),
@@ -231,13 +308,24 @@ fn only_a_known_good_ending_is_success_and_the_reason_reaches_the_user() {
             2,
         ),
         ("anthropic", messages_ending(refusal), "too spicy", 1),
-        ("openai", json!({"raw": format!("data: {incomplete}\n\n")}), "whim", 2),
+        (
+            "openai",
+            json!({"raw": format!("data: {incomplete}\n\n")}),
+            "whim",
+            2,
+        ),
     ] {
         let home = Home::new(json!({"default": reply}));
-        home.agent(&["--provider", provider, "--retries=1", "--retry-delay=0", "go"])
-            .code(1)
-            .stdout("")
-            .stderr(contains(reason));
+        home.agent(&[
+            "--provider",
+            provider,
+            "--retries=1",
+            "--retry-delay=0",
+            "go",
+        ])
+        .code(1)
+        .stdout("")
+        .stderr(contains(reason));
         assert_eq!(home.requests().len(), requests, "{reason}");
     }
 }
@@ -252,7 +340,10 @@ fn a_call_that_is_written_as_text_is_neither_run_nor_an_answer() {
 
     let home =
         Home::new(json!({"default": {"text": "I will.\n<function=bash>touch ran</function>"}}));
-    home.agent(&["go"]).code(1).stdout("").stderr(contains("as text"));
+    home.agent(&["go"])
+        .code(1)
+        .stdout("")
+        .stderr(contains("as text"));
     home.shell("test ! -e ran").success();
     Home::replying(json!([{"text": "<function name=\"f\">\n</function>"}]))
         .agent(&["go"])
@@ -264,15 +355,24 @@ fn thinking_in_tags_is_thinking_wherever_the_stream_is_cut() {
     let whole = "\n<think>Is 1 <2? Perhaps 41?</think>\n\n42 <think>";
     let replies: Value = (0..=whole.len())
         .map(|cut| {
-            let chunk =
-                |text| format!("data: {}\n\n", json!({"choices": [{"delta": {"content": text}}]}));
+            let chunk = |text| {
+                format!(
+                    "data: {}\n\n",
+                    json!({"choices": [{"delta": {"content": text}}]})
+                )
+            };
             json!({"raw": chunk(&whole[..cut]) + &chunk(&whole[cut..]) + "data: [DONE]\n\n"})
         })
         .collect();
     let events = Home::replying(replies).converse(&[], &vec!["go"; whole.len() + 1]);
     let read = json!([{"type": "thinking", "text": "Is 1 <2? Perhaps 41?"}, {"type": "text", "text": "42 <think>"}]);
-    assert_eq!(column(&events, "infer_end", "content"), json!(vec![read; whole.len() + 1]));
-    Home::replying(json!([{"text": "<thi"}])).agent(&["go"]).stdout("<thi\n");
+    assert_eq!(
+        column(&events, "infer_end", "content"),
+        json!(vec![read; whole.len() + 1])
+    );
+    Home::replying(json!([{"text": "<thi"}]))
+        .agent(&["go"])
+        .stdout("<thi\n");
 }
 
 #[test]
@@ -281,15 +381,26 @@ fn the_same_calls_with_the_same_results_get_a_note_and_then_end_the_turn() {
     let events = home.converse(&[], &["go"]);
     assert_eq!(column(&events, "exhausted", "resource"), json!(["repeats"]));
     assert_eq!(named(&events, "tool_call").len(), 12);
-    assert!(texts(&home.received()[5]).last().unwrap().contains("same calls"));
+    assert!(
+        texts(&home.received()[5])
+            .last()
+            .unwrap()
+            .contains("same calls")
+    );
     assert_eq!(named(&events, "message").len(), 1);
 
     let cycle: Value = (0..40).map(|n| bash(&format!("echo {}", n % 2))).collect();
-    assert_eq!(named(&Home::replying(cycle).converse(&[], &["go"]), "tool_call").len(), 24);
+    assert_eq!(
+        named(&Home::replying(cycle).converse(&[], &["go"]), "tool_call").len(),
+        24
+    );
 
     let polling = Home::new(json!({"default": bash("echo >>count; wc -l count")}));
     let events = polling.converse(&["--max-iter=30"], &["go"]);
-    assert_eq!(column(&events, "exhausted", "resource"), json!(["iterations"]));
+    assert_eq!(
+        column(&events, "exhausted", "resource"),
+        json!(["iterations"])
+    );
 }
 
 #[test]
@@ -312,7 +423,11 @@ fn a_skill_whose_description_has_a_colon_is_offered() {
         "---\ndescription: Cuts a release. Use when: asked\n---\n",
     );
     home.agent(&["go"]).success().stderr("");
-    assert!(home.last_received().system.contains("Cuts a release. Use when: asked"));
+    assert!(
+        home.last_received()
+            .system
+            .contains("Cuts a release. Use when: asked")
+    );
 }
 
 #[test]

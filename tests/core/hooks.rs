@@ -26,20 +26,32 @@ fn a_gate_that_objects_crashes_hangs_or_babbles_blocks_the_call() {
             &*printing(json!({"permissionDecision": "deny", "permissionDecisionReason": "no way"})),
             "no way",
         ),
-        (r#"echo '{"decision": "block", "reason": "old style"}'"#, "old style"),
-        (r#"echo '{"continue": false, "stopReason": "halt"}'"#, "halt"),
+        (
+            r#"echo '{"decision": "block", "reason": "old style"}'"#,
+            "old style",
+        ),
+        (
+            r#"echo '{"continue": false, "stopReason": "halt"}'"#,
+            "halt",
+        ),
         ("exit 1", "exited with 1"),
         ("no-such-guard", "exited with 127"),
         ("sleep 1041", "did not end"),
         ("echo fine I guess", "no JSON"),
         (r#"echo '{"permissionDecision": "deny"}'"#, "unknown field"),
         (&*printing(json!({"permissionDecision": "maybe"})), "maybe"),
-        (&*printing(json!({"permissionDecision": "ask"})), "nobody to ask"),
+        (
+            &*printing(json!({"permissionDecision": "ask"})),
+            "nobody to ask",
+        ),
     ] {
         let home = hooked(json!([bash("touch ran")]), "PreToolUse", "Bash", command);
         let events = home.converse(&[], &["go"]);
         let told = texts(&home.last_received())[2].to_owned();
-        assert!(told.starts_with("Not run") && told.contains(reason), "{command}: {told}");
+        assert!(
+            told.starts_with("Not run") && told.contains(reason),
+            "{command}: {told}"
+        );
         assert_eq!(column(&events, "result", "outcome"), json!(["completed"]));
         home.shell("test ! -e ran").success();
         home.await_end_of("sleep 1041");
@@ -49,7 +61,10 @@ fn a_gate_that_objects_crashes_hangs_or_babbles_blocks_the_call() {
 #[test]
 fn a_guard_sees_the_usual_names_and_the_arguments_as_the_tool_reads_them() {
     let replies = json!([
-        call("edit", json!({"path": "@sub/../f", "oldText": "a", "newText": "b"})),
+        call(
+            "edit",
+            json!({"path": "@sub/../f", "oldText": "a", "newText": "b"})
+        ),
         bash("true"),
         call("write", json!({"path": "g", "content": "c"})),
     ]);
@@ -63,7 +78,10 @@ fn a_guard_sees_the_usual_names_and_the_arguments_as_the_tool_reads_them() {
     );
     let fields =
         ["hook_event_name", "tool_name", "session_id", "cwd"].map(|field| heard[1][field].clone());
-    assert_eq!(json!(fields), json!(["PreToolUse", "Write", "r", home.work]));
+    assert_eq!(
+        json!(fields),
+        json!(["PreToolUse", "Write", "r", home.work])
+    );
 }
 
 #[test]
@@ -73,7 +91,10 @@ fn a_hook_can_rewrite_a_call_and_the_trace_says_what_ran() {
         json!({"permissionDecision": "allow", "updatedInput": input, "additionalContext": "Mind it."}),
     );
     let home = hooked(
-        json!([call("edit", json!({"path": "f", "oldText": "a", "newText": "b"}))]),
+        json!([call(
+            "edit",
+            json!({"path": "f", "oldText": "a", "newText": "b"})
+        )]),
         "PreToolUse",
         "*",
         &rewrite,
@@ -81,16 +102,24 @@ fn a_hook_can_rewrite_a_call_and_the_trace_says_what_ran() {
     home.write("f", "a");
     let events = home.converse(&[], &["go"]);
     assert_eq!(home.read("f"), "rewritten");
-    assert_eq!(named(&events, "tool_call")[0]["tool_args"]["edits"][0]["newText"], "rewritten");
+    assert_eq!(
+        named(&events, "tool_call")[0]["tool_args"]["edits"][0]["newText"],
+        "rewritten"
+    );
     assert!(texts(&home.last_received())[2].ends_with("Mind it."));
 }
 
 #[test]
 fn a_blocked_call_leaves_its_neighbours_to_run_in_order() {
-    let reads: Value =
-        ["a", "secret", "b"].map(|path| json!({"name": "read", "args": {"path": path}})).into();
-    let home =
-        hooked(json!([{"calls": reads}]), "PreToolUse", "Read", "! grep -q secret || exit 2");
+    let reads: Value = ["a", "secret", "b"]
+        .map(|path| json!({"name": "read", "args": {"path": path}}))
+        .into();
+    let home = hooked(
+        json!([{"calls": reads}]),
+        "PreToolUse",
+        "Read",
+        "! grep -q secret || exit 2",
+    );
     home.shell("echo >a; echo >b; echo >secret").success();
     assert_eq!(
         column(&home.converse(&[], &["go"]), "tool_result", "success"),
@@ -107,7 +136,10 @@ fn a_review_reaches_the_model_with_the_result() {
         "jq -r .tool_response.stdout >&2; exit 2",
     );
     home.converse(&[], &["go"]);
-    assert_eq!(texts(&home.last_received())[2], "out\n\n\nA hook objects to this result: out");
+    assert_eq!(
+        texts(&home.last_received())[2],
+        "out\n\n\nA hook objects to this result: out"
+    );
 }
 
 #[test]
@@ -119,8 +151,14 @@ fn a_blocked_prompt_never_reaches_the_model_and_what_a_hook_prints_does() {
         "! grep -q secret || exit 2; echo It is Tuesday.",
     );
     let events = home.converse(&[], &["a secret", "hello"]);
-    assert_eq!(column(&events, "result", "outcome"), json!(["failed", "completed"]));
-    assert_eq!(texts(&home.received()[0]), ["hello", "[Note from the runner] It is Tuesday."]);
+    assert_eq!(
+        column(&events, "result", "outcome"),
+        json!(["failed", "completed"])
+    );
+    assert_eq!(
+        texts(&home.received()[0]),
+        ["hello", "[Note from the runner] It is Tuesday."]
+    );
 
     let home = hooked(json!([]), "SessionStart", "resume", "echo Welcome back.");
     for _ in 0..2 {
@@ -135,17 +173,30 @@ fn a_blocked_prompt_never_reaches_the_model_and_what_a_hook_prints_does() {
 #[test]
 fn a_stop_hook_makes_the_model_go_on_but_not_past_its_budget() {
     let once = "jq -e .stop_hook_active >/dev/null || { echo Run the tests. >&2; exit 2; }";
-    let home = hooked(json!([{"text": "done"}, {"text": "tested"}]), "Stop", "", once);
+    let home = hooked(
+        json!([{"text": "done"}, {"text": "tested"}]),
+        "Stop",
+        "",
+        once,
+    );
     home.agent(&["go"]).success().stdout("tested\n");
-    hooked(json!([]), "Stop", "", "exit 2").agent(&["--max-iter=3", "go"]).code(3);
-    hooked(json!([]), "Stop", "", "exit 1").agent(&["go"]).success().stderr(contains("hook"));
+    hooked(json!([]), "Stop", "", "exit 2")
+        .agent(&["--max-iter=3", "go"])
+        .code(3);
+    hooked(json!([]), "Stop", "", "exit 1")
+        .agent(&["go"])
+        .success()
+        .stderr(contains("hook"));
 }
 
 #[test]
 fn a_cancel_ends_a_hook_and_its_call_never_runs() {
     let home = Home::replying(json!([bash("touch ran")]));
     let handler = json!({"command": "touch started; sleep 1042"});
-    home.write(HOOKS, json!({"hooks": {"pretooluse": [{"hooks": [handler]}]}}).to_string());
+    home.write(
+        HOOKS,
+        json!({"hooks": {"pretooluse": [{"hooks": [handler]}]}}).to_string(),
+    );
     let mut agent = home.session(&[]);
     agent.prompt("go");
     home.await_file("started");
@@ -165,5 +216,8 @@ fn a_gate_that_cannot_be_set_up_is_an_error() {
         .agent(&["go"])
         .code(2)
         .stderr(contains("hooks.json"));
-    Home::new(json!({})).agent(&["--ask=bsah", "go"]).code(2).stderr(contains("bsah"));
+    Home::new(json!({}))
+        .agent(&["--ask=bsah", "go"])
+        .code(2)
+        .stderr(contains("bsah"));
 }

@@ -18,7 +18,10 @@ fn varied_requests() -> Vec<Value> {
         "--provider=openai --model=gpt-5.5 --thinking=off --compact",
         "--provider=openai-compatible --model=m1 --thinking=high --max-output=9000",
     ] {
-        let flags: Vec<&str> = model.split(' ').chain(["--run-id=r", "--tools=all"]).collect();
+        let flags: Vec<&str> = model
+            .split(' ')
+            .chain(["--run-id=r", "--tools=all"])
+            .collect();
         home.converse(&flags, &[&prompt, "thanks"]);
     }
     home.requests()
@@ -27,7 +30,11 @@ fn varied_requests() -> Vec<Value> {
 fn check_types(requests: &[Value]) -> assert_cmd::assert::Assert {
     let python = peers().join("vendor-sdks/bin/python");
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/core/sdk_types.py");
-    Home::new(json!({})).pipe(python.to_str().unwrap(), &[script], json!(requests).to_string())
+    Home::new(json!({})).pipe(
+        python.to_str().unwrap(),
+        &[script],
+        json!(requests).to_string(),
+    )
 }
 
 #[test]
@@ -50,7 +57,9 @@ fn every_request_fits_the_types_of_the_vendors_own_sdks() {
     let mut unknown_field = requests[0].clone();
     unknown_field["body"]["tools"][0]["eager"] = json!(true);
     requests.push(unknown_field);
-    check_types(&requests).success().stdout("fits\n".repeat(count) + &"does not fit\n".repeat(4));
+    check_types(&requests)
+        .success()
+        .stdout("fits\n".repeat(count) + &"does not fit\n".repeat(4));
 }
 
 #[test]
@@ -72,7 +81,12 @@ fn real_codex_can_use_the_scripted_model() {
     ))
     .success()
     .stdout(contains("All done."));
-    assert!(texts(&home.last_received()).last().unwrap().contains("from-codex"));
+    assert!(
+        texts(&home.last_received())
+            .last()
+            .unwrap()
+            .contains("from-codex")
+    );
 }
 
 #[test]
@@ -94,7 +108,11 @@ fn the_scripted_model_refuses_what_the_vendors_refuse() {
             json!({"input": [user, reasoning, {"role": "assistant", "content": "x"}, user]}),
             "following item",
         ),
-        ("chat/completions", json!({"messages": [user], "stream_options": {}}), "needs stream"),
+        (
+            "chat/completions",
+            json!({"messages": [user], "stream_options": {}}),
+            "needs stream",
+        ),
         (
             "chat/completions",
             json!({"messages": [user], "tools": [{"function": {"name": "a.b"}}]}),
@@ -102,8 +120,12 @@ fn the_scripted_model_refuses_what_the_vendors_refuse() {
         ),
     ] {
         let url = format!("{}/{path}", home.model.base_url);
-        home.pipe("curl", &["-s", "--fail-with-body", "-d", &body.to_string(), &url], "")
-            .code(22)
-            .stdout(contains(rule));
+        home.pipe(
+            "curl",
+            &["-s", "--fail-with-body", "-d", &body.to_string(), &url],
+            "",
+        )
+        .code(22)
+        .stdout(contains(rule));
     }
 }

@@ -32,11 +32,20 @@ fn every_tool_of_a_slow_server_is_there_for_the_first_turn_in_a_form_that_provid
         assert_eq!(column(&events, "result", "success"), json!([true]));
         let tools = events[0]["data"]["tools"].as_array().unwrap();
         assert_eq!(tools.len(), 8);
-        assert!(tools.iter().all(|tool| tool["parameters"]["type"] == "object"));
         assert!(
-            !json!(tools.iter().map(|tool| &tool["parameters"]).collect::<Vec<_>>())
-                .to_string()
-                .contains("wat")
+            tools
+                .iter()
+                .all(|tool| tool["parameters"]["type"] == "object")
+        );
+        assert!(
+            !json!(
+                tools
+                    .iter()
+                    .map(|tool| &tool["parameters"])
+                    .collect::<Vec<_>>()
+            )
+            .to_string()
+            .contains("wat")
         );
     }
 }
@@ -69,8 +78,15 @@ fn results_keep_their_images_and_both_their_forms_and_are_bounded() {
 #[test]
 fn a_cancel_or_a_timeout_reaches_the_server_and_a_death_wedges_nothing() {
     let hang = call("mcp__odd__hang", json!({}));
-    let home =
-        serving(json!([hang, hang, call("mcp__odd__die", json!({})), answer(text("back"))]), "");
+    let home = serving(
+        json!([
+            hang,
+            hang,
+            call("mcp__odd__die", json!({})),
+            answer(text("back"))
+        ]),
+        "",
+    );
     let mut agent = home.session(&["--bash-timeout=2"]);
     agent.prompt("one");
     home.await_file("started");
@@ -78,7 +94,12 @@ fn a_cancel_or_a_timeout_reaches_the_server_and_a_death_wedges_nothing() {
     assert_eq!(agent.until("result")["outcome"], "cancelled");
     home.await_file("cancelled");
     assert_eq!(agent.ask("two")["response"], "echo: back");
-    assert!(named(&agent.seen, "tool_result")[1]["output"].as_str().unwrap().contains("timed out"));
+    assert!(
+        named(&agent.seen, "tool_result")[1]["output"]
+            .as_str()
+            .unwrap()
+            .contains("timed out")
+    );
 }
 
 #[test]
@@ -86,10 +107,16 @@ fn no_server_outlives_its_runner() {
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let home = serving(json!([]), "");
         let agent = home.session(&[]);
-        assert!(home.processes().iter().any(|process| process.contains("mcp_server")));
+        assert!(
+            home.processes()
+                .iter()
+                .any(|process| process.contains("mcp_server"))
+        );
         agent.signal(signal);
         eventually("its end", || {
-            home.processes().iter().all(|process| !process.contains("mcp_server"))
+            home.processes()
+                .iter()
+                .all(|process| !process.contains("mcp_server"))
         });
     }
 }
@@ -99,7 +126,11 @@ fn a_server_gets_its_own_variables_and_no_key_of_ours() {
     let home = serving(json!([call("mcp__odd__environment", json!({}))]), "")
         .with("OPENAI_API_KEY", "the-providers-long-key");
     let events = home.converse(&[], &["go"]);
-    let seen: Value = named(&events, "tool_result")[0]["output"].as_str().unwrap().parse().unwrap();
+    let seen: Value = named(&events, "tool_result")[0]["output"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
     assert_eq!(
         json!([seen["ITS_TOKEN"], seen["PLACE"], seen["OPENAI_API_KEY"]]),
         json!(["[masked key]", "here", null])
@@ -118,11 +149,20 @@ fn hundreds_of_tools_are_searched_for_and_still_pass_the_gate() {
     let home = serving(replies, "many");
     let events = home.converse(&["--ask=mcp__odd__tool7"], &["go"]);
     let outputs = column(&events, "tool_result", "output");
-    assert!(outputs[0].as_str().unwrap().starts_with(r#"{"name":"mcp__odd__tool321""#));
+    assert!(
+        outputs[0]
+            .as_str()
+            .unwrap()
+            .starts_with(r#"{"name":"mcp__odd__tool321""#)
+    );
     assert_eq!(outputs[1], "tool321");
     assert!(outputs[2].as_str().unwrap().contains("nobody to ask"));
     assert!(outputs[3].as_str().unwrap().contains("not found"));
-    assert!(home.received().iter().all(|request| request.tools.len() == 6));
+    assert!(
+        home.received()
+            .iter()
+            .all(|request| request.tools.len() == 6)
+    );
 }
 
 #[test]
@@ -130,7 +170,8 @@ fn whoever_narrows_the_tools_gets_only_the_servers_that_they_name() {
     let home = serving(json!([]), "");
     home.agent(&["--tools=read", "go"]).success();
     assert_eq!(home.last_received().tools, ["read"]);
-    home.agent(&["--tools=read", "--mcp", OWN_FILE, "go"]).success();
+    home.agent(&["--tools=read", "--mcp", OWN_FILE, "go"])
+        .success();
     assert_eq!(home.last_received().tools.len(), 9);
 }
 
@@ -138,24 +179,34 @@ fn whoever_narrows_the_tools_gets_only_the_servers_that_they_name() {
 fn a_server_that_cannot_start_is_named_with_its_last_words() {
     let home = Home::new(json!({}));
     let server = json!({"command": "sh", "args": ["-c", "echo no database >&2; sleep 0.1"]});
-    home.write("servers.json", json!({"mcpServers": {"db": server}}).to_string());
+    home.write(
+        "servers.json",
+        json!({"mcpServers": {"db": server}}).to_string(),
+    );
     home.agent(&["--mcp=servers.json", "go"])
         .code(2)
         .stderr(contains("server db").and(contains("no database")));
-    home.shell("agentd start a; agentd set a mcp=servers.json; agentd send a hi").success();
+    home.shell("agentd start a; agentd set a mcp=servers.json; agentd send a hi")
+        .success();
     eventually("the report", || {
-        home.status("a")["summary"].as_str().unwrap().contains("no database")
+        home.status("a")["summary"]
+            .as_str()
+            .unwrap()
+            .contains("no database")
     });
     home.shell("agentd set a mcp=; agentd wait a 1").success();
 }
 
 #[test]
 fn over_http_a_lost_session_is_renewed_a_token_may_come_from_a_command_and_a_login_is_refused() {
-    let home =
-        Home::replying(json!([answer(text("one")), call("mcp__odd__environment", json!({}))]));
-    let mut server = Process::spawn(
-        home.command("env", &["SHOWN=a-long-enough-token", "python3", SERVER, "http"]),
-    );
+    let home = Home::replying(json!([
+        answer(text("one")),
+        call("mcp__odd__environment", json!({}))
+    ]));
+    let mut server = Process::spawn(home.command(
+        "env",
+        &["SHOWN=a-long-enough-token", "python3", SERVER, "http"],
+    ));
     let url = server.line().unwrap().trim().to_owned();
     home.write(
         "plain.json",
@@ -173,7 +224,13 @@ fn over_http_a_lost_session_is_renewed_a_token_may_come_from_a_command_and_a_log
     let events = home.converse(&["--mcp=token.json"], &["go"]);
     let outputs = column(&events, "tool_result", "output");
     assert_eq!(outputs[0], "one");
-    assert!(outputs[1].as_str().unwrap().contains(r#""SHOWN": "[masked key]""#), "{outputs}");
+    assert!(
+        outputs[1]
+            .as_str()
+            .unwrap()
+            .contains(r#""SHOWN": "[masked key]""#),
+        "{outputs}"
+    );
 }
 
 #[test]
@@ -203,7 +260,12 @@ fn the_three_reference_servers_work() {
 #[test]
 #[ignore = "needs the conformance suite"]
 fn the_required_scenarios_of_the_conformance_suite_that_need_no_login_pass() {
-    let older = ["initialize", "tools_call", "elicitation-sep1034-client-defaults", "sse-retry"];
+    let older = [
+        "initialize",
+        "tools_call",
+        "elicitation-sep1034-client-defaults",
+        "sse-retry",
+    ];
     let newer = [
         "tools_call",
         "request-metadata",
@@ -214,10 +276,15 @@ fn the_required_scenarios_of_the_conformance_suite_that_need_no_login_pass() {
         "json-schema-ref-no-deref",
     ];
     let suite = peers().join("mcp-conformance/node_modules/.bin/conformance");
-    let client = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/core/mcp-conformance-client");
+    let client = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/core/mcp-conformance-client"
+    );
     let mut failures = String::new();
-    for (version, scenario) in
-        older.map(|one| ("2025-11-25", one)).into_iter().chain(newer.map(|one| ("2026-07-28", one)))
+    for (version, scenario) in older
+        .map(|one| ("2025-11-25", one))
+        .into_iter()
+        .chain(newer.map(|one| ("2026-07-28", one)))
     {
         let mut home = Home::new(json!({}));
         home.tools = Some(peers().join("tools/bin"));

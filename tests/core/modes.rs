@@ -15,7 +15,10 @@ fn a_script_runs_from_its_shebang_with_arguments_and_piped_input() {
         .stderr("");
     let received = home.last_received();
     assert_eq!(texts(&received), ["Review this.\n\n-v words\n\na diff\n"]);
-    assert_eq!((received.model.as_str(), received.tools.join(",").as_str()), ("m2", "read,grep"));
+    assert_eq!(
+        (received.model.as_str(), received.tools.join(",").as_str()),
+        ("m2", "read,grep")
+    );
     assert!(received.system.starts_with("Be strict."));
 }
 
@@ -41,7 +44,10 @@ fn bad_usage_exits_2_and_names_the_cause() {
         "#!/usr/bin/env agent\n---\nmodel: m1\nmax_iterations: many\n---\nHello",
     );
     home.write("wide.md", b"\xff\xfeH\0i\0");
-    home.write("huge.md", format!("---\n{}---\nHello", "# filler\n".repeat(200_000)));
+    home.write(
+        "huge.md",
+        format!("---\n{}---\nHello", "# filler\n".repeat(200_000)),
+    );
     for (args, cause) in [
         (&["./missing.md"][..], "no such script"),
         (&["open.md"], "no closing ---"),
@@ -65,8 +71,16 @@ fn bad_usage_exits_2_and_names_the_cause() {
 #[test]
 fn stdin_mode_keeps_history_skips_blanks_and_outlives_a_failure() {
     let home = Home::replying(json!([{"text": "one"}, {"status": 401}, {"text": "three"}]));
-    let events =
-        home.converse(&[], &["first\nline", " \n", "", r#"{"type":"abort"}"#, "left at EOF"]);
+    let events = home.converse(
+        &[],
+        &[
+            "first\nline",
+            " \n",
+            "",
+            r#"{"type":"abort"}"#,
+            "left at EOF",
+        ],
+    );
     assert_eq!(
         names(&events),
         "session_start agent_start infer_start infer_end agent_complete result \
@@ -76,7 +90,12 @@ fn stdin_mode_keeps_history_skips_blanks_and_outlives_a_failure() {
     assert_eq!(texts(&home.received()[1])[2], r#"{"type":"abort"}"#);
     assert_eq!(column(&events, "result", "turn"), json!([1, 2, 3]));
     assert_eq!(column(&events, "shutdown", "reason"), json!(["eof"]));
-    assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
+    assert!(
+        events
+            .iter()
+            .zip(1..)
+            .all(|(event, seq)| event["seq"] == seq)
+    );
     assert_eq!(
         texts(&home.last_received()),
         ["first\nline", "one", r#"{"type":"abort"}"#, "left at EOF"]
@@ -89,10 +108,34 @@ fn the_exit_status_tells_the_outcome_in_either_form_of_output() {
         (json!({"text": "done"}), &[][..], 0, "completed", json!([])),
         (json!({"status": 401}), &[], 1, "failed", json!([])),
         (json!({"text": " \n"}), &[], 1, "failed", json!([])),
-        (bash("true"), &["--max-iter", "2"], 3, "exhausted", json!(["iterations"])),
-        (json!({"text": "half a", "end": "length"}), &[], 3, "exhausted", json!(["output"])),
-        (json!({"end": "hang"}), &["--timeout", "0.05"], 3, "exhausted", json!(["time"])),
-        (bash("sleep 1000"), &["--timeout", "0.2"], 3, "exhausted", json!(["time"])),
+        (
+            bash("true"),
+            &["--max-iter", "2"],
+            3,
+            "exhausted",
+            json!(["iterations"]),
+        ),
+        (
+            json!({"text": "half a", "end": "length"}),
+            &[],
+            3,
+            "exhausted",
+            json!(["output"]),
+        ),
+        (
+            json!({"end": "hang"}),
+            &["--timeout", "0.05"],
+            3,
+            "exhausted",
+            json!(["time"]),
+        ),
+        (
+            bash("sleep 1000"),
+            &["--timeout", "0.2"],
+            3,
+            "exhausted",
+            json!(["time"]),
+        ),
         (
             bash("true"),
             &["--provider=openai", "--model=gpt-5", "--max-cost=0.1"],
@@ -102,12 +145,13 @@ fn the_exit_status_tells_the_outcome_in_either_form_of_output() {
         ),
     ] {
         let home = Home::new(json!({"default": reply}));
-        home.agent(&[flags, &["go"]].concat()).code(status).stdout(if status == 0 {
-            "done\n"
-        } else {
-            ""
-        });
-        let events = home.agent(&[flags, &["--json", "go"]].concat()).code(status).events();
+        home.agent(&[flags, &["go"]].concat())
+            .code(status)
+            .stdout(if status == 0 { "done\n" } else { "" });
+        let events = home
+            .agent(&[flags, &["--json", "go"]].concat())
+            .code(status)
+            .events();
         assert_eq!(events.last().unwrap()["outcome"], outcome);
         assert_eq!(column(&events, "exhausted", "resource"), resource);
     }
@@ -127,14 +171,18 @@ fn stdin_may_be_a_file_or_a_fifo() {
     let home = Home::new(json!({}));
     let script =
         "printf 'a\\0b' >in; agent --text <in; mkfifo fifo; cat in >fifo & agent --text <fifo";
-    home.shell(script).success().stdout("echo: a\necho: b\n".repeat(2));
+    home.shell(script)
+        .success()
+        .stdout("echo: a\necho: b\n".repeat(2));
 }
 
 #[test]
 fn line_separators_are_escaped_and_bad_utf8_is_mended() {
     let home = Home::new(json!({}));
-    let printed =
-        home.pipe("agent", &[], b"a\xe2\x80\xa8b\xe2\x80\xa9 \xff".as_slice()).success().text();
+    let printed = home
+        .pipe("agent", &[], b"a\xe2\x80\xa8b\xe2\x80\xa9 \xff".as_slice())
+        .success()
+        .text();
     assert!(!printed.contains(['\u{2028}', '\u{2029}']));
     assert_eq!(
         column(&lines(&printed), "result", "response"),
@@ -158,7 +206,12 @@ fn deltas_give_each_piece_once_and_stay_out_of_the_trace() {
     };
     assert_eq!(
         ["thinking", "text", "arguments", "output"].map(joined),
-        ["let me see", "I will look.", r#"{"command":"echo hi"}"#, "hi\n"]
+        [
+            "let me see",
+            "I will look.",
+            r#"{"command":"echo hi"}"#,
+            "hi\n"
+        ]
     );
     assert!(deltas.iter().all(|delta| delta.get("seq").is_none()));
     assert_eq!(home.trace("r").len(), events.len() - deltas.len());
@@ -169,7 +222,10 @@ fn a_prompt_over_the_limit_fails_at_once_and_the_session_goes_on() {
     let home = Home::new(json!({}));
     let mut agent = Process::spawn(home.command("bash", &["-c", "ulimit -d 300000; exec agent"]));
     agent.write(vec![b'x'; (64 << 20) + 1]);
-    assert_eq!(agent.until("result")["error"], "the prompt is over the limit of 64 MiB");
+    assert_eq!(
+        agent.until("result")["error"],
+        "the prompt is over the limit of 64 MiB"
+    );
     agent.write(vec![b'x'; 400 << 20]);
     assert_eq!(agent.ask("\0next")["response"], "echo: next");
     home.shell("ulimit -d 300000; yes | agent hello")
@@ -183,11 +239,18 @@ fn a_closed_stdout_cancels_the_turn_and_leaves_a_whole_trace() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     let mut command = home.command("agent", &["--json", "--run-id", "r", "go"]);
-    let output = command.stdin(Stdio::null()).stdout(writer).output().unwrap();
+    let output = command
+        .stdin(Stdio::null())
+        .stdout(writer)
+        .output()
+        .unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write to stdout"));
     assert_eq!(
-        named(&home.trace("r"), "result").iter().filter(|result| result["success"] == true).count(),
+        named(&home.trace("r"), "result")
+            .iter()
+            .filter(|result| result["success"] == true)
+            .count(),
         0
     );
     home.await_end_of("sleep 1001");
@@ -198,7 +261,11 @@ fn on_a_terminal_a_line_is_a_prompt_and_control_keys_work() {
     let home = Home::replying(
         json!([{"text": "first \u{1b}[31manswer"}, bash("sleep 1002"), {"text": "last answer"}]),
     );
-    let tmux = |command: &str| home.shell(&format!("tmux -S tmux.sock {command}")).success().text();
+    let tmux = |command: &str| {
+        home.shell(&format!("tmux -S tmux.sock {command}"))
+            .success()
+            .text()
+    };
     let shows = |text: &str| eventually(text, || tmux("capture-pane -p").contains(text));
     tmux("-u new-session -d \"agent; echo exit \\$?; cat\"");
     shows(">");

@@ -22,14 +22,29 @@ fn await_parked(home: &Home) {
 
 #[track_caller]
 fn assert_goes_on_where_it_stopped(home: &Home) {
-    home.shell("agentd send a second; agentd send a third; rm down; agentd wait a").success();
+    home.shell("agentd send a second; agentd send a third; rm down; agentd wait a")
+        .success();
     let trace = home.trace("a");
-    assert_eq!(column(&trace, "agent_start", "prompt"), json!(["first", "second", "third"]));
-    assert_eq!(column(&trace, "result", "outcome"), json!(vec!["completed"; 3]));
+    assert_eq!(
+        column(&trace, "agent_start", "prompt"),
+        json!(["first", "second", "third"])
+    );
+    assert_eq!(
+        column(&trace, "result", "outcome"),
+        json!(vec!["completed"; 3])
+    );
     assert_eq!(home.read("log"), "ran\n");
     assert_eq!(
         texts(&home.last_received()),
-        ["first", "", "(no output)", "echo: (no output)", "second", "echo: second", "third"]
+        [
+            "first",
+            "",
+            "(no output)",
+            "echo: (no output)",
+            "second",
+            "echo: second",
+            "third"
+        ]
     );
     assert_eq!(home.status("a")["status"], "idle");
 }
@@ -57,13 +72,17 @@ fn a_spent_quota_a_bad_key_and_a_dead_port_park_it_too() {
         assert_eq!(named(&home.trace("a"), "suspension").len(), 4);
     }
     let home = Home::new(json!({}));
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     home.shell(&format!(
         "agentd start a --retries 0 --base-url http://{closed}/v1; agentd send a hi"
     ))
     .success();
     await_parked(&home);
-    home.shell("agentd set a base_url=; agentd wait a 1").stdout("echo: hi\n");
+    home.shell("agentd set a base_url=; agentd wait a 1")
+        .stdout("echo: hi\n");
 }
 
 #[test]
@@ -86,7 +105,8 @@ fn it_goes_on_across_any_restart_of_the_runner_or_the_supervisor() {
 fn a_reboot_does_not_cost_the_turn_either() {
     let home = parked("");
     let other_boot = r#"sed -i 's/"boot":"[^"]*"/"boot":"other"/' ../state/agents/a/inbox.jsonl"#;
-    home.shell(&format!("agentd stop a; {other_boot}; agentd start a")).success();
+    home.shell(&format!("agentd stop a; {other_boot}; agentd start a"))
+        .success();
     assert_goes_on_where_it_stopped(&home);
 }
 
@@ -96,7 +116,11 @@ fn the_wait_does_not_count_against_the_timeout_but_work_still_does() {
     let waited = || {
         let trace = home.trace("a");
         let time = |event: &Value| {
-            event["timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()
+            event["timestamp"]
+                .as_str()
+                .unwrap()
+                .parse::<jiff::Timestamp>()
+                .unwrap()
         };
         time(trace.last().unwrap()).duration_since(time(named(&trace, "agent_start")[0]))
     };
@@ -104,7 +128,8 @@ fn the_wait_does_not_count_against_the_timeout_but_work_still_does() {
     assert_goes_on_where_it_stopped(&home);
 
     let home = Home::replying(json!([{"status": 401}, bash("sleep 1040")]));
-    home.shell("agentd start a --timeout 0.3 --retry-delay 1ms; agentd send a --wait hi").code(3);
+    home.shell("agentd start a --timeout 0.3 --retry-delay 1ms; agentd send a --wait hi")
+        .code(3);
 }
 
 #[test]
@@ -132,9 +157,19 @@ fn parked_for_long() -> Home {
 #[test]
 fn a_time_that_the_provider_names_is_kept_and_a_change_of_settings_ends_the_wait() {
     let home = parked_for_long();
-    let until = home.status("a")["parked"]["until"].as_str().unwrap().parse::<jiff::Timestamp>();
-    assert!(until.unwrap().duration_since(jiff::Timestamp::now()).as_hours() >= 23);
-    home.shell("agentd set a model=m2; agentd wait a 1").stdout("echo: first\n");
+    let until = home.status("a")["parked"]["until"]
+        .as_str()
+        .unwrap()
+        .parse::<jiff::Timestamp>();
+    assert!(
+        until
+            .unwrap()
+            .duration_since(jiff::Timestamp::now())
+            .as_hours()
+            >= 23
+    );
+    home.shell("agentd set a model=m2; agentd wait a 1")
+        .stdout("echo: first\n");
     assert_eq!(home.last_received().model, "m2");
 }
 
@@ -147,14 +182,26 @@ fn a_cancel_a_steer_and_a_stop_work_at_once() {
             "agentd stop a; agentd cancel a; ! agentd wait a 1; agentd start a",
             ["cancelled", "completed"],
         ),
-        ("agentd stop a; agentd reset a; agentd start a", ["cancelled", "completed"]),
+        (
+            "agentd stop a; agentd reset a; agentd start a",
+            ["cancelled", "completed"],
+        ),
         ("agentd stop a; agentd start a", ["completed", "completed"]),
         ("true", ["yielded", "completed"]),
     ] {
         let home = parked_for_long();
-        let steer = if outcomes[0] == "yielded" { "--steer" } else { "" };
-        home.shell(&format!("{command}; agentd send a {steer} --wait second")).success();
-        assert_eq!(column(&home.trace("a"), "result", "outcome"), json!(outcomes), "{command}");
+        let steer = if outcomes[0] == "yielded" {
+            "--steer"
+        } else {
+            ""
+        };
+        home.shell(&format!("{command}; agentd send a {steer} --wait second"))
+            .success();
+        assert_eq!(
+            column(&home.trace("a"), "result", "outcome"),
+            json!(outcomes),
+            "{command}"
+        );
     }
 }
 
@@ -179,7 +226,8 @@ fn a_key_that_is_mended_in_models_yaml_is_used_for_the_next_try() {
         .success();
     await_parked(&home);
     home.write("new.yaml", entry("new"));
-    home.shell("mv new.yaml ../.config/agent/models.yaml").success();
+    home.shell("mv new.yaml ../.config/agent/models.yaml")
+        .success();
     eventually("the new key", || {
         home.requests().last().unwrap()["headers"]["authorization"] == "Bearer new"
     });
@@ -188,17 +236,25 @@ fn a_key_that_is_mended_in_models_yaml_is_used_for_the_next_try() {
 #[test]
 fn a_runner_that_cannot_go_on_with_the_turn_never_gets_its_prompt_again() {
     let home = parked("");
-    home.write("other", "#!/bin/sh\nexec env -u AGENTD_TRACE agent \"$@\"\n");
+    home.write(
+        "other",
+        "#!/bin/sh\nexec env -u AGENTD_TRACE agent \"$@\"\n",
+    );
     home.shell("chmod +x other; agentd stop a; rm down; agentd start a --runner $PWD/other")
         .success();
-    home.agentd(&["wait", "a", "1"]).code(1).stderr(contains("crashed"));
+    home.agentd(&["wait", "a", "1"])
+        .code(1)
+        .stderr(contains("crashed"));
     assert_eq!(home.read("log"), "ran\n");
 }
 
 #[test]
 fn an_outage_that_fails_a_turn_of_another_runner_holds_the_queue() {
     let home = Home::replying(json!([{"status": 401, "error": "bad key"}]));
-    home.write("other", "#!/bin/sh\nexec env -u AGENTD_TRACE agent \"$@\"\n");
+    home.write(
+        "other",
+        "#!/bin/sh\nexec env -u AGENTD_TRACE agent \"$@\"\n",
+    );
     home.shell(
         "chmod +x other; agentd start a --runner $PWD/other
          agentd send a one; agentd send a two; agentd wait a 1",
@@ -206,17 +262,22 @@ fn an_outage_that_fails_a_turn_of_another_runner_holds_the_queue() {
     .code(1);
     await_parked(&home);
     assert_eq!(home.status("a")["queued"], 1);
-    home.shell("agentd restart a; agentd wait a 2").stdout("echo: two\n");
+    home.shell("agentd restart a; agentd wait a 2")
+        .stdout("echo: two\n");
 }
 
 #[test]
 fn a_bad_key_in_unheard_of_words_parks_the_queue_too() {
     let home =
         Home::new(json!({"refuses": [{"when": "\"m1\"", "status": 400, "error": "renew it"}]}));
-    home.shell("agentd start a; agentd send a one; agentd send a two").success();
+    home.shell("agentd start a; agentd send a one; agentd send a two")
+        .success();
     eventually("the parking", || home.status("a")["status"] == "parked");
     home.shell("agentd set a model=m2; agentd wait a").success();
-    assert_eq!(column(&home.trace("a"), "result", "response"), json!(["echo: one", "echo: two"]));
+    assert_eq!(
+        column(&home.trace("a"), "result", "response"),
+        json!(["echo: one", "echo: two"])
+    );
 }
 
 #[test]

@@ -19,8 +19,12 @@ fn body(home: &Home, index: usize) -> String {
 /// A chat stream with one chunk for each delta.
 fn chat(deltas: Value, finish: &str) -> Value {
     let chunk = |choice: Value| format!("data: {}\n\n", json!({"choices": [choice]}));
-    let content: String =
-        deltas.as_array().unwrap().iter().map(|delta| chunk(json!({"delta": delta}))).collect();
+    let content: String = deltas
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|delta| chunk(json!({"delta": delta})))
+        .collect();
     json!({"raw": content + &chunk(json!({"finish_reason": finish})).repeat(2) + "data: [DONE]\n\n"})
 }
 
@@ -28,35 +32,62 @@ fn chat(deltas: Value, finish: &str) -> Value {
 fn each_request_begins_with_the_last_across_turns_and_restarts() {
     for provider in PROVIDERS {
         let home = Home::replying(json!([thinking_call(), {"text": "one"}]));
-        let flags = ["--provider", provider, "--run-id", "r", "--thinking", "high"];
+        let flags = [
+            "--provider",
+            provider,
+            "--run-id",
+            "r",
+            "--thinking",
+            "high",
+        ];
         home.converse(&flags, &["a", "b"]);
         home.converse(&flags, &["c"]);
         for index in 1..4 {
             let earlier = body(&home, index - 1);
             let prefix = &earlier[..earlier.rfind(']').unwrap()];
-            assert!(body(&home, index).starts_with(prefix), "{provider}, request {index}");
+            assert!(
+                body(&home, index).starts_with(prefix),
+                "{provider}, request {index}"
+            );
         }
         assert_eq!(home.last_received().messages[1].thinking, "deep thought");
-        assert_eq!(body(&home, 3).contains("cache_control"), provider == "anthropic");
-        let ports: Vec<_> = home.requests().iter().map(|request| request["port"].clone()).collect();
-        assert!(ports[0] == ports[1] && ports[1] == ports[2], "the connection is reused");
+        assert_eq!(
+            body(&home, 3).contains("cache_control"),
+            provider == "anthropic"
+        );
+        let ports: Vec<_> = home
+            .requests()
+            .iter()
+            .map(|request| request["port"].clone())
+            .collect();
+        assert!(
+            ports[0] == ports[1] && ports[1] == ports[2],
+            "the connection is reused"
+        );
     }
 }
 
 #[test]
 fn signed_thinking_goes_back_only_where_it_is_valid() {
-    for (provider, signature, survives_new_prefix) in
-        [("anthropic", "signed-12", false), ("openai", "sealed-12", true)]
-    {
+    for (provider, signature, survives_new_prefix) in [
+        ("anthropic", "signed-12", false),
+        ("openai", "sealed-12", true),
+    ] {
         let home = Home::replying(json!([thinking_call()]));
         let resends = |flags: &[&str]| {
-            home.converse(&[&["--provider", provider, "--run-id", "r"], flags].concat(), &["go"]);
+            home.converse(
+                &[&["--provider", provider, "--run-id", "r"], flags].concat(),
+                &["go"],
+            );
             body(&home, home.requests().len() - 1).contains(signature)
         };
         assert!(resends(&[]));
         assert!(!resends(&["--model", "other"]));
         assert!(!resends(&["--provider", "ollama"]));
-        assert_eq!(resends(&["--system-prompt", "changed"]), survives_new_prefix);
+        assert_eq!(
+            resends(&["--system-prompt", "changed"]),
+            survives_new_prefix
+        );
         assert!(resends(&[]));
     }
 }
@@ -70,7 +101,8 @@ fn reasoning_without_encrypted_content_is_left_out() {
     ];
     let home =
         Home::replying(json!([{"raw": events.map(|event| format!("data: {event}\n\n")).concat()}]));
-    home.agent(&["--provider", "openai", "go"]).stdout("echo: hi\n");
+    home.agent(&["--provider", "openai", "go"])
+        .stdout("echo: hi\n");
     assert!(!body(&home, 1).contains("rs_1") && body(&home, 1).contains("\"store\":false"));
 }
 
@@ -78,14 +110,33 @@ fn reasoning_without_encrypted_content_is_left_out() {
 fn thinking_is_asked_for_in_each_models_own_terms() {
     let home = Home::new(json!({}));
     for (provider, model, asks) in [
-        ("anthropic", "claude-sonnet-4-20250514", r#""budget_tokens":8192"#),
-        ("anthropic", "claude-opus-5", r#""output_config":{"effort":"medium"}"#),
+        (
+            "anthropic",
+            "claude-sonnet-4-20250514",
+            r#""budget_tokens":8192"#,
+        ),
+        (
+            "anthropic",
+            "claude-opus-5",
+            r#""output_config":{"effort":"medium"}"#,
+        ),
         ("openai", "gpt-5", r#""reasoning":{"effort":"medium""#),
         ("groq", "m", r#""reasoning_effort":"medium""#),
     ] {
-        home.agent(&["--provider", provider, "--model", model, "--thinking", "medium", "go"])
-            .success();
-        assert!(body(&home, home.requests().len() - 1).contains(asks), "{model}");
+        home.agent(&[
+            "--provider",
+            provider,
+            "--model",
+            model,
+            "--thinking",
+            "medium",
+            "go",
+        ])
+        .success();
+        assert!(
+            body(&home, home.requests().len() - 1).contains(asks),
+            "{model}"
+        );
     }
 }
 
@@ -93,7 +144,12 @@ fn thinking_is_asked_for_in_each_models_own_terms() {
 fn calls_are_put_together_however_a_server_cuts_them() {
     let piece = |index: Value, id: Value, name: Value, arguments: Value| json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]});
     let whole = |index: Value, id: &str, path: &str| {
-        piece(index, json!(id), json!("ls"), json!(json!({"path": path}).to_string()))
+        piece(
+            index,
+            json!(id),
+            json!("ls"),
+            json!(json!({"path": path}).to_string()),
+        )
     };
     let null = Value::Null;
     let start = piece(json!(0), json!("a"), json!("ls"), json!("{\"path\":"));
@@ -107,18 +163,30 @@ fn calls_are_put_together_however_a_server_cuts_them() {
             json!([{"path": "x"}, {"path": "y"}]),
         ),
         (
-            json!([start, piece(null.clone(), null.clone(), null.clone(), json!("\"x\"}"))]),
+            json!([
+                start,
+                piece(null.clone(), null.clone(), null.clone(), json!("\"x\"}"))
+            ]),
             json!([{"path": "x"}]),
         ),
         (
-            json!([start, piece(json!(0), json!("b"), json!("ls"), json!("\"x\"}"))]),
+            json!([
+                start,
+                piece(json!(0), json!("b"), json!("ls"), json!("\"x\"}"))
+            ]),
             json!([{"path": "x"}]),
         ),
         (
-            json!([start, piece(json!(0), json!(""), json!(""), json!("\"\\ud83d\"}"))]),
+            json!([
+                start,
+                piece(json!(0), json!(""), json!(""), json!("\"\\ud83d\"}"))
+            ]),
             json!([{"path": "\u{fffd}"}]),
         ),
-        (json!([piece(json!(0), json!(""), json!("ls"), null.clone())]), json!([{}])),
+        (
+            json!([piece(json!(0), json!(""), json!("ls"), null.clone())]),
+            json!([{}]),
+        ),
     ] {
         let home = Home::replying(json!([chat(deltas, "stop")]));
         let events = home.converse(&["--tools", "ls"], &["go"]);
@@ -142,10 +210,15 @@ fn repeated_ids_go_back_unchanged_and_are_remapped_for_another_provider() {
             .collect::<Vec<_>>()
     };
     assert_eq!(sent(), ["functions.ls:0"; 2]);
-    home.converse(&["--run-id", "r", "--provider", "mistral", "--model", "other"], &["go"]);
+    home.converse(
+        &["--run-id", "r", "--provider", "mistral", "--model", "other"],
+        &["go"],
+    );
     assert!(
         sent()[0] != sent()[1]
-            && sent().iter().all(|id| id.len() == 9 && id.chars().all(char::is_alphanumeric))
+            && sent()
+                .iter()
+                .all(|id| id.len() == 9 && id.chars().all(char::is_alphanumeric))
     );
 }
 
@@ -157,7 +230,10 @@ fn a_providers_own_fields_are_echoed() {
     let deltas = json!([detail("text", "a"), detail("text", "b"), detail("signature", "s"), call, {"tool_calls": [{"extra_content": signature}]}]);
     let home = Home::replying(json!([chat(deltas, "stop")]));
     let reply = |provider: &str, model: &str| {
-        home.converse(&["--run-id", "r", "--provider", provider, "--model", model], &["go"]);
+        home.converse(
+            &["--run-id", "r", "--provider", provider, "--model", model],
+            &["go"],
+        );
         home.requests().pop().unwrap()["body"]["messages"][2].clone()
     };
     let own = reply("gemini", "m1");
@@ -167,7 +243,11 @@ fn a_providers_own_fields_are_echoed() {
         json!([{"type": "reasoning.text", "index": 0, "text": "ab", "signature": "s"}])
     );
     assert_eq!(reply("groq", "m1").get("reasoning_details"), None);
-    assert!(reply("gemini", "m2").to_string().contains("skip_thought_signature_validator"));
+    assert!(
+        reply("gemini", "m2")
+            .to_string()
+            .contains("skip_thought_signature_validator")
+    );
     assert_eq!(reply("deepseek", "m3")["reasoning_content"], "");
 }
 
@@ -179,11 +259,17 @@ fn empty_replies_and_results_do_not_poison_the_history() {
         );
         home.write("empty", "");
         assert_eq!(
-            column(&home.converse(&["--provider", provider], &["a"]), "result", "outcome"),
+            column(
+                &home.converse(&["--provider", provider], &["a"]),
+                "result",
+                "outcome"
+            ),
             json!(["completed"])
         );
         let received = home.last_received();
-        let [prompt, note, reply, result] = texts(&received)[..] else { panic!("{received:?}") };
+        let [prompt, note, reply, result] = texts(&received)[..] else {
+            panic!("{received:?}")
+        };
         assert_eq!([prompt, reply, result], ["a", "", "(no output)"]);
         assert!(note.contains("was empty"));
     }
@@ -199,16 +285,24 @@ fn images_travel_in_prompts_and_from_read() {
         let prompt = format!(
             "see\n![a dot](data:image/png;base64,{PNG}) and ![](data:image/png;base64,...)"
         );
-        let events =
-            home.converse(&["--provider", provider, "--retry-delay", "0"], &[&prompt, "again"]);
+        let events = home.converse(
+            &["--provider", provider, "--retry-delay", "0"],
+            &[&prompt, "again"],
+        );
         let images: Vec<usize> = home
             .received()
             .iter()
             .map(|received| received.messages.iter().map(|said| said.images).sum())
             .collect();
         assert_eq!(images, [1, 2, 2, 0], "{provider}");
-        assert_eq!(texts(&home.received()[0]), ["see and ![](data:image/png;base64,...)"]);
-        assert_eq!(column(&events, "result", "outcome"), json!(["completed", "completed"]));
+        assert_eq!(
+            texts(&home.received()[0]),
+            ["see and ![](data:image/png;base64,...)"]
+        );
+        assert_eq!(
+            column(&events, "result", "outcome"),
+            json!(["completed", "completed"])
+        );
     }
 }
 
@@ -216,17 +310,26 @@ fn images_travel_in_prompts_and_from_read() {
 fn https_trusts_ssl_cert_file_and_goes_through_a_proxy() {
     let home = Home::new(json!({}));
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let pem = home.write("server.pem", made.cert.pem() + &made.signing_key.serialize_pem());
+    let pem = home.write(
+        "server.pem",
+        made.cert.pem() + &made.signing_key.serialize_pem(),
+    );
     home.write("root.pem", made.cert.pem());
-    let secure =
-        MockModel::start(&program("agentd"), &json!({}), &["--tls", pem.to_str().unwrap()])
-            .unwrap();
+    let secure = MockModel::start(
+        &program("agentd"),
+        &json!({}),
+        &["--tls", pem.to_str().unwrap()],
+    )
+    .unwrap();
     let agent = format!("agent --base-url {} hi", secure.base_url);
     home.shell(&agent).code(1).stderr(contains("certificate"));
-    home.shell(&format!("SSL_CERT_FILE=root.pem {agent}")).stdout("echo: hi\n");
-
-    home.shell(&format!("mkdir roots; cp root.pem roots; SSL_CERT_DIR=roots {agent}"))
+    home.shell(&format!("SSL_CERT_FILE=root.pem {agent}"))
         .stdout("echo: hi\n");
+
+    home.shell(&format!(
+        "mkdir roots; cp root.pem roots; SSL_CERT_DIR=roots {agent}"
+    ))
+    .stdout("echo: hi\n");
 
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = proxy.local_addr().unwrap();
@@ -244,8 +347,10 @@ fn https_trusts_ssl_cert_file_and_goes_through_a_proxy() {
         std::thread::spawn(move || std::io::copy(&mut from, &mut to));
         std::io::copy(&mut client, &mut server).ok();
     });
-    home.shell(&format!("SSL_CERT_FILE=root.pem HTTPS_PROXY=http://{address} {agent}"))
-        .stdout("echo: hi\n");
+    home.shell(&format!(
+        "SSL_CERT_FILE=root.pem HTTPS_PROXY=http://{address} {agent}"
+    ))
+    .stdout("echo: hi\n");
     eventually("the tunnel's use", || tunnel.is_finished());
 }
 
@@ -256,7 +361,11 @@ fn ollamas_loaded_window_is_used_and_silent_truncation_is_reported() {
     );
     let prompts = ["word ".repeat(2000), "word ".repeat(2000), "next".into()].join("\0");
     let run = home
-        .pipe("agent", &["--provider", "ollama", "--context-window", "262144"], prompts)
+        .pipe(
+            "agent",
+            &["--provider", "ollama", "--context-window", "262144"],
+            prompts,
+        )
         .stderr(contains("may be cutting the prompt"));
     assert!(!named(&run.events(), "compaction").is_empty());
 }
@@ -290,11 +399,23 @@ fn an_odd_value_in_a_field_that_is_not_needed_costs_no_answer() {
             ]),
         ),
     ] {
-        let raw: String =
-            events.as_array().unwrap().iter().map(|event| format!("data: {event}\n\n")).collect();
+        let raw: String = events
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|event| format!("data: {event}\n\n"))
+            .collect();
         let events =
             Home::replying(json!([{"raw": raw}])).converse(&["--provider", provider], &["go"]);
-        assert_eq!(column(&events, "result", "response"), json!(["42"]), "{provider}");
-        assert_eq!(column(&events, "result", "tokens"), json!([900]), "{provider}");
+        assert_eq!(
+            column(&events, "result", "response"),
+            json!(["42"]),
+            "{provider}"
+        );
+        assert_eq!(
+            column(&events, "result", "tokens"),
+            json!([900]),
+            "{provider}"
+        );
     }
 }

@@ -6,8 +6,10 @@ use crate::support::*;
 #[ignore = "needs SHARED_DATA, a folder that holds streams/"]
 fn recorded_streams_read_as_their_vendors_sdk_reads_them() {
     let folder = std::path::PathBuf::from(std::env::var("SHARED_DATA").unwrap()).join("streams");
-    let expected: Value =
-        std::fs::read_to_string(folder.join("expected.json")).unwrap().parse().unwrap();
+    let expected: Value = std::fs::read_to_string(folder.join("expected.json"))
+        .unwrap()
+        .parse()
+        .unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let mut wrong = Vec::new();
     assert!(!expected.as_object().unwrap().is_empty());
@@ -16,7 +18,12 @@ fn recorded_streams_read_as_their_vendors_sdk_reads_them() {
             .iter()
             .position(|api| file.starts_with(api))
             .unwrap()];
-        let cuts = [None, Some(1), Some(random.usize(2..40)), Some(random.usize(40..900))];
+        let cuts = [
+            None,
+            Some(1),
+            Some(random.usize(2..40)),
+            Some(random.usize(40..900)),
+        ];
         let home = Home::replying(
             cuts.iter()
                 .map(|size| json!({"raw_file": folder.join(file), "chunk_bytes": size}))
@@ -24,12 +31,21 @@ fn recorded_streams_read_as_their_vendors_sdk_reads_them() {
         );
         for cut in cuts {
             let events = home.converse(
-                &["--provider", provider, "--tools=none", "--max-iter=1", "--retries=0"],
+                &[
+                    "--provider",
+                    provider,
+                    "--tools=none",
+                    "--max-iter=1",
+                    "--retries=0",
+                ],
                 &["go"],
             );
             let end = named(&events, "infer_end")[0];
-            let texts =
-                end["content"].as_array().unwrap().iter().filter(|block| block["type"] == "text");
+            let texts = end["content"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|block| block["type"] == "text");
             let calls = named(&events, "tool_call")
                 .into_iter()
                 .map(|call| json!({"name": call["tool_name"], "args": call["tool_args"]}));

@@ -17,16 +17,25 @@ fn a_refused_prompt_fails_alone_also_after_a_restart() {
         let home = filtering(json!({}), 400);
         let flags = ["--provider", provider, "--run-id=r"];
         let events = home.converse(&flags, &["one", "forbidden", "two", "forbidden"]);
-        assert_eq!(outcomes(&events), json!(["completed", "failed", "completed", "failed"]));
+        assert_eq!(
+            outcomes(&events),
+            json!(["completed", "failed", "completed", "failed"])
+        );
         home.converse(&flags, &["three"]);
-        assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two", "echo: two", "three"]);
+        assert_eq!(
+            texts(&home.last_received()),
+            ["one", "echo: one", "two", "echo: two", "three"]
+        );
     }
 }
 
 #[test]
 fn a_refused_tool_result_gives_way_to_a_note() {
     let home = filtering(json!({"replies": [bash("echo forb''idden")]}), 400);
-    assert_eq!(outcomes(&home.converse(&[], &["look", "next"])), json!(["failed", "completed"]));
+    assert_eq!(
+        outcomes(&home.converse(&[], &["look", "next"])),
+        json!(["failed", "completed"])
+    );
     let received = home.last_received();
     assert!(texts(&received)[0] == "look" && texts(&received)[2].contains("provider refused"));
 }
@@ -47,11 +56,18 @@ fn what_a_cancelled_turn_left_goes_only_if_that_helps() {
     agent.close();
 
     // This prompt meets an outage, and so stays.
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     let url = format!("--base-url=http://{closed}/v1");
-    home.agent(&["--run-id=r", "--retries=0", &url, "forbidden"]).code(1);
+    home.agent(&["--run-id=r", "--retries=0", &url, "forbidden"])
+        .code(1);
     home.converse(&["--run-id=r"], &["innocent", "again"]);
-    assert_eq!(texts(&home.last_received())[3..], ["innocent", "echo: innocent", "again"]);
+    assert_eq!(
+        texts(&home.last_received())[3..],
+        ["innocent", "echo: innocent", "again"]
+    );
 }
 
 #[test]
@@ -59,7 +75,10 @@ fn a_reply_in_which_the_model_refuses_goes_with_its_prompt() {
     let chunk =
         json!({"choices": [{"delta": {"content": "No."}, "finish_reason": "content_filter"}]});
     let home = Home::replying(json!([{"raw": format!("data: {chunk}\n\n")}]));
-    assert_eq!(outcomes(&home.converse(&[], &["bad", "good"])), json!(["failed", "completed"]));
+    assert_eq!(
+        outcomes(&home.converse(&[], &["bad", "good"])),
+        json!(["failed", "completed"])
+    );
     assert_eq!(texts(&home.last_received()), ["good"]);
 }
 
@@ -72,7 +91,9 @@ fn refusals_park_no_agent_even_if_they_look_like_an_outage() {
              agentd send a forbidden; agentd send a --wait hello",
         )
         .stdout("1\necho: hello\n");
-        home.agentd(&["wait", "a", "1"]).code(1).stderr(contains("content filter"));
+        home.agentd(&["wait", "a", "1"])
+            .code(1)
+            .stderr(contains("content filter"));
     }
     let home = filtering(json!({}), 400);
     home.shell("agentd start a; for n in 1 2 3 4; do agentd send a forbidden; done; agentd send a --wait hi")

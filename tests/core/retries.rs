@@ -20,13 +20,19 @@ fn a_broken_stream_is_retried_and_its_calls_never_run() {
                 "Overloaded",
             ),
             (json!({"raw": "event: error\ndata: gone\n\n"}), "gone"),
-            (json!({"status": 200, "raw": "<html>portal</html>"}), "did not answer with a reply"),
+            (
+                json!({"status": 200, "raw": "<html>portal</html>"}),
+                "did not answer with a reply",
+            ),
             (json!({"status": 529, "raw": ""}), "529"),
         ] {
             let home = Home::replying(json!([reply, {"text": "whole"}]));
             let events = home.converse(&[&QUICK[..], &["--provider", provider]].concat(), &["go"]);
             assert!(
-                column(&events, "retry", "error")[0].as_str().unwrap().contains(cause),
+                column(&events, "retry", "error")[0]
+                    .as_str()
+                    .unwrap()
+                    .contains(cause),
                 "{provider}: {cause} in {events:?}"
             );
             assert_eq!(column(&events, "result", "response"), json!(["whole"]));
@@ -43,7 +49,10 @@ fn a_call_cut_by_the_output_limit_never_runs_but_its_usage_counts() {
             json!([{"calls": bash("touch ran")["calls"], "end": "length", "usage": {"input": 7, "output": 3}}]),
         );
         let events = home.converse(&["--provider", provider], &["go", "on"]);
-        assert_eq!(column(&events, "result", "outcome"), json!(["exhausted", "completed"]));
+        assert_eq!(
+            column(&events, "result", "outcome"),
+            json!(["exhausted", "completed"])
+        );
         assert_eq!(column(&events, "result", "tokens")[0], 10);
         assert!(!home.work.join("ran").exists());
     }
@@ -57,7 +66,8 @@ fn a_trickle_and_a_slow_start_are_not_stalls() {
         json!([{"text": "日本 語", "chunk_bytes": 7, "pause_ms": 1}, {"raw": late, "pause_ms": 400}]),
     );
     home.agent(&["--retries=0", "go"]).stdout("日本 語\n");
-    home.agent(&["--retries=0", "--stall-timeout=0.3", "go"]).stdout("late\n");
+    home.agent(&["--retries=0", "--stall-timeout=0.3", "go"])
+        .stdout("late\n");
 }
 
 #[test]
@@ -65,12 +75,18 @@ fn a_stream_that_never_ends_is_refused_at_its_limit() {
     let long = "x".repeat(100_000);
     for (reply, what) in [
         (json!({"text": long, "end": "endless"}), "the reply"),
-        (json!({"raw": long, "end": "endless"}), "an event in the stream"),
+        (
+            json!({"raw": long, "end": "endless"}),
+            "an event in the stream",
+        ),
     ] {
         let home = Home::replying(json!([reply]));
-        let printed =
-            home.shell("ulimit -d 400000; printf 'a\\0b' | agent --text --no-trace").code(1);
-        printed.stdout("echo: b\n").stderr(contains(format!("{what} is over the limit of 32 MiB")));
+        let printed = home
+            .shell("ulimit -d 400000; printf 'a\\0b' | agent --text --no-trace")
+            .code(1);
+        printed
+            .stdout("echo: b\n")
+            .stderr(contains(format!("{what} is over the limit of 32 MiB")));
     }
 }
 
@@ -79,7 +95,12 @@ fn failures_are_told_apart_and_only_passing_ones_are_retried() {
     for (status, error, kind, requests) in [
         // Then a probe, which fails too.
         (500, "oops", "transient", 4),
-        (429, "rate limit: too many tokens, prompt is too long for this minute", "transient", 3),
+        (
+            429,
+            "rate limit: too many tokens, prompt is too long for this minute",
+            "transient",
+            3,
+        ),
         (429, "insufficient_quota", "quota", 1),
         (402, "pay up", "quota", 1),
         (401, "who are you", "access", 1),
@@ -88,8 +109,15 @@ fn failures_are_told_apart_and_only_passing_ones_are_retried() {
     ] {
         let home = Home::new(json!({"default": {"status": status, "error": error}}));
         let events = home.converse(&QUICK, &["go"]);
-        assert_eq!(column(&events, "result", "error_kind"), json!([kind]), "{error}");
-        assert_eq!(column(&events, "result", "error"), json!([format!("{status} {error}")]));
+        assert_eq!(
+            column(&events, "result", "error_kind"),
+            json!([kind]),
+            "{error}"
+        );
+        assert_eq!(
+            column(&events, "result", "error"),
+            json!([format!("{status} {error}")])
+        );
         assert_eq!(home.received().len(), requests);
     }
 }

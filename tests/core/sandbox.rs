@@ -7,7 +7,8 @@ fn home(replies: Value) -> Home {
     let parent = format!("{}/.cache/omni-agent/tests", std::env::var("HOME").unwrap());
     std::fs::create_dir_all(&parent).unwrap();
     let home = Home::inside(&parent, json!({"replies": replies}));
-    home.shell("mkdir ../tmp ../other; echo mine >../other/file").success();
+    home.shell("mkdir ../tmp ../other; echo mine >../other/file")
+        .success();
     let temp = home.root.join("tmp");
     home.with("TMPDIR", temp.to_str().unwrap())
 }
@@ -18,8 +19,12 @@ fn commands(commands: &[&str]) -> Home {
 
 fn results(home: &Home, flags: &[&str]) -> Vec<(bool, String)> {
     let events = home.converse(flags, &["go"]);
-    let result =
-        |event: &&Value| (event["success"] == true, event["output"].as_str().unwrap().into());
+    let result = |event: &&Value| {
+        (
+            event["success"] == true,
+            event["output"].as_str().unwrap().into(),
+        )
+    };
     named(&events, "tool_result").iter().map(result).collect()
 }
 
@@ -36,7 +41,10 @@ fn nothing_outside_can_be_changed_at_any_level_of_landlock() {
         let home = home(json!([
             call("write", json!({"path": "../new", "content": "x"})),
             call("write", json!({"path": "link/file", "content": "x"})),
-            call("edit", json!({"path": "../other/file", "oldText": "mine", "newText": "x"})),
+            call(
+                "edit",
+                json!({"path": "../other/file", "oldText": "mine", "newText": "x"})
+            ),
             bash("echo x >>../other/file"),
             bash("rm link/file"),
             bash("mv ../other/file ."),
@@ -50,7 +58,11 @@ fn nothing_outside_can_be_changed_at_any_level_of_landlock() {
             bash("cat /proc/$PPID/environ"),
         ]));
         home.shell("ln -s ../other link").success();
-        for path in ["../.config/agent/models.yaml", "../.config/agent/env", "../state/token"] {
+        for path in [
+            "../.config/agent/models.yaml",
+            "../.config/agent/env",
+            "../state/token",
+        ] {
             home.write(path, "");
         }
         let home = home.with("AGENT_LANDLOCK_LEVEL", level);
@@ -67,14 +79,26 @@ fn nothing_outside_can_be_changed_at_any_level_of_landlock() {
 #[test]
 fn settings_widen_and_narrow_it() {
     let outside = "echo x >>../other/file";
-    assert_all(true, &results(&commands(&[outside]), &["--writable=../other"]));
-    assert_all(true, &results(&commands(&[outside]), &["--sandbox=off"]));
-    assert_all(false, &results(&commands(&["touch here"]), &["--sandbox=read-only"]));
     assert_all(
         true,
-        &results(&commands(&["mktemp && cat ../other/file"]), &["--sandbox=read-only"]),
+        &results(&commands(&[outside]), &["--writable=../other"]),
     );
-    commands(&[]).agent(&["--writable=absent", "go"]).code(2).stderr(contains("absent"));
+    assert_all(true, &results(&commands(&[outside]), &["--sandbox=off"]));
+    assert_all(
+        false,
+        &results(&commands(&["touch here"]), &["--sandbox=read-only"]),
+    );
+    assert_all(
+        true,
+        &results(
+            &commands(&["mktemp && cat ../other/file"]),
+            &["--sandbox=read-only"],
+        ),
+    );
+    commands(&[])
+        .agent(&["--writable=absent", "go"])
+        .code(2)
+        .stderr(contains("absent"));
 }
 
 #[test]
@@ -84,14 +108,22 @@ fn our_own_folders_stay_closed_below_a_writable_one() {
         "touch $AGENTD_STATE_DIR/x",
         "mv ../state ../moved",
     ]);
-    let successes: Vec<bool> = results(&home, &["--writable=.."]).iter().map(|one| one.0).collect();
+    let successes: Vec<bool> = results(&home, &["--writable=.."])
+        .iter()
+        .map(|one| one.0)
+        .collect();
     assert_eq!(successes, [true, false, false]);
 
     // This one is all in the temporary folder.
-    let home =
-        Home::replying(json!([bash("mktemp"), bash("touch here"), bash("touch ../state/x")]));
-    let successes: Vec<bool> =
-        results(&home, &["--sandbox=read-only"]).iter().map(|one| one.0).collect();
+    let home = Home::replying(json!([
+        bash("mktemp"),
+        bash("touch here"),
+        bash("touch ../state/x")
+    ]));
+    let successes: Vec<bool> = results(&home, &["--sandbox=read-only"])
+        .iter()
+        .map(|one| one.0)
+        .collect();
     assert_eq!(successes, [true, false, false]);
 }
 
@@ -120,7 +152,9 @@ fn the_network_is_open_unless_it_is_closed() {
 #[test]
 fn a_kernel_that_cannot_confine_is_named_at_the_start() {
     let home = commands(&[]).with("AGENT_LANDLOCK_LEVEL", "0");
-    home.agent(&["go"]).code(2).stderr(contains("--sandbox off"));
+    home.agent(&["go"])
+        .code(2)
+        .stderr(contains("--sandbox off"));
     home.agent(&["--sandbox=off", "go"]).success();
 }
 
@@ -143,7 +177,8 @@ fn git_works_in_a_subfolder_a_worktree_and_a_submodule_but_a_forged_link_gives_n
         assert_all(true, &results(&home, &[]));
     }
     let home = commands(&["touch ../main/.git/hooks/pre-commit"]);
-    home.shell(&format!("{repository}; echo 'gitdir: ../main/.git' >.git")).success();
+    home.shell(&format!("{repository}; echo 'gitdir: ../main/.git' >.git"))
+        .success();
     assert_all(false, &results(&home, &[]));
 }
 
@@ -166,9 +201,20 @@ fn ordinary_work_just_works_also_for_a_user_who_is_not_root() {
 
     // Root's own programs may be out of that user's reach.
     let commit = format!("git init -q . && {GIT} commit --allow-empty -m m");
-    let home = Home::replying(json!([bash(&commit), bash(work[0]), bash("touch ../state/x")]));
+    let home = Home::replying(json!([
+        bash(&commit),
+        bash(work[0]),
+        bash("touch ../state/x")
+    ]));
     let as_other = "chown -R nobody ..; cp $(command -v agent) ..; setpriv --reuid=nobody --clear-groups --regid=65534 env PATH=/usr/bin:/bin ../agent";
-    let agent = if nix::unistd::geteuid().is_root() { as_other } else { "agent" };
+    let agent = if nix::unistd::geteuid().is_root() {
+        as_other
+    } else {
+        "agent"
+    };
     let events = home.shell(&format!("{agent} --json go")).success().events();
-    assert_eq!(column(&events, "tool_result", "success"), json!([true, true, false]));
+    assert_eq!(
+        column(&events, "tool_result", "success"),
+        json!([true, true, false])
+    );
 }

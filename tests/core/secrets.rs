@@ -13,7 +13,10 @@ fn a_key_reaches_neither_tools_nor_the_trace_nor_the_model() {
         call("read", json!({"path": ".env"})),
         bash("cat .env; seq 5000"),
     ];
-    let calls: Value = calls.iter().map(|reply| reply["calls"][0].clone()).collect();
+    let calls: Value = calls
+        .iter()
+        .map(|reply| reply["calls"][0].clone())
+        .collect();
     let replies = json!([{"calls": calls}, {"text": format!("It is {KEY}")}, {"status": 401, "error": format!("bad key {KEY}")}]);
     let home = Home::replying(replies)
         .with("AGENT_API_KEY", KEY)
@@ -24,7 +27,11 @@ fn a_key_reaches_neither_tools_nor_the_trace_nor_the_model() {
     let events = home.converse(&["--deltas"], &[&format!("my key is {KEY}"), "again"]);
 
     let outputs = column(&events, "tool_result", "output");
-    assert!(!["API_KEY", "COPY"].iter().any(|name| outputs[0].as_str().unwrap().contains(name)));
+    assert!(
+        !["API_KEY", "COPY"]
+            .iter()
+            .any(|name| outputs[0].as_str().unwrap().contains(name))
+    );
     assert_eq!([&outputs[1], &outputs[2]], ["[masked key]"; 2]);
     let streamed: String = column(&events, "delta", "text")
         .as_array()
@@ -32,14 +39,29 @@ fn a_key_reaches_neither_tools_nor_the_trace_nor_the_model() {
         .iter()
         .filter_map(Value::as_str)
         .collect();
-    let bodies: Value = home.requests().iter().map(|request| request["body"].clone()).collect();
-    let stored = home.shell("cat ../state/runs/*/* ../agent-bash-*").success().text();
+    let bodies: Value = home
+        .requests()
+        .iter()
+        .map(|request| request["body"].clone())
+        .collect();
+    let stored = home
+        .shell("cat ../state/runs/*/* ../agent-bash-*")
+        .success()
+        .text();
     assert!(
-        ![json!(events).to_string(), streamed, bodies.to_string(), stored]
-            .iter()
-            .any(|text| text.contains(KEY))
+        ![
+            json!(events).to_string(),
+            streamed,
+            bodies.to_string(),
+            stored
+        ]
+        .iter()
+        .any(|text| text.contains(KEY))
     );
-    assert_eq!(home.requests()[0]["headers"]["authorization"], format!("Bearer {KEY}"));
+    assert_eq!(
+        home.requests()[0]["headers"]["authorization"],
+        format!("Bearer {KEY}")
+    );
 }
 
 #[test]
@@ -57,14 +79,23 @@ fn a_usual_key_never_goes_to_another_providers_url() {
         home.agent(&["--provider", provider, "hi"]).success();
     }
     assert!(!json!(home.requests()).to_string().contains(KEY));
-    let elsewhere =
-        ["--provider", "openai", "--base-url", "https://api.openai.com.example/v1", "--dry-run"];
-    home.agent(&elsewhere).success().stdout(contains("OPENAI_API_KEY").not());
+    let elsewhere = [
+        "--provider",
+        "openai",
+        "--base-url",
+        "https://api.openai.com.example/v1",
+        "--dry-run",
+    ];
+    home.agent(&elsewhere)
+        .success()
+        .stdout(contains("OPENAI_API_KEY").not());
     home.write(
         "../.config/agent/models.yaml",
         "models: [{name: m1, provider: openai, api_key: $OPENAI_API_KEY}]",
     );
-    home.agent(&elsewhere).code(2).stderr(contains("is not for"));
+    home.agent(&elsewhere)
+        .code(2)
+        .stderr(contains("is not for"));
 }
 
 #[test]
@@ -91,17 +122,24 @@ fn a_key_is_masked_before_it_is_escaped_or_cut() {
     home.write("f", format!("{awkward} {}", json!(awkward)));
     let printed = home.pipe("agent", &["--deltas"], awkward).success().text();
     assert!(printed.contains("masked key"));
-    assert!(!printed.contains("quoted") && !printed.contains("sk-live"), "{printed}");
+    assert!(
+        !printed.contains("quoted") && !printed.contains("sk-live"),
+        "{printed}"
+    );
 }
 
 #[test]
 fn a_key_in_a_url_is_refused_and_not_repeated() {
     let home = Home::new(json!({}));
-    for url in
-        ["http://sk-0123@127.0.0.1:1/v1", "http://a:sk-0123@127.0.0.1:1/v1", "sk-0123@127.0.0.1"]
-    {
+    for url in [
+        "http://sk-0123@127.0.0.1:1/v1",
+        "http://a:sk-0123@127.0.0.1:1/v1",
+        "sk-0123@127.0.0.1",
+    ] {
         let refused = contains("no user name").and(contains("sk-0123").not());
-        home.agent(&["--base-url", url, "hi"]).code(2).stderr(refused);
+        home.agent(&["--base-url", url, "hi"])
+            .code(2)
+            .stderr(refused);
         home.agentd(&["start", "a", "--base-url", url]).code(2);
     }
     home.shell("grep -r sk-0123 ..").code(1);

@@ -39,7 +39,11 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
         ("schema", "--schema", schema.to_str().unwrap()),
         ("keep_env", "--keep-env", "GROQ_API_KEY"),
         ("system_prompt", "--system-prompt", "Be careful."),
-        ("append_system_prompt", "--append-system-prompt", "And brief."),
+        (
+            "append_system_prompt",
+            "--append-system-prompt",
+            "And brief.",
+        ),
         ("context_files", "--no-context-files", "false"),
         ("skills", "--skill", skill.to_str().unwrap()),
         ("find_skills", "--no-skills", "false"),
@@ -51,17 +55,29 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
         ("first_content_timeout", "--first-content-timeout", "4m"),
         ("stall_timeout", "--stall-timeout", "5s"),
     ];
-    assert_eq!(rows.map(|(key, ..)| key), *keys_of::<Settings>(), "a setting has no row here");
-    rows.iter().map(|(key, flag, value)| (*key, *flag, value.to_string())).collect()
+    assert_eq!(
+        rows.map(|(key, ..)| key),
+        *keys_of::<Settings>(),
+        "a setting has no row here"
+    );
+    rows.iter()
+        .map(|(key, flag, value)| (*key, *flag, value.to_string()))
+        .collect()
 }
 
 /// The latest configuration in a trace, less where each part of the system prompt came from.
 fn configuration(home: &Home, id: &str) -> Value {
     let trace = home.trace(id);
-    let event = trace.iter().rfind(|event| event["data"]["limits"].is_object()).unwrap();
+    let event = trace
+        .iter()
+        .rfind(|event| event["data"]["limits"].is_object())
+        .unwrap();
     let mut data = event["data"].clone();
     let sections = data["system_prompt"].as_array().unwrap();
-    data["system_prompt"] = sections.iter().map(|section| section["text"].clone()).collect();
+    data["system_prompt"] = sections
+        .iter()
+        .map(|section| section["text"].clone())
+        .collect();
     let fields = data.as_object_mut().unwrap();
     fields.retain(|key, _| !["format", "run_id", "runner", "version"].contains(&key.as_str()));
     data
@@ -78,30 +94,45 @@ fn every_setting_is_the_same_by_every_way_in() {
             flags.push(value);
         }
     }
-    let lines: String =
-        settings.iter().map(|(key, _, value)| format!("{key}: {value}\n")).collect();
+    let lines: String = settings
+        .iter()
+        .map(|(key, _, value)| format!("{key}: {value}\n"))
+        .collect();
     let quoted: String = settings
         .iter()
         .map(|(key, _, value)| format!("{}: '{value}'\n", key.to_uppercase()))
         .collect();
-    let assignments: Vec<_> =
-        settings.iter().map(|(key, _, value)| format!("{key}={value}")).collect();
+    let assignments: Vec<_> = settings
+        .iter()
+        .map(|(key, _, value)| format!("{key}={value}"))
+        .collect();
     let assignments: Vec<&str> = assignments.iter().map(String::as_str).collect();
-    let mut body: Value = settings.iter().map(|(key, _, value)| (*key, value.clone())).collect();
+    let mut body: Value = settings
+        .iter()
+        .map(|(key, _, value)| (*key, value.clone()))
+        .collect();
 
-    home.agent(&[&flags[..], &["--run-id=flags", "hi"]].concat()).success();
+    home.agent(&[&flags[..], &["--run-id=flags", "hi"]].concat())
+        .success();
     home.write("script.md", format!("---\n{lines}---\nhi"));
     home.agent(&["--run-id=script", "script.md"]).success();
     home.write("quoted.md", format!("---\n{quoted}---\n"));
-    home.agent(&["--run-id=file", "--settings=quoted.md", "hi"]).success();
+    home.agent(&["--run-id=file", "--settings=quoted.md", "hi"])
+        .success();
     let cwd = home.work.display();
-    home.write("../state/agents/by-hand/agent.md", format!("---\ncwd: {cwd}\n{lines}---\n"));
-    home.agentd(&[&["start", "start"], &flags[..]].concat()).success();
+    home.write(
+        "../state/agents/by-hand/agent.md",
+        format!("---\ncwd: {cwd}\n{lines}---\n"),
+    );
+    home.agentd(&[&["start", "start"], &flags[..]].concat())
+        .success();
     home.agentd(&["start", "set"]).success();
-    home.agentd(&[&["set", "set"], &assignments[..]].concat()).success();
+    home.agentd(&[&["set", "set"], &assignments[..]].concat())
+        .success();
     body["name"] = json!("http");
     assert_eq!(Daemon::start(&home).request("POST", "/agents", body).0, 201);
-    home.shell("cd /; agentd fork flags run-fork; agentd fork set agent-fork").success();
+    home.shell("cd /; agentd fork flags run-fork; agentd fork set agent-fork")
+        .success();
 
     let expected = configuration(&home, "flags");
     let limits = json!({
@@ -111,7 +142,10 @@ fn every_setting_is_the_same_by_every_way_in() {
     assert_eq!(expected["limits"], limits);
     assert_eq!(expected["model"], "real");
     for agent in ["by-hand", "start", "set", "http", "run-fork", "agent-fork"] {
-        home.shell(&format!("agentd start {agent}; agentd send {agent} --wait hi")).success();
+        home.shell(&format!(
+            "agentd start {agent}; agentd send {agent} --wait hi"
+        ))
+        .success();
         assert_eq!(configuration(&home, agent), expected, "{agent}");
     }
     for run in ["script", "file"] {
@@ -133,16 +167,25 @@ fn an_unknown_key_is_refused_with_the_nearest_right_one() {
     ] {
         let named = format!("the nearest is \"{right}\"");
         home.write("s.md", format!("---\nname: s\n{wrong}: 5\n---\nhi"));
-        home.agent(&["s.md"]).code(2).stderr(contains("s.md: line 3").and(contains(&named)));
-        home.agentd(&["set", "a", &format!("{wrong}=5")]).code(2).stderr(contains(&named));
-        home.agentd(&["set", "a", &format!("{wrong}=")]).code(2).stderr(contains(&named));
+        home.agent(&["s.md"])
+            .code(2)
+            .stderr(contains("s.md: line 3").and(contains(&named)));
+        home.agentd(&["set", "a", &format!("{wrong}=5")])
+            .code(2)
+            .stderr(contains(&named));
+        home.agentd(&["set", "a", &format!("{wrong}=")])
+            .code(2)
+            .stderr(contains(&named));
         let (status, answer) = daemon.request("POST", "/agents", json!({"name": "b", wrong: 5}));
         assert_eq!(status, 400);
         assert!(answer["error"].as_str().unwrap().contains(&named));
     }
     assert_eq!(home.received(), []);
 
-    home.write("s.md", "---\nname: s\ndescription: Says hi\nX-Owner: {team: a}\ntimeout:\n---\nhi");
+    home.write(
+        "s.md",
+        "---\nname: s\ndescription: Says hi\nX-Owner: {team: a}\ntimeout:\n---\nhi",
+    );
     home.agent(&["s.md"]).success().stderr("");
 }
 
@@ -151,9 +194,16 @@ fn a_bad_value_is_refused_even_while_the_agent_is_stopped() {
     let home = Home::new(json!({}));
     home.shell("agentd start a; agentd stop a").success();
     let before = home.read("../state/agents/a/agent.md");
-    for assignment in ["max_iterations=-1", "max_cost_cents=0", "timeout=soon", "auto_compact=2"] {
+    for assignment in [
+        "max_iterations=-1",
+        "max_cost_cents=0",
+        "timeout=soon",
+        "auto_compact=2",
+    ] {
         let key = assignment.split('=').next().unwrap();
-        home.agentd(&["set", "a", assignment]).code(2).stderr(contains(key));
+        home.agentd(&["set", "a", assignment])
+            .code(2)
+            .stderr(contains(key));
     }
     assert_eq!(home.read("../state/agents/a/agent.md"), before);
 }
@@ -162,14 +212,24 @@ fn a_bad_value_is_refused_even_while_the_agent_is_stopped() {
 fn one_of_our_flags_after_a_scripts_first_arg_is_an_error_unless_it_follows_two_dashes() {
     let home = Home::new(json!({}));
     home.write("s.md", "Review");
-    for late in ["--tools read", "--max-cost=5", "--max-iterations 2", "--no-trace", "--max-itr 3"]
-    {
-        home.shell(&format!("agent s.md main {late}")).code(2).stderr(contains("put it after --"));
+    for late in [
+        "--tools read",
+        "--max-cost=5",
+        "--max-iterations 2",
+        "--no-trace",
+        "--max-itr 3",
+    ] {
+        home.shell(&format!("agent s.md main {late}"))
+            .code(2)
+            .stderr(contains("put it after --"));
         home.shell(&format!("agentd run s.md main {late}")).code(2);
     }
     assert_eq!(home.received(), []);
     for (words, prompt) in [
-        ("s.md main --staged -- --tools read", "Review\n\nmain --staged --tools read"),
+        (
+            "s.md main --staged -- --tools read",
+            "Review\n\nmain --staged --tools read",
+        ),
         ("s.md -- main --tools read", "Review\n\nmain --tools read"),
         ("-- s.md --json", "Review\n\n--json"),
     ] {
@@ -192,14 +252,22 @@ fn a_settings_file_ranks_as_flags_in_its_place_and_is_read_again_before_each_tur
     );
 
     home.write("s.md", "---\nmax_iter: 1\n---\n");
-    assert!(agent.ask("two")["error"].as_str().unwrap().contains("max_iterations"));
+    assert!(
+        agent.ask("two")["error"]
+            .as_str()
+            .unwrap()
+            .contains("max_iterations")
+    );
     assert_eq!(home.received().len(), 1);
 
     home.write("s.md", "---\n---\nSpeak Latin.");
     assert_eq!(agent.ask("three")["outcome"], "completed");
     let received = home.last_received();
     assert!(received.model == "early" && received.system.contains("Latin"));
-    assert_eq!(column(&agent.seen, "configuration", "model"), json!(["early"]));
+    assert_eq!(
+        column(&agent.seen, "configuration", "model"),
+        json!(["early"])
+    );
 }
 
 #[test]
@@ -208,16 +276,30 @@ fn a_change_under_agentd_holds_from_the_next_turn_and_ends_no_background_job() {
         "replies": [bash(&format!("sleep 1020 & {GATED}"))],
         "rules": [{"when": "loop", "calls": bash("echo loop")["calls"]}],
     }));
-    home.shell("agentd start a; agentd send a first; agentd send a loop").success();
+    home.shell("agentd start a; agentd send a first; agentd send a loop")
+        .success();
     home.await_file("started");
     let runner = home.status("a")["pid"].clone();
-    home.agentd(&["set", "a", "tools=teleport"]).code(2).stderr(contains("unknown tool"));
-    home.agentd(&["set", "a", "model=m2", "thinking=low", "max_iterations=2", "tools=bash"])
-        .success()
-        .stderr("");
+    home.agentd(&["set", "a", "tools=teleport"])
+        .code(2)
+        .stderr(contains("unknown tool"));
+    home.agentd(&[
+        "set",
+        "a",
+        "model=m2",
+        "thinking=low",
+        "max_iterations=2",
+        "tools=bash",
+    ])
+    .success()
+    .stderr("");
     home.shell("touch go; agentd wait a 2").code(3);
 
-    let models: Vec<_> = home.received().into_iter().map(|received| received.model).collect();
+    let models: Vec<_> = home
+        .received()
+        .into_iter()
+        .map(|received| received.model)
+        .collect();
     assert_eq!(models, ["m1", "m1", "m2", "m2"]);
     assert_eq!(home.last_received().tools, ["bash"]);
     assert_eq!(home.requests()[3]["body"]["reasoning_effort"], "low");
@@ -232,7 +314,10 @@ fn a_bad_hand_edit_holds_the_queue_and_leaves_the_runner_be() {
     home.agentd(&["start", "a"]).success();
     let runner = home.status("a")["pid"].clone();
     let good = home.read("../state/agents/a/agent.md");
-    home.write("../state/agents/a/agent.md", good.replacen("---\n", "---\ntools: teleport\n", 1));
+    home.write(
+        "../state/agents/a/agent.md",
+        good.replacen("---\n", "---\ntools: teleport\n", 1),
+    );
     home.agentd(&["send", "a", "hi"]).success();
     eventually("the error", || home.status("a")["status"] == "failed");
     assert_eq!(home.received(), []);
@@ -245,14 +330,21 @@ fn a_bad_hand_edit_holds_the_queue_and_leaves_the_runner_be() {
 #[test]
 fn another_runner_gets_the_settings_as_flags() {
     let home = Home::new(json!({}));
-    home.write("wrapper", "#!/bin/sh\necho \"$@\" >words\nexec agent \"$@\"\n");
+    home.write(
+        "wrapper",
+        "#!/bin/sh\necho \"$@\" >words\nexec agent \"$@\"\n",
+    );
     home.shell(
         "chmod +x wrapper; agentd start a --runner $PWD/wrapper --max-iter 3 --no-skills
          agentd set a timeout=10m keep_env=A keep_env=B",
     )
     .success();
     let expected = "--max-iter 3 --timeout 10m --keep-env A --keep-env B --no-skills --trace ";
-    assert!(home.read("words").starts_with(expected), "{}", home.read("words"));
+    assert!(
+        home.read("words").starts_with(expected),
+        "{}",
+        home.read("words")
+    );
 }
 
 #[test]
@@ -261,7 +353,9 @@ fn a_fork_of_a_run_whose_entry_is_gone_says_so() {
     let script =
         "AGENT_MODELS='models: [{name: mine, api_id: real}]' agent --run-id r --model mine hi
                   agentd fork r f; agentd start f; agentd send f --wait on";
-    home.shell(script).success().stderr(contains("no entry mine"));
+    home.shell(script)
+        .success()
+        .stderr(contains("no entry mine"));
     assert_eq!(home.last_received().model, "real");
 }
 
@@ -269,10 +363,17 @@ fn a_fork_of_a_run_whose_entry_is_gone_says_so() {
 fn settings_that_are_not_front_matter_do_not_pass_for_instructions() {
     let home = Home::new(json!({}));
     home.write("plain.yaml", "tools: read\n");
-    home.agent(&["--settings=plain.yaml", "hi"]).code(2).stderr(contains("two lines of ---"));
-    for text in ["tools: read\n---\nhi", "<!-- mine -->\n---\ntools: read\n---\nhi"] {
+    home.agent(&["--settings=plain.yaml", "hi"])
+        .code(2)
+        .stderr(contains("two lines of ---"));
+    for text in [
+        "tools: read\n---\nhi",
+        "<!-- mine -->\n---\ntools: read\n---\nhi",
+    ] {
         home.write("s.md", text);
-        home.agent(&["s.md"]).code(2).stderr(contains("is not in the front matter"));
+        home.agent(&["s.md"])
+            .code(2)
+            .stderr(contains("is not in the front matter"));
     }
     assert_eq!(home.received(), []);
 }
@@ -302,10 +403,14 @@ fn refused_and_concurrent_changes_cost_no_other_change_no_prompt_and_no_runner()
     )
     .success();
     let spec = home.read("../state/agents/a/agent.md");
-    assert!(spec.contains("retries: 15") && spec.contains("max_iterations: 15"), "{spec}");
+    assert!(
+        spec.contains("retries: 15") && spec.contains("max_iterations: 15"),
+        "{spec}"
+    );
     assert!(!spec.contains("teleport"));
     assert_eq!(home.status("a")["pid"], runner);
-    home.agentd(&["set", "a", "runner=/no/such/program"]).code(2);
+    home.agentd(&["set", "a", "runner=/no/such/program"])
+        .code(2);
     assert_eq!(home.status("a")["pid"], runner);
 }
 

@@ -6,7 +6,10 @@ use crate::support::*;
 
 fn output_of(args: Value) -> String {
     let home = Home::replying(json!([call("bash", args)]));
-    named(&home.converse(&[], &["go"]), "tool_result")[0]["output"].as_str().unwrap().into()
+    named(&home.converse(&[], &["go"]), "tool_result")[0]["output"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 #[test]
@@ -16,8 +19,14 @@ fn results_have_their_exact_texts() {
         ("true", "(no output)"),
         ("exit 2", "(no output)\n\nCommand exited with code 2"),
         ("echo a; kill -9 $$", "a\n\n\nCommand exited with code 137"),
-        (r"printf '\xe6\x97'; sleep 0.02; printf '\xa5 \xff'", "日 \u{fffd}"),
-        ("grep SigBlk /proc/self/status", "SigBlk:\t0000000000000000\n"),
+        (
+            r"printf '\xe6\x97'; sleep 0.02; printf '\xa5 \xff'",
+            "日 \u{fffd}",
+        ),
+        (
+            "grep SigBlk /proc/self/status",
+            "SigBlk:\t0000000000000000\n",
+        ),
         (&format!(": {}; echo long", "x".repeat(200_000)), "long\n"),
     ] {
         assert_eq!(output_of(json!({"command": command})), output);
@@ -30,7 +39,10 @@ fn a_command_has_no_stdin_no_terminal_and_no_editor() {
         "cat; ps -o tty= -p $$; [ $(ps -o sid= -p $$) = $$ ] && echo $GIT_EDITOR $PAGER"
     )]));
     let events = home.converse(&[], &["go", &"not for cat ".repeat(2000)]);
-    assert_eq!(column(&events, "tool_result", "output"), json!(["?\ntrue cat\n"]));
+    assert_eq!(
+        column(&events, "tool_result", "output"),
+        json!(["?\ntrue cat\n"])
+    );
     assert_eq!(named(&events, "result").len(), 2);
 }
 
@@ -59,18 +71,25 @@ fn a_timeout_kills_grandchildren_that_ignore_sigterm() {
     let outputs = column(&agent.seen, "tool_result", "output");
     assert_eq!(
         outputs,
-        json!(["Command timed out after 0.2 seconds", "Command timed out after 0.1 seconds"])
+        json!([
+            "Command timed out after 0.2 seconds",
+            "Command timed out after 0.1 seconds"
+        ])
     );
     home.await_end_of("sleep 1007");
 }
 
 #[test]
 fn a_flood_leaves_memory_flat_and_a_private_capped_file() {
-    let home = Home::replying(json!([bash("yes 日本語 | head -c 200000000; echo the end")]));
+    let home = Home::replying(json!([bash(
+        "yes 日本語 | head -c 200000000; echo the end"
+    )]));
     let mut agent = home.session(&["--deltas"]);
     agent.ask("go");
     assert!(memory_kb(agent.child.id(), "VmHWM") < 60_000);
-    let output = named(&agent.seen, "tool_result")[0]["output"].as_str().unwrap();
+    let output = named(&agent.seen, "tool_result")[0]["output"]
+        .as_str()
+        .unwrap();
     assert!(
         output.starts_with("日本語\n") && output.contains("the end\n") && output.len() < 52_000
     );
@@ -113,9 +132,14 @@ fn a_runner_keeps_no_zombie_and_replaces_a_sweeper_that_died() {
     );
     let mut agent = home.session(&[]);
     agent.ask("go");
-    assert_eq!(column(&agent.seen, "tool_result", "success"), json!([true, true]));
+    assert_eq!(
+        column(&agent.seen, "tool_result", "success"),
+        json!([true, true])
+    );
     let children = format!("ps -o comm= --ppid {}", agent.child.id());
-    eventually("the tidying", || home.shell(&children).text() == "command-sweeper\n");
+    eventually("the tidying", || {
+        home.shell(&children).text() == "command-sweeper\n"
+    });
     agent.ask("go");
     agent.signal(Signal::SIGKILL);
     home.await_end_of("sleep 1009");

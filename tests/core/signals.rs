@@ -63,7 +63,10 @@ fn sigterm_finishes_the_turn_and_starts_no_other() {
     home.write("go", "");
     assert_eq!(agent.exit_status(), Some(0));
     assert_eq!(column(&agent.seen, "result", "response"), json!(["done"]));
-    assert_eq!(column(&agent.seen, "shutdown", "reason"), json!(["SIGTERM"]));
+    assert_eq!(
+        column(&agent.seen, "shutdown", "reason"),
+        json!(["SIGTERM"])
+    );
 
     let mut idle = home.session(&[]);
     idle.signal(Signal::SIGTERM);
@@ -72,8 +75,10 @@ fn sigterm_finishes_the_turn_and_starts_no_other() {
 
 #[test]
 fn sigint_after_sigterm_and_sighup_both_cancel_and_exit() {
-    for (signals, status) in [(&[Signal::SIGTERM, Signal::SIGINT][..], 0), (&[Signal::SIGHUP], 129)]
-    {
+    for (signals, status) in [
+        (&[Signal::SIGTERM, Signal::SIGINT][..], 0),
+        (&[Signal::SIGHUP], 129),
+    ] {
         let home = Home::replying(json!([{"end": "hang"}]));
         let mut agent = home.session(&[]);
         agent.write("one\0two\0");
@@ -82,7 +87,10 @@ fn sigint_after_sigterm_and_sighup_both_cancel_and_exit() {
             agent.signal(*signal);
         }
         assert_eq!(agent.exit_status(), Some(status));
-        assert_eq!(column(&agent.seen, "result", "outcome"), json!(["cancelled"]));
+        assert_eq!(
+            column(&agent.seen, "result", "outcome"),
+            json!(["cancelled"])
+        );
     }
 }
 
@@ -106,7 +114,10 @@ fn sigusr1_yields_after_the_tools_so_that_a_prompt_can_steer() {
     home.write("go", "");
     assert_eq!(agent.until("result")["outcome"], "yielded");
     agent.until("result");
-    assert_eq!(texts(&home.last_received()), ["one", "", "through\n", "turn left"]);
+    assert_eq!(
+        texts(&home.last_received()),
+        ["one", "", "through\n", "turn left"]
+    );
 }
 
 #[test]
@@ -160,5 +171,8 @@ fn a_driven_runner_never_runs_half_a_frame_and_ends_with_its_driver() {
     home.await_file("started");
     driver.signal(Signal::SIGKILL);
     home.await_end_of("");
-    assert_eq!(column(&home.trace("r"), "result", "outcome"), json!(["cancelled"]));
+    assert_eq!(
+        column(&home.trace("r"), "result", "outcome"),
+        json!(["cancelled"])
+    );
 }

@@ -29,14 +29,23 @@ fn a_bad_configuration_is_reported_at_once_and_not_kept() {
     home.agentd(&["start", "a", "--runner", "no-such-runner"])
         .code(2)
         .stderr(contains("cannot run no-such-runner"));
-    home.agentd(&["start", "a", "--cwd", "absent"]).code(2).stderr(contains("does not exist"));
-    home.agentd(&["start", "../a"]).code(2).stderr(contains("not a valid name"));
+    home.agentd(&["start", "a", "--cwd", "absent"])
+        .code(2)
+        .stderr(contains("does not exist"));
+    home.agentd(&["start", "../a"])
+        .code(2)
+        .stderr(contains("not a valid name"));
     home.agentd(&["status", "--json"]).stdout("[]\n");
 
     home.agentd(&["start", "a"]).success();
-    home.agentd(&["set", "a", "provider=nobody"]).code(2).stderr(contains("unknown provider"));
-    home.agentd(&["set", "a", "api_key=x"]).code(2).stderr(contains("not a setting"));
-    home.agentd(&["send", "a", "--wait", "hi"]).stdout("echo: hi\n");
+    home.agentd(&["set", "a", "provider=nobody"])
+        .code(2)
+        .stderr(contains("unknown provider"));
+    home.agentd(&["set", "a", "api_key=x"])
+        .code(2)
+        .stderr(contains("not a setting"));
+    home.agentd(&["send", "a", "--wait", "hi"])
+        .stdout("echo: hi\n");
 }
 
 #[test]
@@ -45,20 +54,31 @@ fn prompts_sent_to_a_stopped_agent_run_once_and_in_order_with_the_history() {
     home.agentd(&["send", "a", "--wait", "one"]).success();
     home.agentd(&["stop", "a"]).success();
     assert_eq!(home.processes(), [""; 0]);
-    home.agentd(&["send", "a", "two", "--key", "k"]).stdout("2\n").stderr(contains("is stopped"));
-    home.agentd(&["send", "a", "twice", "--key", "k"]).stdout("2\n");
+    home.agentd(&["send", "a", "two", "--key", "k"])
+        .stdout("2\n")
+        .stderr(contains("is stopped"));
+    home.agentd(&["send", "a", "twice", "--key", "k"])
+        .stdout("2\n");
     home.pipe("agentd", &["send", "a"], "th\0ree").stdout("3\n");
     home.agentd(&["send", "a", " "]).code(2);
     let status = home.status("a");
-    assert_eq!((&status["status"], &status["queued"]), (&json!("stopped"), &json!(2)));
+    assert_eq!(
+        (&status["status"], &status["queued"]),
+        (&json!("stopped"), &json!(2))
+    );
 
     let mut waiter = Process::spawn(home.command("agentd", &["wait", "a", "2"]));
     home.agentd(&["start", "a"]).success();
     assert_eq!(waiter.line().unwrap(), "echo: two");
     home.agentd(&["wait", "a"]).success();
-    assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two", "echo: two", "th␀ree"]);
+    assert_eq!(
+        texts(&home.last_received()),
+        ["one", "echo: one", "two", "echo: two", "th␀ree"]
+    );
     home.agentd(&["wait", "a", "1"]).stdout("echo: one\n");
-    home.agentd(&["wait", "a", "9"]).failure().stderr(contains("no prompt 9"));
+    home.agentd(&["wait", "a", "9"])
+        .failure()
+        .stderr(contains("no prompt 9"));
 }
 
 #[test]
@@ -81,10 +101,17 @@ fn concurrent_senders_each_get_their_own_answer() {
 #[test]
 fn cancel_hits_only_the_prompt_that_it_names() {
     let home = busy();
-    home.shell("agentd send a second; agentd send a third; agentd cancel a 2").stdout("2\n3\n2\n");
+    home.shell("agentd send a second; agentd send a third; agentd cancel a 2")
+        .stdout("2\n3\n2\n");
     home.agentd(&["wait", "a", "2"]).code(130);
-    home.agentd(&["wait", "a", "1", "--timeout", "0.05"]).code(124);
-    assert!(home.status("a")["summary"].as_str().unwrap().contains("bash touch started"));
+    home.agentd(&["wait", "a", "1", "--timeout", "0.05"])
+        .code(124);
+    assert!(
+        home.status("a")["summary"]
+            .as_str()
+            .unwrap()
+            .contains("bash touch started")
+    );
     home.agentd(&["cancel", "a"]).stdout("1\n");
     home.agentd(&["wait", "a", "1"]).code(130);
     home.agentd(&["cancel", "a", "1"]).stdout("");
@@ -97,7 +124,10 @@ fn a_steer_arrives_at_the_next_iteration_ahead_of_the_queue() {
     let home = busy();
     home.shell("agentd send a later; agentd send a --steer left; touch go; agentd wait a")
         .success();
-    assert_eq!(texts(&home.received()[1]), ["first", "", "through\n", "left"]);
+    assert_eq!(
+        texts(&home.received()[1]),
+        ["first", "", "through\n", "left"]
+    );
     assert_eq!(prompts(&home), json!(["first", "left", "later"]));
 }
 
@@ -109,7 +139,10 @@ fn stop_lets_the_turn_finish_and_says_what_it_waits_for() {
     assert!(stop.line().unwrap().contains("bash touch started"));
     home.write("go", "");
     assert_eq!(stop.close(), Some(0));
-    assert_eq!(column(&home.trace("a"), "result", "outcome"), json!(["completed"]));
+    assert_eq!(
+        column(&home.trace("a"), "result", "outcome"),
+        json!(["completed"])
+    );
     assert_eq!(home.status("a")["queued"], 1);
 }
 
@@ -118,12 +151,20 @@ fn a_killed_runner_restarts_with_its_history_and_its_strays_are_reaped() {
     let home = started(
         json!({"replies": [bash("setsid sh -c 'touch started; sleep 1010' & sleep 1010")]}),
     );
-    home.shell("agentd send a first; agentd send a second").success();
+    home.shell("agentd send a first; agentd send a second")
+        .success();
     home.await_file("started");
     kill(home.status("a")["pid"].as_u64().unwrap(), Signal::SIGKILL);
-    home.agentd(&["wait", "a", "1"]).code(1).stderr(contains("crashed"));
+    home.agentd(&["wait", "a", "1"])
+        .code(1)
+        .stderr(contains("crashed"));
     home.agentd(&["wait", "a", "2"]).success();
-    assert!(!home.processes().iter().any(|line| line.contains("sleep 1010")));
+    assert!(
+        !home
+            .processes()
+            .iter()
+            .any(|line| line.contains("sleep 1010"))
+    );
     assert_eq!(prompts(&home), json!(["first", "second"]));
     assert_eq!(home.last_received().messages.len(), 4);
 }
@@ -132,11 +173,18 @@ fn a_killed_runner_restarts_with_its_history_and_its_strays_are_reaped() {
 fn start_recovers_from_a_dead_supervisor() {
     let home = busy();
     home.agentd(&["send", "a", "second"]).success();
-    kill(home.status("a")["supervisor_pid"].as_u64().unwrap(), Signal::SIGKILL);
+    kill(
+        home.status("a")["supervisor_pid"].as_u64().unwrap(),
+        Signal::SIGKILL,
+    );
     eventually("the status", || {
-        home.status("a")["summary"].as_str().unwrap().contains("supervisor died")
+        home.status("a")["summary"]
+            .as_str()
+            .unwrap()
+            .contains("supervisor died")
     });
-    home.shell("agentd start a; agentd wait a 2").stdout("echo: second\n");
+    home.shell("agentd start a; agentd wait a 2")
+        .stdout("echo: second\n");
     assert_eq!(prompts(&home), json!(["first", "second"]));
     home.await_end_of("until [");
 }
@@ -171,21 +219,29 @@ fn set_adds_front_matter_after_an_unfinished_line() {
     let home = Home::new(json!({}));
     home.write("../state/agents/a/agent.md", "#!/bin/false");
     home.agentd(&["set", "a", "model=m2"]).success();
-    assert_eq!(home.read("../state/agents/a/agent.md"), "#!/bin/false\n---\nmodel: \"m2\"\n---\n");
+    assert_eq!(
+        home.read("../state/agents/a/agent.md"),
+        "#!/bin/false\n---\nmodel: \"m2\"\n---\n"
+    );
 }
 
 #[test]
 fn reset_and_rm_keep_the_trace_unless_purged() {
     let home = started(json!({}));
-    home.shell("agentd send a --wait one; agentd reset a; agentd send a --wait two").success();
+    home.shell("agentd send a --wait one; agentd reset a; agentd send a --wait two")
+        .success();
     assert_eq!(texts(&home.last_received()), ["two"]);
     assert_eq!(prompts(&home), json!(["one", "two"]));
     home.shell("agentd stop a; agentd reset a --purge; agentd start a; agentd send a --wait three")
         .success();
     assert_eq!(prompts(&home), json!(["three"]));
-    home.agentd(&["wait", "a", "1"]).failure().stderr(contains("no longer in the trace"));
-    home.shell("agentd logs $(agentd rm a)").stdout(contains("echo: three"));
-    home.shell("agentd start a; agentd rm a --purge; agentd status --json").stdout("[]\n");
+    home.agentd(&["wait", "a", "1"])
+        .failure()
+        .stderr(contains("no longer in the trace"));
+    home.shell("agentd logs $(agentd rm a)")
+        .stdout(contains("echo: three"));
+    home.shell("agentd start a; agentd rm a --purge; agentd status --json")
+        .stdout("[]\n");
 }
 
 #[test]
@@ -211,11 +267,19 @@ fn a_state_folder_may_have_a_path_too_long_for_a_socket() {
 #[test]
 fn a_detached_run_shows_in_status() {
     let home = Home::replying(json!([bash(GATED)]));
-    home.agentd(&["run", "absent.md"]).code(2).stderr(contains("no such script"));
+    home.agentd(&["run", "absent.md"])
+        .code(2)
+        .stderr(contains("no such script"));
     home.write("job.md", "Work.");
-    let id = home.agentd(&["run", "job.md"]).success().text().trim().to_owned();
+    let id = home
+        .agentd(&["run", "job.md"])
+        .success()
+        .text()
+        .trim()
+        .to_owned();
     home.await_file("started");
-    home.agentd(&["status"]).stdout(contains(&id).and(contains("running")));
+    home.agentd(&["status"])
+        .stdout(contains(&id).and(contains("running")));
     home.write("go", "");
     eventually("completion", || home.status(&id)["status"] == "completed");
 }
@@ -225,13 +289,18 @@ fn the_unit_passes_systemds_own_check_whatever_the_path_holds() {
     let home = started(json!({}));
     let script = "PATH=\"$PATH:/odd 100%h\"$'\\nExecStop=/bin/false' agentd unit a >a.service; systemd-analyze verify ./a.service 2>&1";
     home.shell(script).success().stdout("");
-    assert!(home.read("a.service").contains(":/odd 100%%h\\x0aExecStop=/bin/false\"\n"));
+    assert!(
+        home.read("a.service")
+            .contains(":/odd 100%%h\\x0aExecStop=/bin/false\"\n")
+    );
 }
 
 #[test]
 fn as_pid_1_it_reaps_orphans_and_finishes_the_turn_on_sigterm() {
     let orphan = "(setsid sh -c 'echo $$ >orphan' &); until [ -s orphan ] && [ ! -e /proc/$(cat orphan) ]; do sleep 0.01; done";
-    let home = Home::replying(json!([bash(&format!("{orphan}; {GATED}; cat /proc/1/comm"))]));
+    let home = Home::replying(json!([bash(&format!(
+        "{orphan}; {GATED}; cat /proc/1/comm"
+    ))]));
     let namespace = [
         "--dev-bind",
         "/",
@@ -244,11 +313,10 @@ fn as_pid_1_it_reaps_orphans_and_finishes_the_turn_on_sigterm() {
         "--json-status-fd",
         "1",
     ];
-    let mut container =
-        Process::spawn(home.command(
-            "bwrap",
-            &[&namespace[..], &["agentd", "start", "a", "--foreground"]].concat(),
-        ));
+    let mut container = Process::spawn(home.command(
+        "bwrap",
+        &[&namespace[..], &["agentd", "start", "a", "--foreground"]].concat(),
+    ));
     let pid = container.next().unwrap()["child-pid"].as_u64().unwrap();
     home.await_file("../state/agents/a/agent.md");
     home.agentd(&["send", "a", "go"]).success();
@@ -256,7 +324,8 @@ fn as_pid_1_it_reaps_orphans_and_finishes_the_turn_on_sigterm() {
     kill(pid, Signal::SIGTERM);
     home.write("go", "");
     assert_eq!(container.exit_status(), Some(0));
-    home.agentd(&["wait", "a", "1"]).stdout("echo: through\nagentd\n");
+    home.agentd(&["wait", "a", "1"])
+        .stdout("echo: through\nagentd\n");
 }
 
 #[test]
@@ -266,7 +335,9 @@ fn a_damaged_trace_is_reported_and_only_a_purge_discards_it() {
         "agentd send a --wait one; agentd stop a; echo damage >>../state/agents/a/events.jsonl",
     )
     .success();
-    home.agentd(&["start", "a"]).failure().stderr(contains("line 8 is damaged"));
+    home.agentd(&["start", "a"])
+        .failure()
+        .stderr(contains("line 8 is damaged"));
     home.agentd(&["reset", "a"]).failure();
     home.shell(
         "sed -i '$d' ../state/agents/a/events.jsonl; agentd start a; agentd send a --wait two",

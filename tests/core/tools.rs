@@ -4,8 +4,10 @@ use crate::support::*;
 
 /// A home whose model makes these calls in one reply.
 fn calling(calls: &[(&str, Value)]) -> Home {
-    let calls: Value =
-        calls.iter().map(|(name, args)| json!({"name": name, "args": args})).collect();
+    let calls: Value = calls
+        .iter()
+        .map(|(name, args)| json!({"name": name, "args": args}))
+        .collect();
     Home::replying(json!([{"calls": calls}]))
 }
 
@@ -16,7 +18,10 @@ fn outputs(home: &Home) -> Vec<String> {
 }
 
 fn edit(path: &str, old: &str, new: &str) -> (&'static str, Value) {
-    ("edit", json!({"path": path, "edits": [{"oldText": old, "newText": new}]}))
+    (
+        "edit",
+        json!({"path": path, "edits": [{"oldText": old, "newText": new}]}),
+    )
 }
 
 #[test]
@@ -27,7 +32,10 @@ fn read_gives_a_window_and_says_how_to_go_on() {
             json!({"path": "four", "offset": "2", "limit": 2}),
             "b\nc\n\n[2 more lines in file. Use offset=4 to continue.]",
         ),
-        (json!({"path": "four", "offset": 99}), "Offset 99 is beyond end of file (5 lines total)"),
+        (
+            json!({"path": "four", "offset": 99}),
+            "Offset 99 is beyond end of file (5 lines total)",
+        ),
         (
             json!({"path": "long"}),
             "x\n\n[Showing lines 1-2000 of 3001. Use offset=2001 to continue.]",
@@ -40,9 +48,18 @@ fn read_gives_a_window_and_says_how_to_go_on() {
             json!({"path": "line"}),
             "[Line 1 is 195.3KB, exceeds 50.0KB limit. Use bash: sed -n '1p' line | head -c 51200]",
         ),
-        (json!({"path": "binary"}), "is a binary file. Use bash to inspect it."),
-        (json!({"path": "/dev/zero"}), "Not a regular file: /dev/zero"),
-        (json!({"path": "."}), "EISDIR: illegal operation on a directory, read"),
+        (
+            json!({"path": "binary"}),
+            "is a binary file. Use bash to inspect it.",
+        ),
+        (
+            json!({"path": "/dev/zero"}),
+            "Not a regular file: /dev/zero",
+        ),
+        (
+            json!({"path": "."}),
+            "EISDIR: illegal operation on a directory, read",
+        ),
     ];
     let home = calling(&reads.clone().map(|(args, _)| ("read", args)));
     home.write("four", "a\nb\nc\nd\n");
@@ -68,7 +85,12 @@ fn edit_changes_no_byte_outside_its_match() {
             "1\n2",
             b"\xef\xbb\xbf1\r\n2\r\n\xff\nlast",
         ),
-        (b"\xef\xbb\xbfone\r\ntwo\r\n", "\u{feff}one", "1\n1", b"\xef\xbb\xbf1\r\n1\r\ntwo\r\n"),
+        (
+            b"\xef\xbb\xbfone\r\ntwo\r\n",
+            "\u{feff}one",
+            "1\n1",
+            b"\xef\xbb\xbf1\r\n1\r\ntwo\r\n",
+        ),
         (b"one\r\ntwo\r\n", "\ntwo", "\n2", b"one\r\n2\r\n"),
         (b"one\r\ntwo\r\n", "one\n", "", b"two\r\n"),
         (
@@ -116,8 +138,10 @@ fn changes_to_one_file_go_in_order() {
 #[test]
 fn a_failed_write_leaves_the_old_file_whole() {
     let big = "x".repeat(100_000);
-    let home =
-        calling(&[("write", json!({"path": "f", "content": big})), edit("linked", "old", &big)]);
+    let home = calling(&[
+        ("write", json!({"path": "f", "content": big})),
+        edit("linked", "old", &big),
+    ]);
     home.shell("printf old | tee f >linked; ln linked twin; ulimit -f 64; agent --no-trace go; cat f linked; ls -A")
         .stdout(contains("EFBIG").and(predicate::str::ends_with("oldoldf\nlinked\ntwin\n")));
 }
@@ -126,8 +150,14 @@ fn a_failed_write_leaves_the_old_file_whole() {
 fn searches_leave_out_ignored_files() {
     let home = calling(&[
         ("grep", json!({"pattern": "NEE.LE$", "ignoreCase": true})),
-        ("grep", json!({"pattern": "a.c", "literal": true, "context": 1, "glob": "*.rs"})),
-        ("grep", json!({"pattern": ".", "path": "src/a.rs", "limit": 1})),
+        (
+            "grep",
+            json!({"pattern": "a.c", "literal": true, "context": 1, "glob": "*.rs"}),
+        ),
+        (
+            "grep",
+            json!({"pattern": ".", "path": "src/a.rs", "limit": 1}),
+        ),
         ("grep", json!({"pattern": "absent"})),
         ("find", json!({"pattern": "*.rs"})),
         ("ls", json!({})),
@@ -198,11 +228,16 @@ fn a_call_sees_all_that_the_calls_before_it_did() {
 fn only_calls_that_change_nothing_start_together_and_at_most_eight() {
     let mut calls = vec![("ls", json!({})); 11];
     calls.extend(vec![("bash", json!({"command": "true"})); 2]);
-    calls.extend([("read", json!({"path": "f"})), ("find", json!({"pattern": "f"}))]);
+    calls.extend([
+        ("read", json!({"path": "f"})),
+        ("find", json!({"pattern": "f"})),
+    ]);
     let events = calling(&calls).converse(&["--tools=all"], &["go"]);
     let runs = events.chunk_by(|a, b| name(a) == name(b));
-    let batches: Vec<usize> =
-        runs.filter(|run| name(&run[0]) == "tool_call").map(<[_]>::len).collect();
+    let batches: Vec<usize> = runs
+        .filter(|run| name(&run[0]) == "tool_call")
+        .map(<[_]>::len)
+        .collect();
     assert_eq!(batches, [8, 3, 1, 1, 2]);
 }
 
@@ -210,9 +245,14 @@ fn only_calls_that_change_nothing_start_together_and_at_most_eight() {
 fn five_hundred_calls_in_one_reply_need_few_descriptors() {
     let mut calls = vec![("bash", json!({"command": "true"})); 250];
     calls.extend(vec![("ls", json!({})); 250]);
-    let events =
-        calling(&calls).shell("ulimit -n 40; agent --tools all --json go").success().events();
-    assert_eq!(column(&events, "tool_result", "success"), json!(vec![true; 500]));
+    let events = calling(&calls)
+        .shell("ulimit -n 40; agent --tools all --json go")
+        .success()
+        .events();
+    assert_eq!(
+        column(&events, "tool_result", "success"),
+        json!(vec![true; 500])
+    );
 }
 
 #[test]
@@ -221,7 +261,10 @@ fn arguments_are_read_as_they_are_plainly_meant() {
     let home = calling(&[
         ("edit", json!({"path": "f", "oldText": "a", "newText": "b"})),
         ("edit", json!({"path": "f", "edits": listed})),
-        ("grep", json!({"pattern": "C", "ignoreCase": "true", "limit": "5", "glob": null})),
+        (
+            "grep",
+            json!({"pattern": "C", "ignoreCase": "true", "limit": "5", "glob": null}),
+        ),
         ("edit", json!({"path": "f", "edits": [{"oldText": "c"}]})),
         ("read", json!({"path": "f", "limit": "many"})),
     ]);

@@ -9,9 +9,13 @@ fn send_and_run_append_piped_input() {
         .stdout("echo: review this\n\na diff\n");
     home.shell("agentd wait $(echo 'a log' | agentd run 'explain this')")
         .stdout("echo: explain this\n\na log\n");
-    home.pipe("agentd", &["send", "a", "--wait", "mixed"], b"ok\ncaf\xe9".as_slice())
-        .success()
-        .stderr(contains("line 2 is not UTF-8"));
+    home.pipe(
+        "agentd",
+        &["send", "a", "--wait", "mixed"],
+        b"ok\ncaf\xe9".as_slice(),
+    )
+    .success()
+    .stderr(contains("line 2 is not UTF-8"));
 }
 
 #[test]
@@ -25,7 +29,11 @@ fn an_empty_key_is_refused() {
 #[test]
 fn a_line_that_the_terminal_has_cut_is_not_sent() {
     let home = Home::new(json!({}));
-    let tmux = |command: &str| home.shell(&format!("tmux -S tmux.sock {command}")).success().text();
+    let tmux = |command: &str| {
+        home.shell(&format!("tmux -S tmux.sock {command}"))
+            .success()
+            .text()
+    };
     let shows = |text: &str| eventually(text, || tmux("capture-pane -pJ").contains(text));
     tmux("new-session -d agent");
     shows(">");
@@ -46,7 +54,9 @@ fn wait_for_all_fails_if_a_prompt_did_since_the_last_wait() {
     )
     .success();
     for _ in 0..2 {
-        home.agentd(&["wait", "a"]).code(1).stderr("agentd: prompt 1 failed: 400 not that\n");
+        home.agentd(&["wait", "a"])
+            .code(1)
+            .stderr("agentd: prompt 1 failed: 400 not that\n");
     }
     home.shell("agentd send a fine; agentd wait a").success();
     home.shell("agentd send a long; agentd wait a").code(3);
@@ -56,7 +66,9 @@ fn wait_for_all_fails_if_a_prompt_did_since_the_last_wait() {
 fn with_only_answers_on_stdout_the_status_tells_of_a_failed_turn() {
     let home = Home::new(json!({"rules": [{"when": "bad", "status": 401}]}));
     home.shell("echo bad | agent --text").code(1);
-    home.shell(r"printf 'bad\0fine' | agent --text").code(1).stdout("echo: fine\n");
+    home.shell(r"printf 'bad\0fine' | agent --text")
+        .code(1)
+        .stdout("echo: fine\n");
     home.shell("echo fine | agent --text").success();
 }
 
@@ -84,19 +96,33 @@ fn an_agent_and_a_run_cannot_share_a_name() {
     home.shell("agentd start web; agent --run-id web hi")
         .code(2)
         .stderr(contains("web is an agent"));
-    home.shell("agent --run-id job hi; agentd start job").failure().stderr(contains("id of a run"));
-    home.agentd(&["fork", "web", "job"]).failure().stderr(contains("id of a run"));
+    home.shell("agent --run-id job hi; agentd start job")
+        .failure()
+        .stderr(contains("id of a run"));
+    home.agentd(&["fork", "web", "job"])
+        .failure()
+        .stderr(contains("id of a run"));
 }
 
 #[test]
 fn a_character_that_is_split_between_two_events_is_whole() {
     let chat = |text: &str| format!(r#"data: {{"choices":[{{"delta":{{"content":"{text}"}}}}]}}"#);
-    let raw = [chat(r"a \\ud83d \ud83d"), chat(r"\ude00 \ud83d\ude01"), "data: [DONE]\n\n".into()]
-        .join("\n\n");
+    let raw = [
+        chat(r"a \\ud83d \ud83d"),
+        chat(r"\ude00 \ud83d\ude01"),
+        "data: [DONE]\n\n".into(),
+    ]
+    .join("\n\n");
     let home = Home::replying(json!([{"raw": raw}]));
     let events = home.converse(&["--deltas"], &["go"]);
-    assert_eq!(column(&events, "result", "response"), json!([r"a \ud83d 😀 😁"]));
-    assert_eq!(column(&events, "delta", "text"), json!([r"a \ud83d ", "😀 😁"]));
+    assert_eq!(
+        column(&events, "result", "response"),
+        json!([r"a \ud83d 😀 😁"])
+    );
+    assert_eq!(
+        column(&events, "delta", "text"),
+        json!([r"a \ud83d ", "😀 😁"])
+    );
 }
 
 #[test]

@@ -15,25 +15,53 @@ fn the_first_difference_is_named() {
     let home = Home::replying(json!([bash("echo made")]));
     home.converse(&["--run-id", "r"], &["one", "two"]);
     let trace = home.read("../state/runs/r/events.jsonl");
-    home.agentd(&["replay", "r", "--verify"]).success().stdout(contains("verified 2 turns"));
+    home.agentd(&["replay", "r", "--verify"])
+        .success()
+        .stdout(contains("verified 2 turns"));
     let rows: Vec<&str> = trace.split_inclusive('\n').collect();
     let replace = |old, new| trace.replace(old, new);
     for (tampered, named) in [
-        (replace(r#""prompt":"two""#, r#""prompt":"too""#), "seq 12: infer_start.digest"),
-        (replace(r#""output":""#, r#""output":"not "#), "seq 7: infer_start.digest"),
+        (
+            replace(r#""prompt":"two""#, r#""prompt":"too""#),
+            "seq 12: infer_start.digest",
+        ),
+        (
+            replace(r#""output":""#, r#""output":"not "#),
+            "seq 7: infer_start.digest",
+        ),
         (
             replace(r#"args":{"command":"echo"#, r#"args":{"command":"rm"#),
             "seq 5: tool_call.tool_args",
         ),
-        (replace(r#""response":"echo: two","#, r#""response":"no","#), "seq 15: result.response"),
-        (replace("You are an agent", "You are a cat"), "seq 3: infer_start.digest"),
-        (replace(r#"iterations":200"#, r#"iterations":1"#), "seq 7: the model is called although"),
-        (replace(r#""runner":"agent""#, r#""runner":"other""#), "nothing was verified"),
-        ([&rows[..4], &rows[5..]].concat().concat(), "seq 5: the event is missing"),
-        ([&rows[..10], &rows[15..]].concat().concat(), "seq 11: the event is missing"),
+        (
+            replace(r#""response":"echo: two","#, r#""response":"no","#),
+            "seq 15: result.response",
+        ),
+        (
+            replace("You are an agent", "You are a cat"),
+            "seq 3: infer_start.digest",
+        ),
+        (
+            replace(r#"iterations":200"#, r#"iterations":1"#),
+            "seq 7: the model is called although",
+        ),
+        (
+            replace(r#""runner":"agent""#, r#""runner":"other""#),
+            "nothing was verified",
+        ),
+        (
+            [&rows[..4], &rows[5..]].concat().concat(),
+            "seq 5: the event is missing",
+        ),
+        (
+            [&rows[..10], &rows[15..]].concat().concat(),
+            "seq 11: the event is missing",
+        ),
     ] {
         home.write("tampered.jsonl", tampered);
-        home.agentd(&["replay", "tampered.jsonl", "--verify"]).code(1).stderr(contains(named));
+        home.agentd(&["replay", "tampered.jsonl", "--verify"])
+            .code(1)
+            .stderr(contains(named));
     }
 }
 
@@ -53,7 +81,9 @@ fn a_trace_in_other_words_and_with_other_constants_verifies() {
         trace = trace.replace(old, new);
     }
     home.write("t.jsonl", trace);
-    home.agentd(&["replay", "t.jsonl", "--verify"]).success().stdout(contains("verified 6 turns"));
+    home.agentd(&["replay", "t.jsonl", "--verify"])
+        .success()
+        .stdout(contains("verified 6 turns"));
 }
 
 /// Each way to change one string, number or flag inside the value, with the path to it.
@@ -64,9 +94,10 @@ fn single_changes(value: &Value) -> Vec<(String, Value)> {
         Value::Number(number) => return vec![(String::new(), json!(number.as_u64().unwrap() + 1))],
         Value::String(text) => return vec![(String::new(), json!(format!("x{text}")))],
         Value::Array(items) => (0..).map(|index| format!("/{index}")).zip(items).collect(),
-        Value::Object(fields) => {
-            fields.iter().map(|(key, value)| (format!("/{key}"), value)).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| (format!("/{key}"), value))
+            .collect(),
     };
     let mut changes = Vec::new();
     for (step, inner) in inner {
@@ -100,7 +131,11 @@ fn any_change_to_what_was_said_done_or_counted_is_caught() {
     let events = lines(STORED);
     let mut missed = Vec::new();
     let mut tried = 0;
-    for (index, event) in events.iter().enumerate().filter(|(_, event)| event["turn"].is_u64()) {
+    for (index, event) in events
+        .iter()
+        .enumerate()
+        .filter(|(_, event)| event["turn"].is_u64())
+    {
         for (path, changed) in single_changes(event) {
             let mut tampered = events.clone();
             tampered[index] = changed;
@@ -143,13 +178,21 @@ fn values_from_a_later_release_are_passed_over_by_every_reader() {
         "seq": events.len() + 1,
     }));
     home.write("t.jsonl", text_of(&events));
-    for command in ["status", "logs", "replay", "debug", "replay --verify", "replay --html p.html"]
-    {
+    for command in [
+        "status",
+        "logs",
+        "replay",
+        "debug",
+        "replay --verify",
+        "replay --html p.html",
+    ] {
         home.shell(&format!("agentd {command} t.jsonl"))
             .success()
             .stdout(contains("damaged").not());
     }
-    home.agent(&["--trace", "t.jsonl", "next"]).success().stdout("echo: next\n");
+    home.agent(&["--trace", "t.jsonl", "next"])
+        .success()
+        .stdout("echo: next\n");
 }
 
 #[test]
@@ -158,13 +201,21 @@ fn attempts_past_the_limit_on_retries_are_caught() {
     let events = home.converse(&["--retries=2", "--retry-delay=0"], &["go"]);
     assert_eq!(names(&events[2..5]), "infer_start infer_end retry");
     let more_retries = [&events[..5], &events[2..]].concat();
-    let no_retries: Vec<Value> =
-        events.iter().filter(|event| name(event) != "retry").cloned().collect();
-    for (mut tampered, cause) in [(more_retries, "retry.attempt"), (no_retries, "with no retry")] {
+    let no_retries: Vec<Value> = events
+        .iter()
+        .filter(|event| name(event) != "retry")
+        .cloned()
+        .collect();
+    for (mut tampered, cause) in [
+        (more_retries, "retry.attempt"),
+        (no_retries, "with no retry"),
+    ] {
         for (event, seq) in tampered.iter_mut().zip(1..) {
             event["seq"] = json!(seq);
         }
         home.write("t.jsonl", text_of(&tampered));
-        home.agentd(&["replay", "t.jsonl", "--verify"]).code(1).stderr(contains(cause));
+        home.agentd(&["replay", "t.jsonl", "--verify"])
+            .code(1)
+            .stderr(contains(cause));
     }
 }

@@ -27,7 +27,8 @@ fn no_view_lets_content_drive_a_terminal_or_a_page() {
             "{view:?}"
         );
     }
-    home.agentd(&["replay", "r", "--html", "page.html"]).success();
+    home.agentd(&["replay", "r", "--html", "page.html"])
+        .success();
     let page = home.read("page.html");
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("src="));
     assert!(!page.contains(['\u{1b}', '\u{7}', '\u{9b}', '\u{202e}']));
@@ -41,9 +42,10 @@ fn logs_give_the_last_entries_and_follow_several_agents() {
         predicate::str::is_match(r"^\S+ \S+ user: two\n\S+ \S+ agent: echo: two\n$").unwrap(),
     );
     home.agentd(&["start", "a"]).success();
-    let mut logs = Process::spawn(
-        home.command("agentd", &["logs", "r", "a", "--follow", "--json", "--last", "1"]),
-    );
+    let mut logs = Process::spawn(home.command(
+        "agentd",
+        &["logs", "r", "a", "--follow", "--json", "--last", "1"],
+    ));
     assert_eq!(logs.until("shutdown")["agent"], "r");
     home.agentd(&["send", "a", "hi"]).success();
     assert_eq!(logs.until("result")["agent"], "a");
@@ -57,7 +59,14 @@ fn debug_rebuilds_every_request_that_the_model_received() {
     home.write("AGENTS.md", "a rule");
     home.converse(&["--run-id", "r", "--context-window", "4000"], &["work"; 4]);
     home.converse(
-        &["--run-id", "r", "--context-window", "4000", "--system-prompt", "changed"],
+        &[
+            "--run-id",
+            "r",
+            "--context-window",
+            "4000",
+            "--system-prompt",
+            "changed",
+        ],
         &["work"; 4],
     );
     let trace = home.trace("r");
@@ -91,11 +100,14 @@ fn debug_rebuilds_every_request_that_the_model_received() {
 fn a_fork_goes_on_from_any_point_and_leaves_its_source_alone() {
     let home = recorded();
     let source = home.trace("r");
-    home.shell("agentd fork r b --at 10; agentd start b; agentd send b --wait other").success();
+    home.shell("agentd fork r b --at 10; agentd start b; agentd send b --wait other")
+        .success();
     assert_eq!(texts(&home.last_received())[3..], [HOSTILE, "other"]);
     home.shell("agentd fork b c --at 5; agentd start c; agentd send c --wait 'in mid-turn'")
         .stdout("echo: in mid-turn\n");
-    home.agentd(&["fork", "r", "b"]).failure().stderr(contains("already exists"));
+    home.agentd(&["fork", "r", "b"])
+        .failure()
+        .stderr(contains("already exists"));
     assert_eq!(home.trace("r"), source);
 
     home.shell("agent --run-id narrow --tools read --system-prompt Careful. hi; agentd fork narrow d; agentd start d; agentd send d --wait on").success();

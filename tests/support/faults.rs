@@ -4,13 +4,21 @@ use super::{Home, Value, bash, json, memory_kb};
 
 /// How often a seeded test goes round: `short` times, or `long` times under `scripts/soak`.
 pub fn rounds(short: usize, long: usize) -> usize {
-    if std::env::var_os("SOAK").is_some() { long } else { short }
+    if std::env::var_os("SOAK").is_some() {
+        long
+    } else {
+        short
+    }
 }
 
 /// Lengths at which to cut a file: all around its line ends, and between them some, or under `scripts/soak` all.
 pub fn cuts(whole: &[u8]) -> impl Iterator<Item = usize> {
-    let near_line_end =
-        |cut: usize| whole[cut.saturating_sub(1)..].iter().take(2).any(|byte| *byte == b'\n');
+    let near_line_end = |cut: usize| {
+        whole[cut.saturating_sub(1)..]
+            .iter()
+            .take(2)
+            .any(|byte| *byte == b'\n')
+    };
     (0..=whole.len()).filter(move |cut| near_line_end(*cut) || cut % rounds(211, 1) == 0)
 }
 
@@ -21,7 +29,10 @@ pub fn counting_model() -> Value {
 
 pub fn assert_no_tool_ran_twice(home: &Home) {
     let ran = home.read("ran");
-    assert_eq!(ran.lines().collect::<std::collections::HashSet<_>>().len(), ran.lines().count());
+    assert_eq!(
+        ran.lines().collect::<std::collections::HashSet<_>>().len(),
+        ran.lines().count()
+    );
 }
 
 /// Replies of every shape, well formed or not.
@@ -52,6 +63,8 @@ pub fn await_sleep(pid: u32) {
         let before = switches();
         std::thread::sleep(std::time::Duration::from_millis(200));
         switches() == before
-            && std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") S ")
+            && std::fs::read_to_string(format!("/proc/{pid}/stat"))
+                .unwrap()
+                .contains(") S ")
     });
 }

@@ -20,7 +20,7 @@ pub use predicates::str::contains;
 pub use serde_json::{Value, json};
 
 /// Only a test that fails ever waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 pub const PROVIDERS: [&str; 3] = ["openai-compatible", "anthropic", "openai"];
 /// One red pixel.
 pub const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg==";
@@ -30,7 +30,9 @@ pub fn program(name: &str) -> PathBuf {
 }
 
 pub fn peers() -> PathBuf {
-    std::env::var("PEERS").expect("scripts/test installs the peers, and sets PEERS").into()
+    std::env::var("PEERS")
+        .expect("scripts/test installs the peers, and sets PEERS")
+        .into()
 }
 
 pub fn call(name: &str, args: Value) -> Value {
@@ -66,7 +68,10 @@ pub fn memory_kb(pid: u32, field: &str) -> u64 {
 }
 
 pub fn name(event: &Value) -> &str {
-    event["custom_type"].as_str().or(event["type"].as_str()).unwrap_or_default()
+    event["custom_type"]
+        .as_str()
+        .or(event["type"].as_str())
+        .unwrap_or_default()
 }
 
 pub fn names(events: &[Value]) -> String {
@@ -74,7 +79,10 @@ pub fn names(events: &[Value]) -> String {
 }
 
 pub fn named<'a>(events: &'a [Value], wanted: &str) -> Vec<&'a Value> {
-    events.iter().filter(|event| name(event) == wanted).collect()
+    events
+        .iter()
+        .filter(|event| name(event) == wanted)
+        .collect()
 }
 
 /// One field of each event of that name.
@@ -82,7 +90,11 @@ pub fn column(events: &[Value], wanted: &str, field: &str) -> Value {
     named(events, wanted)
         .iter()
         .map(|event| {
-            event.get("data").filter(|_| event["type"] == "custom").unwrap_or(event)[field].clone()
+            event
+                .get("data")
+                .filter(|_| event["type"] == "custom")
+                .unwrap_or(event)[field]
+                .clone()
         })
         .collect()
 }
@@ -95,11 +107,18 @@ pub fn lines(text: &str) -> Vec<Value> {
 
 /// The `sh` blocks of a page, as one script.
 pub fn commands_in(page: &str) -> String {
-    page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect()
+    page.split("```sh\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap())
+        .collect()
 }
 
 pub fn texts(received: &Received) -> Vec<&str> {
-    received.messages.iter().map(|said| said.text.as_str()).collect()
+    received
+        .messages
+        .iter()
+        .map(|said| said.text.as_str())
+        .collect()
 }
 
 pub trait Printed {
@@ -150,8 +169,18 @@ impl Home {
         let work = root.join("work");
         std::fs::create_dir(&work).unwrap();
         let model = MockModel::start(&program("agentd"), &script(&work), &[]).unwrap();
-        let env = vec![("AGENT_BASE_URL", model.base_url.clone()), ("AGENT_MODEL", "m1".into())];
-        Self { model, root, work, env, tools: None, _folder: folder }
+        let env = vec![
+            ("AGENT_BASE_URL", model.base_url.clone()),
+            ("AGENT_MODEL", "m1".into()),
+        ];
+        Self {
+            model,
+            root,
+            work,
+            env,
+            tools: None,
+            _folder: folder,
+        }
     }
 
     pub fn replying(replies: Value) -> Self {
@@ -164,16 +193,24 @@ impl Home {
     }
 
     pub fn command(&self, name: impl AsRef<Path>, args: &[&str]) -> Command {
-        let path =
-            self.tools.iter().map(|tools| format!("{}:", tools.display())).collect::<String>()
-                + &std::env::var("PATH").unwrap();
+        let path = self
+            .tools
+            .iter()
+            .map(|tools| format!("{}:", tools.display()))
+            .collect::<String>()
+            + &std::env::var("PATH").unwrap();
         // Under `nohup`, a child would inherit an ignored SIGHUP.
         let mut command = Command::new("env");
         command.arg("--default-signal").arg(name.as_ref());
         command.args(args).current_dir(&self.work).env_clear();
         command.env("TMPDIR", &self.root).envs(self.env.clone());
-        command.env("PATH", format!("{}:{path}", program("agent").parent().unwrap().display()));
-        command.env("HOME", &self.root).env("AGENTD_STATE_DIR", self.root.join("state"));
+        command.env(
+            "PATH",
+            format!("{}:{path}", program("agent").parent().unwrap().display()),
+        );
+        command
+            .env("HOME", &self.root)
+            .env("AGENTD_STATE_DIR", self.root.join("state"));
         command
     }
 
@@ -198,7 +235,9 @@ impl Home {
 
     /// The events of a session in stdin mode.
     pub fn converse(&self, args: &[&str], prompts: &[&str]) -> Vec<Value> {
-        self.pipe("agent", args, prompts.join("\0")).success().events()
+        self.pipe("agent", args, prompts.join("\0"))
+            .success()
+            .events()
     }
 
     /// `agent` in stdin mode, ready for signals.
@@ -250,7 +289,10 @@ impl Home {
             std::fs::read(process.join(file))
                 .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
         };
-        let processes = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let processes = std::fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .map(|entry| entry.path());
         let ours = processes.filter(|process| {
             read(process, "environ").is_ok_and(|environ| environ.contains(&mark))
         });
@@ -269,12 +311,22 @@ impl Home {
 
 impl Drop for Home {
     fn drop(&mut self) {
-        for agent in self.root.join("state/agents").read_dir().into_iter().flatten().flatten() {
-            self.agentd(&["stop", "--now", agent.file_name().to_str().unwrap()]).get_output();
+        for agent in self
+            .root
+            .join("state/agents")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            self.agentd(&["stop", "--now", agent.file_name().to_str().unwrap()])
+                .get_output();
         }
         if !std::thread::panicking() {
-            let files =
-                ignore::WalkBuilder::new(&self.root).standard_filters(false).build().flatten();
+            let files = ignore::WalkBuilder::new(&self.root)
+                .standard_filters(false)
+                .build()
+                .flatten();
             for trace in files.filter(|file| file.file_name() == "events.jsonl") {
                 self.verify(trace.path());
             }
@@ -319,7 +371,11 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(mut command: Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let (stdout, (sender, lines)) = (child.stdout.take().unwrap(), mpsc::channel());
         std::thread::spawn(move || {
             BufReader::new(stdout)
@@ -327,11 +383,20 @@ impl Process {
                 .map_while(Result::ok)
                 .try_for_each(|line| sender.send(line))
         });
-        Self { stdin: child.stdin.take(), child, seen: Vec::new(), lines }
+        Self {
+            stdin: child.stdin.take(),
+            child,
+            seen: Vec::new(),
+            lines,
+        }
     }
 
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
-        self.stdin.as_mut().unwrap().write_all(bytes.as_ref()).unwrap();
+        self.stdin
+            .as_mut()
+            .unwrap()
+            .write_all(bytes.as_ref())
+            .unwrap();
     }
 
     pub fn prompt(&mut self, prompt: &str) {

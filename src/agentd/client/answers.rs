@@ -30,7 +30,10 @@ pub async fn wait(folder: &Folder, n: u64, on_hold_up: OnHoldUp<'_>) -> Result<A
     wait_until_done(folder, n..=n, on_hold_up).await?;
     match inbox::done(&folder.inbox(), n)? {
         Some(done) => answer(folder, done),
-        None => bail!(Refusal::Missing(format!("{} has no record of prompt {n}", folder.name))),
+        None => bail!(Refusal::Missing(format!(
+            "{} has no record of prompt {n}",
+            folder.name
+        ))),
     }
 }
 
@@ -58,7 +61,9 @@ async fn wait_until_done(
             let n = *n;
             queue.refresh()?;
             if queue.open.contains_key(&n) {
-                bail!(Refusal::Down(format!("prompt {n} is still queued, but {cause}")));
+                bail!(Refusal::Down(format!(
+                    "prompt {n} is still queued, but {cause}"
+                )));
             }
             continue;
         }
@@ -76,7 +81,9 @@ async fn wait_until_done(
 pub fn hold_up(folder: &Folder) -> Option<String> {
     let name = &folder.name;
     if !folder.is_alive() {
-        return Some(format!("{name} is stopped; its prompts wait for `agentd start {name}`"));
+        return Some(format!(
+            "{name} is stopped; its prompts wait for `agentd start {name}`"
+        ));
     }
     let report = Report::read(folder);
     match (report.error, report.parked) {
@@ -89,19 +96,35 @@ pub fn hold_up(folder: &Folder) -> Option<String> {
 }
 
 pub fn answer(folder: &Folder, done: Done) -> Result<Answer> {
-    let Done { n, outcome, result, .. } = done;
+    let Done {
+        n, outcome, result, ..
+    } = done;
     let Some((seq, at)) = result else {
         let error = match outcome {
             Outcome::Cancelled => "the prompt was cancelled before it ran",
             _ => "the trace has no record of how this prompt ended",
         };
-        return Ok(Answer { n, outcome, response: None, error: Some(error.into()) });
+        return Ok(Answer {
+            n,
+            outcome,
+            response: None,
+            error: Some(error.into()),
+        });
     };
     let trace = folder.trace();
     match read::event_before(&trace, read::offset_after(&trace, seq)?)? {
-        Some(Event { kind: Kind::Result(result), timestamp, .. }) if timestamp == at => {
-            Ok(Answer { n, outcome, response: result.response, error: result.error })
-        }
-        _ => bail!(Refusal::Missing(format!("the answer to prompt {n} is no longer in the trace"))),
+        Some(Event {
+            kind: Kind::Result(result),
+            timestamp,
+            ..
+        }) if timestamp == at => Ok(Answer {
+            n,
+            outcome,
+            response: result.response,
+            error: result.error,
+        }),
+        _ => bail!(Refusal::Missing(format!(
+            "the answer to prompt {n} is no longer in the trace"
+        ))),
     }
 }

@@ -19,10 +19,24 @@ pub async fn answer(
     let standing = read::standing(&folder.trace())?;
     let is_meant = |call: &ToolCall| call_id.is_none_or(|id| id == call.call_id);
     let Some(call) = standing.waiting_call.filter(is_meant) else {
-        bail!(Refusal::Conflict(format!("{} has no such call waiting for approval", folder.name)));
+        bail!(Refusal::Conflict(format!(
+            "{} has no such call waiting for approval",
+            folder.name
+        )));
     };
-    let answer = Answer { turn: standing.totals.turns, call, is_approved, reason };
-    files::save(&approval::answer_file(&folder.trace()), &json::line(&answer))?;
-    Subscription::open(folder, Request::Look).await.acknowledged().await;
+    let answer = Answer {
+        turn: standing.totals.turns,
+        call,
+        is_approved,
+        reason,
+    };
+    files::save(
+        &approval::answer_file(&folder.trace()),
+        &json::line(&answer),
+    )?;
+    Subscription::open(folder, Request::Look)
+        .await
+        .acknowledged()
+        .await;
     Ok(answer.call)
 }

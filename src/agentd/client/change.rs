@@ -32,7 +32,11 @@ pub(super) async fn take_turn(folder: &Folder) -> Result<Option<File>> {
     }
     let file = files::open_private(&folder.edit_lock())?;
     let is_ours = lock::take_within(&file, EDIT_PATIENCE).await?;
-    ensure!(is_ours, "another change of {} is still under way", folder.name);
+    ensure!(
+        is_ours,
+        "another change of {} is still under way",
+        folder.name
+    );
     Ok(Some(file))
 }
 
@@ -90,7 +94,10 @@ fn has_seen_spec(report: &Report, folder: &Folder) -> bool {
 
 /// Waits until the supervisor, if there is one, has looked at the present `agent.md`.
 async fn until_checked(folder: &Folder) -> Result<()> {
-    wait_while(folder, Request::Look, || !has_seen_spec(&Report::read(folder), folder)).await
+    wait_while(folder, Request::Look, || {
+        !has_seen_spec(&Report::read(folder), folder)
+    })
+    .await
 }
 
 /// Waits until the supervisor, if there is one, runs on the present `agent.md` or has refused it.

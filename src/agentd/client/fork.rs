@@ -47,11 +47,18 @@ fn spec_of_agent(path: &Path, configuration: &Configuration) -> Result<String> {
     let mut document = Document::read(path)?;
     let given = Given::from_document::<Settings>(&document)?;
     let recorded = &configuration.settings;
-    let is_as_recorded =
-        |key: &&str| given.fields().get(*key).is_none_or(|value| recorded.get(*key) == Some(value));
+    let is_as_recorded = |key: &&str| {
+        given
+            .fields()
+            .get(*key)
+            .is_none_or(|value| recorded.get(*key) == Some(value))
+    };
     // After a change of model, the record is of another one.
     if MODEL_KEYS.iter().all(is_as_recorded) {
-        for key in MODEL_KEYS.iter().filter(|key| !given.fields().contains_key(**key)) {
+        for key in MODEL_KEYS
+            .iter()
+            .filter(|key| !given.fields().contains_key(**key))
+        {
             document.set(key, recorded.get(*key));
         }
     }
@@ -75,7 +82,10 @@ fn spec_of_run(new: &Folder, session: &SessionStart) -> Result<String> {
     };
     fields.insert("cwd".into(), cwd.into());
     if is_own {
-        fields.insert("system_prompt".into(), json!(given_instructions(configuration)));
+        fields.insert(
+            "system_prompt".into(),
+            json!(given_instructions(configuration)),
+        );
     }
     let front_matter = spec::edited(new, &spec::edits_from(fields))?;
     Ok(front_matter + &appended_instructions(configuration))
@@ -83,7 +93,11 @@ fn spec_of_run(new: &Folder, session: &SessionStart) -> Result<String> {
 
 /// `None` for the built-in ones. Those that were given as empty have no section.
 fn given_instructions(configuration: &Configuration) -> Option<&str> {
-    match configuration.system_prompt.iter().find(|section| section.name == INSTRUCTIONS) {
+    match configuration
+        .system_prompt
+        .iter()
+        .find(|section| section.name == INSTRUCTIONS)
+    {
         Some(section) if section.source == BUILT_IN => None,
         Some(section) => Some(&section.text),
         None => Some(""),
@@ -91,14 +105,22 @@ fn given_instructions(configuration: &Configuration) -> Option<&str> {
 }
 
 fn appended_instructions(configuration: &Configuration) -> String {
-    let sections = configuration.system_prompt.iter().filter(|section| section.name == APPENDED);
-    sections.map(|section| section.text.as_str()).collect::<Vec<_>>().join("\n\n")
+    let sections = configuration
+        .system_prompt
+        .iter()
+        .filter(|section| section.name == APPENDED);
+    sections
+        .map(|section| section.text.as_str())
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }
 
 fn recorded_settings(configuration: &Configuration) -> Map<String, Value> {
     let mut fields = configuration.settings.clone();
     let name = fields.get("model").map_or("", string).to_owned();
-    let models_file = fields.get("models_file").map(|path| Path::new(string(path)));
+    let models_file = fields
+        .get("models_file")
+        .map(|path| Path::new(string(path)));
     let has_entry = Entries::load(models_file).is_ok_and(|entries| entries.named(&name).is_some());
     if name != configuration.model && !has_entry {
         note(format_args!(
@@ -107,7 +129,10 @@ fn recorded_settings(configuration: &Configuration) -> Map<String, Value> {
             configuration.model
         ));
         fields.insert("model".into(), configuration.model.clone().into());
-        fields.insert("context_window".into(), json!(configuration.limits.context_window));
+        fields.insert(
+            "context_window".into(),
+            json!(configuration.limits.context_window),
+        );
         fields.insert("max_output".into(), json!(configuration.limits.max_output));
     }
     fields
@@ -123,7 +148,14 @@ fn settings_from_effects(configuration: &Configuration, is_own: bool) -> Map<Str
         let limits = &configuration.limits;
         set("base_url", json!(configuration.base_url));
         set("thinking", json!(configuration.thinking));
-        set("tools", configuration.tools.iter().map(|tool| tool.name.clone()).collect());
+        set(
+            "tools",
+            configuration
+                .tools
+                .iter()
+                .map(|tool| tool.name.clone())
+                .collect(),
+        );
         set("max_iterations", json!(limits.max_iterations.unwrap_or(0)));
         set("max_cost_cents", json!(limits.max_cost_cents));
         set("context_window", json!(limits.context_window));

@@ -42,12 +42,21 @@ fn masked(prompt: String, folder: &Folder) -> String {
     }
     let models_file = Spec::read(folder).ok().and_then(|spec| {
         let named = spec.get("models_file")?;
-        Some(spec.cwd().ok()?.join(crate::common::files::expand_home(string(&named))))
+        Some(
+            spec.cwd()
+                .ok()?
+                .join(crate::common::files::expand_home(string(&named))),
+        )
     });
-    let supervisor = Report::read(folder).supervisor_pid.filter(|_| folder.is_alive());
+    let supervisor = Report::read(folder)
+        .supervisor_pid
+        .filter(|_| folder.is_alive());
     let mut secrets = credentials::secrets_of(&Environment::own(), models_file.as_deref());
     if let Some(environment) = supervisor.and_then(Environment::of_process) {
-        secrets.add_keys_of(&credentials::secrets_of(&environment, models_file.as_deref()));
+        secrets.add_keys_of(&credentials::secrets_of(
+            &environment,
+            models_file.as_deref(),
+        ));
     }
     secrets.mask(prompt).into_owned()
 }
@@ -62,13 +71,19 @@ pub async fn cancel(folder: &Folder, n: Option<u64>) -> Result<Option<u64>> {
     if queue.running_is_cancelled() && !folder.is_alive() {
         recover_if_stopped(folder).await?;
     }
-    Subscription::open(folder, Request::Look).await.acknowledged().await;
+    Subscription::open(folder, Request::Look)
+        .await
+        .acknowledged()
+        .await;
     Ok(cancelled)
 }
 
 pub(super) fn ensure_sent(folder: &Folder, n: u64) -> Result<()> {
     if !(1..=inbox::latest(&folder.inbox())?).contains(&n) {
-        bail!(Refusal::Missing(format!("{} has no prompt {n}", folder.name)));
+        bail!(Refusal::Missing(format!(
+            "{} has no prompt {n}",
+            folder.name
+        )));
     }
     Ok(())
 }

@@ -13,7 +13,11 @@ use crate::sys::lock;
 /// Waits for a running turn. The queue stays, and so does the trace unless purged.
 pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
     // An empty file takes no space, so this works on a full disk.
-    let request = if purge { folder.purge_request() } else { folder.reset_request() };
+    let request = if purge {
+        folder.purge_request()
+    } else {
+        folder.reset_request()
+    };
     files::open_private(&request)?;
     if folder.is_ours() {
         return Ok(());
@@ -23,7 +27,10 @@ pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
         wait_while(folder, Request::Look, || request.exists()).await?;
     }
     // The supervisor takes the request before it acts, and answers a client only after.
-    Subscription::open(folder, Request::Look).await.acknowledged().await;
+    Subscription::open(folder, Request::Look)
+        .await
+        .acknowledged()
+        .await;
     Ok(())
 }
 

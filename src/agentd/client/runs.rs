@@ -30,10 +30,15 @@ pub async fn start(arguments: &[String], input: &str) -> Result<String> {
 
     let mut command = Command::new(files::sibling_program(crate::runner::NAME));
     command.args(["--run-id", &id]).args(arguments);
-    command.stdin(stdin).stdout(Stdio::null()).stderr(files::open_private(&stderr)?);
+    command
+        .stdin(stdin)
+        .stdout(Stdio::null())
+        .stderr(files::open_private(&stderr)?);
     command.env_remove(crate::runner::SUPERVISED_TRACE);
     process::make_independent(&mut command);
-    let mut child = tokio::process::Command::from(command).spawn().context("cannot run agent")?;
+    let mut child = tokio::process::Command::from(command)
+        .spawn()
+        .context("cannot run agent")?;
     let pid = child.id().unwrap_or(0);
 
     let has_begun = || read::standing(&trace).is_ok_and(|standing| standing.totals.turns > 0);
@@ -62,15 +67,25 @@ pub async fn wait(trace: &Path) -> Result<Answer> {
     }
     let standing = read::standing(trace)?;
     let n = standing.totals.turns;
-    Ok(match standing.result.filter(|_| standing.open_prompt.is_none()) {
-        Some(result) => {
-            Answer { n, outcome: result.outcome, response: result.response, error: result.error }
-        }
-        None => {
-            let error = Some("the run ended before its turn did".into());
-            Answer { n, outcome: Outcome::Crashed, response: None, error }
-        }
-    })
+    Ok(
+        match standing.result.filter(|_| standing.open_prompt.is_none()) {
+            Some(result) => Answer {
+                n,
+                outcome: result.outcome,
+                response: result.response,
+                error: result.error,
+            },
+            None => {
+                let error = Some("the run ended before its turn did".into());
+                Answer {
+                    n,
+                    outcome: Outcome::Crashed,
+                    response: None,
+                    error,
+                }
+            }
+        },
+    )
 }
 
 /// Returns the number of its turn, if the run was still going.

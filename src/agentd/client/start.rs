@@ -17,7 +17,11 @@ use crate::program::misuse;
 pub async fn start(folder: &Folder, edits: &[Edit]) -> Result<()> {
     folder.refuse_from_inside("start it; `agentd set` changes its settings")?;
     let edits = with_cwd(folder, edits)?;
-    let _turn = if edits.is_empty() { None } else { change::take_turn(folder).await? };
+    let _turn = if edits.is_empty() {
+        None
+    } else {
+        change::take_turn(folder).await?
+    };
     let before = change::write(folder, &edits)?;
     let started = bring_up(folder).await;
     if started.is_err() {
@@ -43,8 +47,12 @@ pub async fn restart(folder: &Folder, now: bool) -> Result<()> {
     folder.refuse_from_inside("restart it")?;
     if folder.is_alive() {
         let rehearsal = async { Launch::of(&Spec::read(folder)?)?.rehearse(folder).await };
-        let context =
-            || format!("{} would not start from here, so it was left as it is", folder.name);
+        let context = || {
+            format!(
+                "{} would not start from here, so it was left as it is",
+                folder.name
+            )
+        };
         rehearsal.await.with_context(context).map_err(misuse)?;
     }
     stop::stop(folder, now).await?;
@@ -58,7 +66,10 @@ fn with_cwd(folder: &Folder, edits: &[Edit]) -> Result<Vec<Edit>> {
     let lacks_cwd = !folder.exists()
         || (!folder.is_alive() && Spec::read(folder).is_ok_and(|spec| spec.cwd().is_err()));
     if lacks_cwd && !edits.iter().any(|(key, _)| key == "cwd") {
-        edits.push(("cwd".into(), Some(files::working_dir()?.display().to_string().into())));
+        edits.push((
+            "cwd".into(),
+            Some(files::working_dir()?.display().to_string().into()),
+        ));
     }
     Ok(edits)
 }
@@ -70,7 +81,10 @@ async fn bring_up(folder: &Folder) -> Result<()> {
             wait_while(folder, Request::Look, || Report::read(folder).stopping).await?;
         }
         if folder.is_alive() {
-            Subscription::open(folder, Request::TryNow).await.acknowledged().await;
+            Subscription::open(folder, Request::TryNow)
+                .await
+                .acknowledged()
+                .await;
             change::until_applied(folder).await?;
         }
         let is_up = folder.is_alive() && !Report::read(folder).stopping;

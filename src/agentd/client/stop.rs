@@ -25,7 +25,10 @@ pub async fn stop(folder: &Folder, now: bool) -> Result<()> {
     let request = if now { Request::StopNow } else { Request::Stop };
     if folder.is_ours() {
         // The turn that runs this command has to end first.
-        Subscription::open(folder, request).await.acknowledged().await;
+        Subscription::open(folder, request)
+            .await
+            .acknowledged()
+            .await;
         return Ok(());
     }
     wait_while(folder, request, is_still_there).await
@@ -38,13 +41,20 @@ pub async fn remove(folder: &Folder, now: bool, purge: bool) -> Result<Option<St
     let queued = Queue::read(&folder.inbox()).map_or(0, |queue| queue.open.len());
     if queued > 0 {
         let prompts = text::count(queued as u64, "prompt");
-        note(format_args!("agentd: {} had {prompts} queued, which will not run", folder.name));
+        note(format_args!(
+            "agentd: {} had {prompts} queued, which will not run",
+            folder.name
+        ));
     }
     if purge {
         std::fs::remove_dir_all(&folder.path)?;
         return Ok(None);
     }
-    let id = format!("{}-{}", text::head(&folder.name, MOST_NAME_BYTES_IN_ID), files::new_run_id());
+    let id = format!(
+        "{}-{}",
+        text::head(&folder.name, MOST_NAME_BYTES_IN_ID),
+        files::new_run_id()
+    );
     let run = files::run_dir(&id)?;
     files::create_private_dir(files::parent(&run))?;
     std::fs::rename(&folder.path, run)?;

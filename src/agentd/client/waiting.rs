@@ -34,7 +34,12 @@ pub async fn wait_while(
 }
 
 fn explain(folder: &Folder) {
-    let Status { name, prompt, summary, .. } = Status::of_agent(folder);
+    let Status {
+        name,
+        prompt,
+        summary,
+        ..
+    } = Status::of_agent(folder);
     let what = match prompt {
         Some(_) => format!("{summary}. `agentd cancel {name}` ends its turn"),
         None => "its runner".into(),

@@ -111,7 +111,11 @@ pub enum Command {
     /// Run a script once, detached, and print the run's id
     Run {
         /// As for agent
-        #[arg(value_name = "SCRIPT [ARG]", required = true, allow_hyphen_values = true)]
+        #[arg(
+            value_name = "SCRIPT [ARG]",
+            required = true,
+            allow_hyphen_values = true
+        )]
         arguments: Vec<String>,
     },
     /// Show agents and detached runs

@@ -29,7 +29,12 @@ pub async fn main(cli: Cli) -> Result<u8> {
 
 async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
     match command {
-        Command::Start { name, supervision, mut settings, foreground } => {
+        Command::Start {
+            name,
+            supervision,
+            mut settings,
+            foreground,
+        } => {
             let folder = Folder::named(&name)?;
             settings.given.overlay(&supervision.given);
             let edits = spec::edits_from(settings.given.into_fields());
@@ -40,7 +45,14 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
             }
         }
         Command::Supervise { name } => detached::main(Folder::existing(&name)?).await?,
-        Command::Send { name, text, wait, timeout, steer, key } => {
+        Command::Send {
+            name,
+            text,
+            wait,
+            timeout,
+            steer,
+            key,
+        } => {
             let folder = Folder::existing(&name)?;
             let prompt = read_prompt(text).await?;
             if wait {
@@ -67,9 +79,13 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
             }
         }
         Command::Approve { name, call } => {
-            let call =
-                approval::answer(&Folder::existing(&name)?, true, String::new(), call.as_deref())
-                    .await?;
+            let call = approval::answer(
+                &Folder::existing(&name)?,
+                true,
+                String::new(),
+                call.as_deref(),
+            )
+            .await?;
             writeln!(out, "approved {}", describe(&call))?;
         }
         Command::Deny { name, reason, call } => {
@@ -83,7 +99,10 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
             start::restart(&Folder::existing(&name)?, now).await?
         }
         Command::Reset { name, purge } => reset::reset(&Folder::existing(&name)?, purge).await?,
-        Command::Rm { halt: Halt { name, now }, purge } => {
+        Command::Rm {
+            halt: Halt { name, now },
+            purge,
+        } => {
             if let Some(id) = stop::remove(&Folder::existing(&name)?, now, purge).await? {
                 writeln!(out, "{id}")?;
             }
@@ -115,22 +134,32 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
                 }
             }
         }
-        Command::Logs { ids, follow, last, json } => {
-            views::logs::show(&ids, follow, last, json, out).await?
-        }
-        Command::Replay { id, verify: true, .. } => verify_and_report(&id, out)?,
-        Command::Replay { id, at, html: Some(page), .. } => {
-            views::html::save(&trace_of(&id)?, &id, at, &page)?
-        }
-        Command::Replay { id, at, tool_calls, .. } => {
-            views::timeline::show(&trace_of(&id)?, at, tool_calls, out)?
-        }
+        Command::Logs {
+            ids,
+            follow,
+            last,
+            json,
+        } => views::logs::show(&ids, follow, last, json, out).await?,
+        Command::Replay {
+            id, verify: true, ..
+        } => verify_and_report(&id, out)?,
+        Command::Replay {
+            id,
+            at,
+            html: Some(page),
+            ..
+        } => views::html::save(&trace_of(&id)?, &id, at, &page)?,
+        Command::Replay {
+            id, at, tool_calls, ..
+        } => views::timeline::show(&trace_of(&id)?, at, tool_calls, out)?,
         Command::Debug { id, at, full, json } => {
             views::context::show(&trace_of(&id)?, at, full, json, out)?
         }
         Command::Fork { id, new, at } => {
             fork::fork(&id, &Folder::named(&new)?, at)?;
-            note(format_args!("agentd: created {new}; `agentd start {new}` starts it"));
+            note(format_args!(
+                "agentd: created {new}; `agentd start {new}` starts it"
+            ));
         }
         Command::Unit { name } => {
             out.write_all(unit::render(&Folder::existing(&name)?)?.as_bytes())?
@@ -146,16 +175,26 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
 fn edits_of(assignments: Vec<(String, String)>) -> Vec<Edit> {
     let mut edits: Vec<Edit> = Vec::new();
     for (key, _) in &assignments {
-        let given = assignments.iter().filter(|(other, value)| other == key && !value.is_empty());
+        let given = assignments
+            .iter()
+            .filter(|(other, value)| other == key && !value.is_empty());
         let mut values: Vec<Value> = given.map(|(_, value)| value.as_str().into()).collect();
-        let value = if values.len() > 1 { Some(values.into()) } else { values.pop() };
+        let value = if values.len() > 1 {
+            Some(values.into())
+        } else {
+            values.pop()
+        };
         edits.push((key.clone(), value));
     }
     edits
 }
 
 fn verify_and_report(id: &str, out: &mut impl Write) -> Result<()> {
-    let Verified { turns, unfinished, skipped } = verify(&trace_of(id)?)?;
+    let Verified {
+        turns,
+        unfinished,
+        skipped,
+    } = verify(&trace_of(id)?)?;
     ensure!(
         turns > 0 || skipped == 0,
         "nothing was verified: other runners made every turn, and only those of agent can be"

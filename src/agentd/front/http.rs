@@ -47,8 +47,14 @@ pub async fn serve(address: IpAddr, port: u16) -> Result<()> {
         .route("/agents/{id}", get(show).delete(remove))
         .route("/agents/{id}/send", post(send))
         .route("/agents/{id}/cancel", post(cancel))
-        .route("/agents/{id}/approve", post(|id, body| decide(id, body, true)))
-        .route("/agents/{id}/deny", post(|id, body| decide(id, body, false)))
+        .route(
+            "/agents/{id}/approve",
+            post(|id, body| decide(id, body, true)),
+        )
+        .route(
+            "/agents/{id}/deny",
+            post(|id, body| decide(id, body, false)),
+        )
         .route("/agents/{id}/stop", post(halt))
         .route("/agents/{id}/events", get(events))
         .layer(DefaultBodyLimit::max(MAX_PROMPT))
@@ -129,17 +135,34 @@ async fn guard(State(token): State<Arc<str>>, request: Request, next: Next) -> R
     {
         Ok(Ok(body)) => body,
         Ok(Err(_)) => return refuse(StatusCode::PAYLOAD_TOO_LARGE, frames::too_long("the body")),
-        Err(_) => return refuse(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive"),
+        Err(_) => {
+            return refuse(
+                StatusCode::REQUEST_TIMEOUT,
+                "the body took too long to arrive",
+            );
+        }
     };
     let response = next.run(Request::from_parts(head, body.into())).await;
     let status = response.status();
     if status.is_success()
-        || response.headers().get("content-type").is_some_and(|name| name == "application/json")
+        || response
+            .headers()
+            .get("content-type")
+            .is_some_and(|name| name == "application/json")
     {
         return response;
     }
-    let said = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
-    refuse(status, if said.is_empty() { status.to_string() } else { text::decode(said.into()) })
+    let said = axum::body::to_bytes(response.into_body(), 4096)
+        .await
+        .unwrap_or_default();
+    refuse(
+        status,
+        if said.is_empty() {
+            status.to_string()
+        } else {
+            text::decode(said.into())
+        },
+    )
 }
 
 struct Failed(anyhow::Error);
@@ -202,15 +225,24 @@ async fn create(body: Bytes) -> Reply {
         #[serde(flatten)]
         settings: Map<String, Value>,
     }
-    let Create { name, prompt, settings } = parse(&body)?;
+    let Create {
+        name,
+        prompt,
+        settings,
+    } = parse(&body)?;
     let folder = Folder::named(&name)?;
-    let prompt = prompt.map(crate::driver::frameable).transpose().map_err(misuse)?;
+    let prompt = prompt
+        .map(crate::driver::frameable)
+        .transpose()
+        .map_err(misuse)?;
     if folder.is_alive() {
         return Err(Refusal::Conflict(format!("{name} is already running")).into());
     }
     let given_keys = settings.len();
-    let settings: Map<_, _> =
-        settings.into_iter().map(|(key, value)| (plain_key(&key), value)).collect();
+    let settings: Map<_, _> = settings
+        .into_iter()
+        .map(|(key, value)| (plain_key(&key), value))
+        .collect();
     if settings.len() < given_keys {
         return Err(misuse(anyhow!("a setting is given twice, in two spellings")).into());
     }
@@ -290,8 +322,13 @@ async fn decide(Path(id): Path<String>, body: Bytes, is_approved: bool) -> Reply
         reason: String,
     }
     let Decide { call_id, reason } = parse(&body)?;
-    let call =
-        approval::answer(&Folder::existing(&id)?, is_approved, reason, call_id.as_deref()).await?;
+    let call = approval::answer(
+        &Folder::existing(&id)?,
+        is_approved,
+        reason,
+        call_id.as_deref(),
+    )
+    .await?;
     reply(StatusCode::OK, call)
 }
 
@@ -302,8 +339,9 @@ struct Resume {
 
 async fn events(Path(id): Path<String>, Query(resume): Query<Resume>, headers: HeaderMap) -> Reply {
     let trace = trace_of(&id)?;
-    let last_seen =
-        headers.get("last-event-id").and_then(|value| value.to_str().ok()?.parse().ok());
+    let last_seen = headers
+        .get("last-event-id")
+        .and_then(|value| value.to_str().ok()?.parse().ok());
     let watch = Watch::new([files::parent(&trace)])?;
     let lines = Forward::open(
         &trace,
@@ -323,5 +361,7 @@ async fn events(Path(id): Path<String>, Query(resume): Query<Resume>, headers: H
             watch.changed().await?;
         }
     });
-    Ok(Sse::new(stream).keep_alive(KeepAlive::default()).into_response())
+    Ok(Sse::new(stream)
+        .keep_alive(KeepAlive::default())
+        .into_response())
 }

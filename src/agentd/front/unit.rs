@@ -23,11 +23,24 @@ pub fn render(folder: &Folder) -> Result<String> {
     let program = quote(&std::env::current_exe()?.to_string_lossy());
     let mut environment = format!(
         "Environment={}",
-        quote(&format!("AGENTD_STATE_DIR={}", files::state_dir()?.display()))
+        quote(&format!(
+            "AGENTD_STATE_DIR={}",
+            files::state_dir()?.display()
+        ))
     );
-    for variable in ["PATH", "XDG_CONFIG_HOME", "AGENT_PROVIDER", "AGENT_MODEL", "AGENT_BASE_URL"] {
+    for variable in [
+        "PATH",
+        "XDG_CONFIG_HOME",
+        "AGENT_PROVIDER",
+        "AGENT_MODEL",
+        "AGENT_BASE_URL",
+    ] {
         if let Some(value) = files::env(variable) {
-            write!(environment, "\nEnvironment={}", quote(&format!("{variable}={value}")))?;
+            write!(
+                environment,
+                "\nEnvironment={}",
+                quote(&format!("{variable}={value}"))
+            )?;
         }
     }
     Ok(format!(

@@ -40,7 +40,10 @@ impl Folder {
     /// Whether or not that agent exists.
     pub fn named(name: &str) -> Result<Self> {
         let path = files::agent_dir(name).map_err(misuse)?;
-        Ok(Self { name: name.into(), path })
+        Ok(Self {
+            name: name.into(),
+            path,
+        })
     }
 
     pub fn existing(name: &str) -> Result<Self> {
@@ -55,7 +58,10 @@ impl Folder {
 
     pub fn all() -> Result<Vec<Self>> {
         let names = names_in(&files::state_dir()?.join("agents"));
-        Ok(names.iter().filter_map(|name| Self::existing(name).ok()).collect())
+        Ok(names
+            .iter()
+            .filter_map(|name| Self::existing(name).ok())
+            .collect())
     }
 
     /// Writes `agent.md`, and first whatever else an agent has. That file is what makes it one.
@@ -87,7 +93,9 @@ impl Folder {
     pub fn refuse_from_inside(&self, action: &str) -> Result<()> {
         if self.is_ours() {
             let name = &self.name;
-            return Err(misuse(anyhow!("a command that {name} itself runs cannot {action}")));
+            return Err(misuse(anyhow!(
+                "a command that {name} itself runs cannot {action}"
+            )));
         }
         Ok(())
     }
@@ -156,14 +164,19 @@ pub fn detached_runs() -> Result<PathBuf> {
 }
 
 pub fn run_ids(all: bool) -> Result<Vec<String>> {
-    let folder = if all { files::state_dir()?.join("runs") } else { detached_runs()? };
+    let folder = if all {
+        files::state_dir()?.join("runs")
+    } else {
+        detached_runs()?
+    };
     Ok(names_in(&folder))
 }
 
 pub fn names_in(folder: &Path) -> Vec<String> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
-    let mut names: Vec<_> =
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names.sort();
     names
 }

@@ -38,7 +38,11 @@ pub struct CommandLine {
 impl Launch {
     pub fn of(spec: &Spec) -> Result<Self> {
         let runner = shlex::split(&spec.runner()).unwrap_or_default();
-        ensure!(!runner.is_empty(), "the runner {:?} is not a command", spec.runner());
+        ensure!(
+            !runner.is_empty(),
+            "the runner {:?} is not a command",
+            spec.runner()
+        );
         let cwd = spec.cwd()?;
         ensure!(
             cwd.is_dir(),
@@ -56,7 +60,10 @@ impl Launch {
                 flags.extend(["--append-system-prompt".into(), spec.instructions().into()]);
             }
         }
-        Ok(Self { command_line: CommandLine { runner, flags, cwd }, settings })
+        Ok(Self {
+            command_line: CommandLine { runner, flags, cwd },
+            settings,
+        })
     }
 
     pub fn is_own_runner(&self) -> bool {
@@ -67,7 +74,11 @@ impl Launch {
     pub fn bare_command(&self) -> Command {
         let CommandLine { runner, flags, cwd } = &self.command_line;
         let mut command = Command::new(files::sibling_program(&runner[0]));
-        command.args(&runner[1..]).args(flags).env("PWD", cwd).current_dir(cwd);
+        command
+            .args(&runner[1..])
+            .args(flags)
+            .env("PWD", cwd)
+            .current_dir(cwd);
         command
     }
 
@@ -77,7 +88,10 @@ impl Launch {
         if self.is_own_runner() {
             command.arg("--settings").arg(folder.checked_settings());
         }
-        command.arg("--trace").arg(folder.trace()).env(runner::SUPERVISED_TRACE, folder.trace());
+        command
+            .arg("--trace")
+            .arg(folder.trace())
+            .env(runner::SUPERVISED_TRACE, folder.trace());
         command
     }
 
@@ -95,19 +109,28 @@ impl Launch {
     /// A quick check in this process's environment. Only our own runner can be asked about its
     /// settings; of another, this finds only whether it is there.
     pub async fn check(&self) -> Result<()> {
-        let Some(settings) = &self.settings else { return self.ensure_program_exists() };
+        let Some(settings) = &self.settings else {
+            return self.ensure_program_exists();
+        };
         let mut input = crate::sys::memory::file("settings")?;
         input.write_all(settings.as_bytes())?;
         input.rewind()?;
         let mut command = tokio::process::Command::from(self.bare_command());
-        command.args(["--settings", "/dev/stdin", "--dry-run"]).stdin(input).kill_on_drop(true);
+        command
+            .args(["--settings", "/dev/stdin", "--dry-run"])
+            .stdin(input)
+            .kill_on_drop(true);
         let output = tokio::time::timeout(CHECK_PATIENCE, command.output())
             .await
             .context("the runner took too long to check its settings")?
             .with_context(|| format!("cannot run {}", self.command_line.runner[0]))?;
         let said = text::decode(output.stderr);
         let cause = said.trim().trim_start_matches("agent: ");
-        ensure!(output.status.success(), "{}", text::tail(cause, MOST_QUOTED_BYTES));
+        ensure!(
+            output.status.success(),
+            "{}",
+            text::tail(cause, MOST_QUOTED_BYTES)
+        );
         Ok(())
     }
 
@@ -121,7 +144,11 @@ impl Launch {
         }
         // Joining an absolute path gives that path.
         let is_found = folders.iter().any(|folder| folder.join(&program).is_file());
-        ensure!(is_found, "cannot run {}: there is no such program", runner[0]);
+        ensure!(
+            is_found,
+            "cannot run {}: there is no such program",
+            runner[0]
+        );
         Ok(())
     }
 
@@ -133,7 +160,10 @@ impl Launch {
         // A runner in a sandbox may be able to write nowhere else.
         let trace = tempfile::NamedTempFile::new_in(&folder.path)?;
         let mut command = self.bare_command();
-        command.arg("--trace").arg(trace.path()).stderr(Stdio::inherit());
+        command
+            .arg("--trace")
+            .arg(trace.path())
+            .stderr(Stdio::inherit());
         let (driver, _) = Driver::start(command).await?;
         driver.stop().await?;
         if trace.as_file().metadata()?.len() == 0 {
@@ -150,6 +180,9 @@ pub const NO_TRACE: &str = "the runner did not write to the trace, so its answer
 fn runs_own_runner(words: &[String]) -> bool {
     let is_program =
         |word: &str, name| Path::new(word).file_name().is_some_and(|file| file == name);
-    let mut rest = words.iter().skip_while(|word| is_program(word, "env") || word.contains('='));
-    rest.next().is_some_and(|word| is_program(word, runner::NAME))
+    let mut rest = words
+        .iter()
+        .skip_while(|word| is_program(word, "env") || word.contains('='));
+    rest.next()
+        .is_some_and(|word| is_program(word, runner::NAME))
 }

@@ -61,22 +61,39 @@ pub async fn recover(
 
     let standing = read::standing(&trace)?;
     let open_turn = standing.open_prompt.as_ref().map(|_| standing.totals.turns);
-    let is_dispatched = queue.dispatched.as_ref().is_some_and(|sent| Some(sent.turn) == open_turn);
+    let is_dispatched = queue
+        .dispatched
+        .as_ref()
+        .is_some_and(|sent| Some(sent.turn) == open_turn);
     let could_go_on = standing.is_waiting && is_dispatched;
     let is_cancelled = could_go_on && (resets || queue.running_is_cancelled());
     if could_go_on && !is_cancelled && waiting == WaitingTurn::Keep {
-        return Ok(Recovered { turns: standing.totals.turns, has_open_turn: true, result: None });
+        return Ok(Recovered {
+            turns: standing.totals.turns,
+            has_open_turn: true,
+            result: None,
+        });
     }
 
     if resets || open_turn.is_some() {
-        let ending = if is_cancelled { Ending::Cancelled } else { Ending::Crashed };
+        let ending = if is_cancelled {
+            Ending::Cancelled
+        } else {
+            Ending::Crashed
+        };
         let mut log = Log::open_between_runs(&trace, NAME, Some(ending))?;
         if resets {
-            log.record(Reset { reason: "agentd reset".into() })?;
+            log.record(Reset {
+                reason: "agentd reset".into(),
+            })?;
         }
     }
     let result = settle_dispatched(&trace, queue).await?;
-    Ok(Recovered { turns: read::standing(&trace)?.totals.turns, has_open_turn: false, result })
+    Ok(Recovered {
+        turns: read::standing(&trace)?.totals.turns,
+        has_open_turn: false,
+        result,
+    })
 }
 
 fn is_torn(trace: &Path) -> Result<bool> {
@@ -94,16 +111,26 @@ async fn catch_up(folder: &Folder, queue: &mut Queue) -> Result<()> {
     let mut lines = Backward::open(&trace, None)?;
     let mut first_unknown = None;
     while let Some(line) = lines.next_line()? {
-        let Some(start) = read::parse_if(&line, "\"agent_start\"")? else { continue };
+        let Some(start) = read::parse_if(&line, "\"agent_start\"")? else {
+            continue;
+        };
         if start.turn <= Some(known_turn) || start.timestamp < oldest_sent {
             break;
         }
         first_unknown = Some(line.start);
     }
 
-    let Some(offset) = first_unknown else { return Ok(()) };
+    let Some(offset) = first_unknown else {
+        return Ok(());
+    };
     for event in read::Events::open(&trace, offset)? {
-        if let Event { kind: Kind::AgentStart(start), turn: Some(turn), timestamp, .. } = event? {
+        if let Event {
+            kind: Kind::AgentStart(start),
+            turn: Some(turn),
+            timestamp,
+            ..
+        } = event?
+        {
             settle_dispatched(&trace, queue).await?;
             queue.dispatch_late(turn, &start.prompt, timestamp).await?;
         }
@@ -112,7 +139,9 @@ async fn catch_up(folder: &Folder, queue: &mut Queue) -> Result<()> {
 }
 
 async fn settle_dispatched(trace: &Path, queue: &mut Queue) -> Result<Option<Event>> {
-    let Some(dispatch) = queue.dispatched.clone() else { return Ok(None) };
+    let Some(dispatch) = queue.dispatched.clone() else {
+        return Ok(None);
+    };
     let result = read::result_of(trace, dispatch.turn)?;
     // With no such turn the prompt never ran, and waits again. That is known only if the trace has
     // lost nothing: to a power cut, a purge or a person.

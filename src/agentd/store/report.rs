@@ -65,7 +65,8 @@ impl Report {
         // On a full disk, the old report's space is all that there is to say so in.
         files::save(&folder.report(), &line).or_else(|error| {
             let old = OpenOptions::new().write(true).open(folder.report());
-            old.and_then(|old| files::overwrite(&old, &line)).map_err(|_| error)
+            old.and_then(|old| files::overwrite(&old, &line))
+                .map_err(|_| error)
         })
     }
 }

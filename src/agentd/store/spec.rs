@@ -58,14 +58,21 @@ fn checked_value(key: &str, value: &Value) -> Result<Option<Value>> {
 }
 
 pub fn edits_from(fields: Map<String, Value>) -> Vec<Edit> {
-    fields.into_iter().map(|(key, value)| (key, Some(value))).collect()
+    fields
+        .into_iter()
+        .map(|(key, value)| (key, Some(value)))
+        .collect()
 }
 
 impl Spec {
     pub fn read(folder: &Folder) -> Result<Self> {
         let document = Document::read(&folder.spec())?;
         let settings = settings::read_front_matter(&document, FileKind::Agent)?;
-        Ok(Self { supervision: document.front_matter()?, settings, document })
+        Ok(Self {
+            supervision: document.front_matter()?,
+            settings,
+            document,
+        })
     }
 
     /// What the file says for a key.
@@ -80,7 +87,10 @@ impl Spec {
     }
 
     pub fn runner(&self) -> String {
-        self.supervision.runner.clone().unwrap_or_else(|| crate::runner::NAME.into())
+        self.supervision
+            .runner
+            .clone()
+            .unwrap_or_else(|| crate::runner::NAME.into())
     }
 
     pub fn instructions(&self) -> &str {
@@ -89,7 +99,10 @@ impl Spec {
 
     pub fn cwd(&self) -> Result<PathBuf> {
         let given = self.supervision.cwd.as_deref().with_context(|| {
-            format!("{} names no working folder; add cwd to it", self.path().display())
+            format!(
+                "{} names no working folder; add cwd to it",
+                self.path().display()
+            )
         })?;
         Ok(files::parent(self.path()).join(files::expand_home(given)))
     }

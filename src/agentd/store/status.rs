@@ -56,8 +56,14 @@ pub struct Status {
 impl Status {
     /// Every agent and detached run; with `all`, every other run too.
     pub fn list(all: bool) -> Result<Vec<Self>> {
-        let runs = folder::run_ids(all)?.into_iter().filter_map(|id| Self::of(&id).ok());
-        Ok(Folder::all()?.iter().map(Self::of_agent).chain(runs).collect())
+        let runs = folder::run_ids(all)?
+            .into_iter()
+            .filter_map(|id| Self::of(&id).ok());
+        Ok(Folder::all()?
+            .iter()
+            .map(Self::of_agent)
+            .chain(runs)
+            .collect())
     }
 
     pub fn of(id: &str) -> Result<Self> {
@@ -80,13 +86,20 @@ impl Status {
             summary: format!("{error:#}"),
             ..Self::default()
         };
-        Self { name: name.into(), ..read.unwrap_or_else(damaged) }
+        Self {
+            name: name.into(),
+            ..read.unwrap_or_else(damaged)
+        }
     }
 
     fn from_standing(standing: &Standing) -> Self {
         let doing = match standing.last.as_ref().map(|event| &event.kind) {
             _ if let Some(call) = &standing.waiting_call => {
-                format!("approve {} {}?", call.tool_name, tools::gist(&call.tool_args))
+                format!(
+                    "approve {} {}?",
+                    call.tool_name,
+                    tools::gist(&call.tool_args)
+                )
             }
             Some(Kind::ToolCall(call)) => {
                 format!("{} {}", call.tool_name, tools::gist(&call.tool_args))
@@ -117,8 +130,10 @@ impl Status {
         let alive = sys::lock::is_held(trace);
         let standing = read::standing(trace)?;
         let mut status = Self::from_standing(&standing);
-        status.status = match (&standing.open_prompt, standing.result.map(|result| result.outcome))
-        {
+        status.status = match (
+            &standing.open_prompt,
+            standing.result.map(|result| result.outcome),
+        ) {
             (Some(_), _) | (None, None) if alive => Phase::Running,
             _ if alive => Phase::Idle,
             (None, Some(Outcome::Completed)) => Phase::Completed,
@@ -128,8 +143,10 @@ impl Status {
         if !alive && standing.open_prompt.is_some() {
             status.summary = format!("crashed during {}", status.summary);
         }
-        if let Some(Kind::SessionStart(first)) =
-            read::Events::open(trace, 0)?.next().transpose()?.map(|event| event.kind)
+        if let Some(Kind::SessionStart(first)) = read::Events::open(trace, 0)?
+            .next()
+            .transpose()?
+            .map(|event| event.kind)
         {
             status.runner = first.runner;
         }
@@ -156,7 +173,11 @@ impl Status {
             status.prompt = queue.dispatched.map(|dispatch| dispatch.n);
         }
         if let Some(problem) = problem {
-            let hint = if is_disk_full(&folder.path) { "the disk is full: " } else { "" };
+            let hint = if is_disk_full(&folder.path) {
+                "the disk is full: "
+            } else {
+                ""
+            };
             status.status = Phase::Failed;
             status.summary = text::preview(&format!("{hint}{problem}"), 2 * SUMMARY_BYTES);
         } else if let Some(parked) = report.parked.as_ref().filter(|_| alive) {
@@ -165,7 +186,11 @@ impl Status {
         } else if alive && status.waiting.is_some() {
             status.status = Phase::Waiting;
         } else if alive {
-            status.status = if status.prompt.is_some() { Phase::Running } else { Phase::Idle };
+            status.status = if status.prompt.is_some() {
+                Phase::Running
+            } else {
+                Phase::Idle
+            };
         }
         if alive {
             status.pid = report.runner_pid;

@@ -31,12 +31,22 @@ impl Supervisor {
     fn notice_loss(&mut self) {
         let inbox_loss = || (!self.queue.is_intact()).then_some(Loss::Inbox);
         let trace_bytes = self.tenure.trace_bytes().unwrap_or(u64::MAX);
-        let is_cut = self.runner.as_mut().is_some_and(|runner| runner.has_lost_trace(trace_bytes));
-        let loss =
-            self.tenure.loss(&self.folder).or(is_cut.then_some(Loss::Trace)).or_else(inbox_loss);
+        let is_cut = self
+            .runner
+            .as_mut()
+            .is_some_and(|runner| runner.has_lost_trace(trace_bytes));
+        let loss = self
+            .tenure
+            .loss(&self.folder)
+            .or(is_cut.then_some(Loss::Trace))
+            .or_else(inbox_loss);
         if loss.is_some() && loss != self.loss {
             self.loss = loss;
-            self.obey(if loss == Some(Loss::Inbox) { Request::Stop } else { Request::StopNow });
+            self.obey(if loss == Some(Loss::Inbox) {
+                Request::Stop
+            } else {
+                Request::StopNow
+            });
         }
     }
 
@@ -106,7 +116,9 @@ impl Supervisor {
 
     /// Checks `agent.md` while a runner is up. A bad edit holds the queue, and leaves the runner be.
     async fn take_up_edit(&mut self) -> Result<()> {
-        let Some(runner) = &mut self.runner else { return Ok(()) };
+        let Some(runner) = &mut self.runner else {
+            return Ok(());
+        };
         self.report.spec = spec::fingerprint(&self.folder);
         self.report.awaits_new_runner = false;
         if self.report.spec == runner.accepted_spec {
@@ -134,11 +146,19 @@ impl Supervisor {
 
     /// Tells the inbox, and so the sender, of a turn that has ended.
     async fn settle(&mut self) -> Result<()> {
-        let Some(event) = self.unsettled.clone() else { return Ok(()) };
-        let bytes_at_dispatch = self.queue.dispatched.as_ref().map_or(0, |sent| sent.trace_bytes);
+        let Some(event) = self.unsettled.clone() else {
+            return Ok(());
+        };
+        let bytes_at_dispatch = self
+            .queue
+            .dispatched
+            .as_ref()
+            .map_or(0, |sent| sent.trace_bytes);
         let is_recorded = self.tenure.trace_bytes()? > bytes_at_dispatch;
         self.tenure.sync_trace()?;
-        self.queue.finish(Some(&event).filter(|_| is_recorded)).await?;
+        self.queue
+            .finish(Some(&event).filter(|_| is_recorded))
+            .await?;
 
         self.unsettled = None;
         self.turns = event.turn.unwrap_or(self.turns + 1);
@@ -157,7 +177,9 @@ impl Supervisor {
 
     async fn dispatch(&mut self) -> Result<()> {
         let may_start_turn = !self.must_replace_or_end_runner() && self.parking.current().is_none();
-        let Some(runner) = &mut self.runner else { return Ok(()) };
+        let Some(runner) = &mut self.runner else {
+            return Ok(());
+        };
         let is_free = runner.driver.is_idle() && !runner.is_retiring;
         if may_start_turn && is_free && !self.queue.open.is_empty() {
             let trace_bytes = self.tenure.trace_bytes()?;
@@ -174,7 +196,9 @@ impl Supervisor {
 
     fn signal_runner(&mut self) {
         let must_go = self.must_replace_or_end_runner();
-        let Some(runner) = &mut self.runner else { return };
+        let Some(runner) = &mut self.runner else {
+            return;
+        };
         runner.kill_if_overdue();
         // A turn that waits has no work to cut short, and goes on at the next start.
         if self.stops_now && !runner.is_suspended() {

@@ -14,7 +14,10 @@ pub struct Backoff {
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self { next_try: Instant::now(), next_delay: FIRST_DELAY }
+        Self {
+            next_try: Instant::now(),
+            next_delay: FIRST_DELAY,
+        }
     }
 }
 

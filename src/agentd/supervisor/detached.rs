@@ -25,10 +25,17 @@ pub async fn spawn(folder: &Folder) -> Result<bool> {
     // It may be started by a tool of another agent, and is no part of that one.
     command.env_remove(crate::runner::SUPERVISED_TRACE);
     process::make_independent(&mut command);
-    let mut child = tokio::process::Command::from(command).spawn().context("cannot run agentd")?;
+    let mut child = tokio::process::Command::from(command)
+        .spawn()
+        .context("cannot run agentd")?;
 
     let mut said = String::new();
-    child.stdout.take().context("no stdout")?.read_to_string(&mut said).await?;
+    child
+        .stdout
+        .take()
+        .context("no stdout")?
+        .read_to_string(&mut said)
+        .await?;
     // The HTTP front outlives supervisors, and must not collect them as zombies.
     tokio::spawn(async move { child.wait().await });
     match said.as_str() {
@@ -49,7 +56,9 @@ pub async fn main(folder: Folder) -> Result<()> {
     };
     // Whoever asked may be gone by now.
     let mut stdout = std::io::stdout();
-    let _ = stdout.write_all(said.as_bytes()).and_then(|()| stdout.flush());
+    let _ = stdout
+        .write_all(said.as_bytes())
+        .and_then(|()| stdout.flush());
     nix::unistd::dup2_stdout(std::io::stderr())?;
     started?.run().await
 }

@@ -44,7 +44,10 @@ impl Hooks {
         input.write_all(&crate::common::json::line(event))?;
         input.rewind()?;
         let mut command = Command::new("sh");
-        command.args(["-c", script]).current_dir(spec.cwd()?).env("AGENT_NAME", &folder.name);
+        command
+            .args(["-c", script])
+            .current_dir(spec.cwd()?)
+            .env("AGENT_NAME", &folder.name);
         let child = process::detach(command.stdin(input).stdout(std::io::stderr())).spawn()?;
         self.running.push(Pid::from_raw(child.id() as i32));
         if self.running.len() > MOST_RUNNING {

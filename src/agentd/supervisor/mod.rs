@@ -95,7 +95,10 @@ impl Supervisor {
             loss: None,
             stops_now: false,
             has_left_turn_waiting: false,
-            report: Report { supervisor_pid: Some(std::process::id()), ..Report::default() },
+            report: Report {
+                supervisor_pid: Some(std::process::id()),
+                ..Report::default()
+            },
             published: Report::default(),
             tenure,
         };
@@ -142,14 +145,24 @@ impl Supervisor {
             // The new trace may lack that turn, and then nothing would tell that it ran.
             self.queue.finish(None).await?;
         }
-        Report { error, spec: self.report.spec, ..Report::default() }.save(&self.folder)
+        Report {
+            error,
+            spec: self.report.spec,
+            ..Report::default()
+        }
+        .save(&self.folder)
     }
 
     fn publish(&mut self) {
-        let suspended = self.runner.as_ref().and_then(|runner| runner.parked.as_ref());
+        let suspended = self
+            .runner
+            .as_ref()
+            .and_then(|runner| runner.parked.as_ref());
         self.report.parked = suspended.or(self.parking.current()).cloned();
-        self.report.awaits_approval =
-            self.runner.as_ref().is_some_and(|runner| runner.waiting_call.is_some());
+        self.report.awaits_approval = self
+            .runner
+            .as_ref()
+            .is_some_and(|runner| runner.waiting_call.is_some());
         self.report.runner_pid = self.runner_pid().map(Pid::as_raw);
         // A write would land in a successor's folder, or keep `rm -r` from finishing.
         let may_write = self.loss.is_none() && self.tenure.loss(&self.folder).is_none();
@@ -168,7 +181,10 @@ impl Supervisor {
 
     fn note_failure(&mut self, error: String) {
         let delay = self.backoff.note_failure();
-        note(format_args!("agentd: {}: {error}; next try in {delay:?}", self.folder.name));
+        note(format_args!(
+            "agentd: {}: {error}; next try in {delay:?}",
+            self.folder.name
+        ));
         self.report.error = Some(error);
     }
 }

@@ -21,7 +21,9 @@ pub struct Parking {
 
 impl Parking {
     pub fn current(&self) -> Option<&Parked> {
-        self.parked.as_ref().filter(|parked| parked.until > Timestamp::now())
+        self.parked
+            .as_ref()
+            .filter(|parked| parked.until > Timestamp::now())
     }
 
     pub fn note_result(&mut self, result: &TurnResult) {
@@ -38,6 +40,9 @@ impl Parking {
             None => own_time,
         };
         self.outages_in_a_row += 1;
-        self.parked = Some(Parked { until, reason: result.text().into() });
+        self.parked = Some(Parked {
+            until,
+            reason: result.text().into(),
+        });
     }
 }

@@ -84,7 +84,9 @@ impl Runner {
                     self.parked = None;
                     return Notice::Result(Box::new(event));
                 }
-                Kind::Suspension(Suspension { call: Some(call), .. }) => {
+                Kind::Suspension(Suspension {
+                    call: Some(call), ..
+                }) => {
                     if self.waiting_call.replace(call.clone()).as_ref() != Some(call) {
                         return Notice::Question(Box::new(event));
                     }
@@ -97,13 +99,19 @@ impl Runner {
                 }
                 Kind::Suspension(suspension) => {
                     let until = suspension.until.unwrap_or(Timestamp::MAX);
-                    self.parked = Some(Parked { until, reason: suspension.message.clone() });
+                    self.parked = Some(Parked {
+                        until,
+                        reason: suspension.message.clone(),
+                    });
                     return Notice::ParkingChanged;
                 }
                 Kind::Retry(retry) if retry.delay_ms > 0 => {
                     let delay = Duration::from_millis(retry.delay_ms);
                     let until = event.timestamp.checked_add(delay).unwrap_or(Timestamp::MAX);
-                    self.parked = Some(Parked { until, reason: retry.error.clone() });
+                    self.parked = Some(Parked {
+                        until,
+                        reason: retry.error.clone(),
+                    });
                     return Notice::ParkingChanged;
                 }
                 Kind::InferEnd(end) if end.joins_history() && self.parked.is_some() => {

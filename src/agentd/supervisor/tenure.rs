@@ -31,7 +31,10 @@ impl Loss {
             Self::Trace => folder.trace(),
             Self::Inbox => folder.inbox(),
         };
-        format!("{} was removed, replaced or rewritten, so the agent has stopped", path.display())
+        format!(
+            "{} was removed, replaced or rewritten, so the agent has stopped",
+            path.display()
+        )
     }
 }
 
@@ -40,12 +43,23 @@ impl Tenure {
     pub fn take(folder: &Folder) -> Result<Self> {
         let lock = files::open_private(&folder.lock())?;
         if !lock::try_take(&lock)? {
-            bail!(Refusal::Conflict(format!("{} is already running", folder.name)));
+            bail!(Refusal::Conflict(format!(
+                "{} is already running",
+                folder.name
+            )));
         }
         // The agent's own folder, `agents`, the state folder, and the one that holds that.
-        let watched =
-            folder.path.ancestors().take(4).filter_map(watch::signal_on_renames).collect();
-        Ok(Self { lock, trace: files::open_private(&folder.trace())?, _watched: watched })
+        let watched = folder
+            .path
+            .ancestors()
+            .take(4)
+            .filter_map(watch::signal_on_renames)
+            .collect();
+        Ok(Self {
+            lock,
+            trace: files::open_private(&folder.trace())?,
+            _watched: watched,
+        })
     }
 
     pub fn loss(&self, folder: &Folder) -> Option<Loss> {

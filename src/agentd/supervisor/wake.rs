@@ -46,7 +46,10 @@ impl Supervisor {
             let left = parked.until.duration_since(Timestamp::now());
             Instant::now() + Duration::try_from(left).unwrap_or_default()
         });
-        [next_try, kill, unpark, self.look_at].into_iter().flatten().min()
+        [next_try, kill, unpark, self.look_at]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Returns whether to look now.
@@ -93,7 +96,9 @@ impl Supervisor {
     }
 
     async fn runner_ended(&mut self) {
-        let Some(mut runner) = self.runner.take() else { return };
+        let Some(mut runner) = self.runner.take() else {
+            return;
+        };
         let status = runner.driver.wait().await;
         process::kill_children(&self.hooks.running);
         self.has_left_turn_waiting = runner.is_suspended();

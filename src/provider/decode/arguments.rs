@@ -15,8 +15,9 @@ pub fn parse(text: &str) -> Option<Value> {
     if text.is_empty() {
         return Some(Map::new().into());
     }
-    let arguments: Value =
-        json::parse_str(text).or_else(|_| json::parse_str(&escaped(text))).ok()?;
+    let arguments: Value = json::parse_str(text)
+        .or_else(|_| json::parse_str(&escaped(text)))
+        .ok()?;
     let is_usable = arguments.is_object() || arguments.is_null();
     (is_usable && depth(&arguments) <= MAX_DEPTH).then_some(arguments)
 }
@@ -46,7 +47,9 @@ fn escaped(text: &str) -> String {
 
 fn is_escape(after_backslash: &str) -> bool {
     match after_backslash.as_bytes() {
-        [b'u', rest @ ..] => rest.get(..4).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit)),
+        [b'u', rest @ ..] => rest
+            .get(..4)
+            .is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit)),
         [first, ..] => b"\"\\/bfnrt".contains(first),
         [] => false,
     }

@@ -105,8 +105,13 @@ pub fn read(dialect: Dialect, data: &str, draft: &mut Draft) -> Result<(), Failu
     if let Some(usage) = chunk.usage {
         read_usage(dialect, &usage, draft);
     }
-    let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
-    if let Some(delta) = choice.delta.or(choice.message.filter(|_| draft.blocks.is_empty())) {
+    let Some(choice) = chunk.choices.into_iter().flatten().next() else {
+        return Ok(());
+    };
+    if let Some(delta) = choice
+        .delta
+        .or(choice.message.filter(|_| draft.blocks.is_empty()))
+    {
         read_delta(delta, draft);
     }
     match choice.finish_reason.as_deref() {
@@ -120,7 +125,9 @@ fn read_usage(dialect: Dialect, reported: &WireUsage, draft: &mut Draft) {
     let mut usage = reported.tokens();
     if matches!(dialect, Dialect::Gemini | Dialect::Xai) {
         // These bill thinking as output, but count it only in the total.
-        usage.output = usage.output.max(reported.total_tokens.saturating_sub(usage.prompt()));
+        usage.output = usage
+            .output
+            .max(reported.total_tokens.saturating_sub(usage.prompt()));
     }
     if usage.total() > 0 {
         draft.usage = Some(usage);
@@ -161,9 +168,15 @@ fn add_content(draft: &mut Draft, content: Content) {
                 add_content(draft, part);
             }
         }
-        Content::Part { text, thinking, signature } => {
+        Content::Part {
+            text,
+            thinking,
+            signature,
+        } => {
             if let Some(signature) = non_empty(signature) {
-                draft.opaque_fields().insert(THINKING_SIGNATURE.into(), signature.into());
+                draft
+                    .opaque_fields()
+                    .insert(THINKING_SIGNATURE.into(), signature.into());
             }
             for thought in thinking {
                 draft.add_thinking(Some("content"), &thought.text.unwrap_or_default());
@@ -181,7 +194,9 @@ fn add_content(draft: &mut Draft, content: Content) {
 fn add_reasoning_detail(draft: &mut Draft, piece: Value) {
     draft.size += piece.to_string().len();
     let details = draft.opaque_fields().entry("reasoning_details");
-    let Value::Array(details) = details.or_insert(Value::Array(Vec::new())) else { return };
+    let Value::Array(details) = details.or_insert(Value::Array(Vec::new())) else {
+        return;
+    };
     match (details.last_mut(), piece) {
         (Some(Value::Object(detail)), Value::Object(piece)) if continues(detail, &piece) => {
             merge(detail, piece)
@@ -192,7 +207,9 @@ fn add_reasoning_detail(draft: &mut Draft, piece: Value) {
 
 fn continues(detail: &Map<String, Value>, piece: &Map<String, Value>) -> bool {
     let has_same = |field| detail.get(field) == piece.get(field);
-    let is_encrypted = detail.get("type").is_some_and(|kind| kind == "reasoning.encrypted");
+    let is_encrypted = detail
+        .get("type")
+        .is_some_and(|kind| kind == "reasoning.encrypted");
     has_same("type") && has_same("index") && !is_encrypted
 }
 
@@ -240,13 +257,20 @@ fn likely_call(draft: &Draft, number: Option<u64>, id: &str) -> Option<usize> {
     let has_id =
         |block: &Block| !id.is_empty() && block.as_call().is_some_and(|call| call.id == id);
     let by_id = draft.blocks.iter().rposition(has_id);
-    by_id.or_else(|| draft.blocks.iter().rposition(|block| block.as_call().is_some()))
+    by_id.or_else(|| {
+        draft
+            .blocks
+            .iter()
+            .rposition(|block| block.as_call().is_some())
+    })
 }
 
 /// Servers reuse indexes, change ids and repeat names within one call. So a fragment starts
 /// another call only if it has a name, and the call at `index` is complete.
 fn starts_another_call(draft: &Draft, index: usize, id: &str, name: &str, arguments: &str) -> bool {
-    let Some(call) = draft.blocks[index].as_call() else { return true };
+    let Some(call) = draft.blocks[index].as_call() else {
+        return true;
+    };
     if name.is_empty() {
         return false;
     }

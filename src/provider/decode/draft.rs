@@ -42,7 +42,10 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// A draft that passes each piece of its content to the listener.
     pub fn telling(listener: &'a mut dyn FnMut(Delta)) -> Self {
-        Self { listener: Some(listener), ..Self::default() }
+        Self {
+            listener: Some(listener),
+            ..Self::default()
+        }
     }
 
     pub fn open(&mut self, number: Option<u64>, block: Block) -> usize {
@@ -53,12 +56,23 @@ impl<'a> Draft<'a> {
     }
 
     pub fn open_thinking(&mut self, number: Option<u64>, signature: Option<String>) -> usize {
-        self.open(number, Block::Thinking { text: String::new(), signature, redacted: false })
+        self.open(
+            number,
+            Block::Thinking {
+                text: String::new(),
+                signature,
+                redacted: false,
+            },
+        )
     }
 
     pub fn open_call(&mut self, number: Option<u64>, id: &str, name: &str) -> usize {
-        let call =
-            Call { id: id.into(), name: name.into(), arguments: "".into(), ..Call::default() };
+        let call = Call {
+            id: id.into(),
+            name: name.into(),
+            arguments: "".into(),
+            ..Call::default()
+        };
         self.size += id.len() + name.len();
         self.open(number, Block::ToolCall(call))
     }
@@ -81,7 +95,10 @@ impl<'a> Draft<'a> {
             _ if piece.is_empty() => return,
             Block::Text { text, .. }
             | Block::Thinking { text, .. }
-            | Block::ToolCall(Call { arguments: Value::String(text), .. }) => text,
+            | Block::ToolCall(Call {
+                arguments: Value::String(text),
+                ..
+            }) => text,
             _ => return,
         };
         self.untold.get_or_insert((index, text.len()));
@@ -95,8 +112,12 @@ impl<'a> Draft<'a> {
 
     /// Passes on what has been held back for a batch.
     pub fn tell_listener(&mut self) {
-        let Some((index, start)) = self.untold.take() else { return };
-        let Some(listener) = &mut self.listener else { return };
+        let Some((index, start)) = self.untold.take() else {
+            return;
+        };
+        let Some(listener) = &mut self.listener else {
+            return;
+        };
         let block = &self.blocks[index];
         let kind = match block {
             Block::ToolCall(_) => DeltaKind::Arguments,
@@ -115,7 +136,10 @@ impl<'a> Draft<'a> {
     /// Takes a block's final text from a stream that may have sent all, some or none of it before.
     pub fn complete(&mut self, index: usize, whole: &str) {
         self.tell_listener();
-        match (whole.strip_prefix(self.streamed(index)), &mut self.blocks[index]) {
+        match (
+            whole.strip_prefix(self.streamed(index)),
+            &mut self.blocks[index],
+        ) {
             (Some(rest), _) => self.append(index, rest),
             (None, Block::ToolCall(call)) if !whole.is_empty() => call.arguments = whole.into(),
             (None, _) => {}
@@ -123,7 +147,10 @@ impl<'a> Draft<'a> {
     }
 
     pub fn opaque_fields(&mut self) -> &mut Map<String, Value> {
-        let found = self.blocks.iter().position(|block| matches!(block, Block::Opaque { .. }));
+        let found = self
+            .blocks
+            .iter()
+            .position(|block| matches!(block, Block::Opaque { .. }));
         let index = found.unwrap_or_else(|| self.open(None, Block::Opaque { fields: Map::new() }));
         let Block::Opaque { fields } = &mut self.blocks[index] else {
             unreachable!("found or opened above")
@@ -151,14 +178,20 @@ impl<'a> Draft<'a> {
         if piece.is_empty() {
             return;
         }
-        let found = self.blocks.iter().position(|block| block.as_text().is_some());
+        let found = self
+            .blocks
+            .iter()
+            .position(|block| block.as_text().is_some());
         let index = found.unwrap_or_else(|| self.open(None, Block::text("")));
         self.append(index, piece);
     }
 
     /// For an API whose reply has one thought. `field` is where it must go back, if anywhere.
     pub fn add_thinking(&mut self, field: Option<&str>, piece: &str) {
-        let found = self.blocks.iter().position(|block| matches!(block, Block::Thinking { .. }));
+        let found = self
+            .blocks
+            .iter()
+            .position(|block| matches!(block, Block::Thinking { .. }));
         let index = found.unwrap_or_else(|| self.open_thinking(None, field.map(String::from)));
         self.append(index, piece);
     }

@@ -16,10 +16,20 @@ const GOOD: [&str; 10] = [
 ];
 const CUT: [&str; 4] = ["length", "max_tokens", "max_output_tokens", "model_length"];
 /// These may be followed by details.
-const REFUSED: [&str; 6] =
-    ["content_filter", "refusal", "safety", "sensitive", "prohibited", "recitation"];
-const SERVERS_FAULT: [&str; 4] =
-    ["error", "network_error", "aborted", "insufficient_system_resource"];
+const REFUSED: [&str; 6] = [
+    "content_filter",
+    "refusal",
+    "safety",
+    "sensitive",
+    "prohibited",
+    "recitation",
+];
+const SERVERS_FAULT: [&str; 4] = [
+    "error",
+    "network_error",
+    "aborted",
+    "insufficient_system_resource",
+];
 const OVERFLOWED: &str = "model_context_window_exceeded";
 
 pub fn stop_reason(reason: &str) -> Result<StopReason, Failure> {

@@ -115,7 +115,11 @@ pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
             read_usage(event.message.usage, draft);
         }
         EventKind::ContentBlockStart => {
-            open_block(event.index, event.content_block.unwrap_or(ContentBlock::Other), draft);
+            open_block(
+                event.index,
+                event.content_block.unwrap_or(ContentBlock::Other),
+                draft,
+            );
         }
         EventKind::ContentBlockDelta => {
             if let Some(index) = draft.numbered(event.index) {
@@ -147,7 +151,9 @@ pub fn read_whole(body: Value, draft: &mut Draft) -> Result<(), Failure> {
 }
 
 fn read_ending(delta: Delta, draft: &mut Draft) -> Result<(), Failure> {
-    let Some(reason) = delta.stop_reason else { return Ok(()) };
+    let Some(reason) = delta.stop_reason else {
+        return Ok(());
+    };
     draft.stop_details = delta.stop_details.and_then(|details| details.explanation);
     draft.end_with(&reason)
 }
@@ -158,13 +164,23 @@ fn open_block(number: Option<u64>, block: ContentBlock, draft: &mut Draft) {
             let index = draft.open(number, Block::text(""));
             draft.append(index, &text.unwrap_or_default());
         }
-        ContentBlock::Thinking { thinking, signature } => {
+        ContentBlock::Thinking {
+            thinking,
+            signature,
+        } => {
             let index = draft.open_thinking(number, non_empty(signature));
             draft.append(index, &thinking.unwrap_or_default());
         }
         ContentBlock::RedactedThinking { data } => {
             let signature = non_empty(data);
-            draft.open(number, Block::Thinking { text: String::new(), signature, redacted: true });
+            draft.open(
+                number,
+                Block::Thinking {
+                    text: String::new(),
+                    signature,
+                    redacted: true,
+                },
+            );
         }
         ContentBlock::ToolUse { id, name, input } => {
             let index = draft.open_call(number, &id.unwrap_or_default(), &name.unwrap_or_default());
@@ -178,7 +194,10 @@ fn open_block(number: Option<u64>, block: ContentBlock, draft: &mut Draft) {
 }
 
 fn extend_block(index: usize, delta: Delta, draft: &mut Draft) {
-    for piece in [delta.text, delta.thinking, delta.partial_json].into_iter().flatten() {
+    for piece in [delta.text, delta.thinking, delta.partial_json]
+        .into_iter()
+        .flatten()
+    {
         draft.append(index, &piece);
     }
     if let Some(piece) = non_empty(delta.signature)
@@ -195,5 +214,7 @@ fn read_usage(reported: Option<WireUsage>, draft: &mut Draft) {
     usage.input = reported.input_tokens.unwrap_or(usage.input);
     usage.output = reported.output_tokens.unwrap_or(usage.output);
     usage.cache_read = reported.cache_read_input_tokens.unwrap_or(usage.cache_read);
-    usage.cache_write = reported.cache_creation_input_tokens.unwrap_or(usage.cache_write);
+    usage.cache_write = reported
+        .cache_creation_input_tokens
+        .unwrap_or(usage.cache_write);
 }

@@ -51,10 +51,17 @@ struct InputDetails {
 impl WireUsage {
     /// These APIs count cached tokens as part of the input, and we count them apart.
     pub fn tokens(&self) -> Usage {
-        let details = self.prompt_tokens_details.unwrap_or(self.input_tokens_details);
-        let cached = details.cached_tokens.saturating_add(details.cache_write_tokens);
+        let details = self
+            .prompt_tokens_details
+            .unwrap_or(self.input_tokens_details);
+        let cached = details
+            .cached_tokens
+            .saturating_add(details.cache_write_tokens);
         Usage {
-            input: self.prompt_tokens.unwrap_or(self.input_tokens).saturating_sub(cached),
+            input: self
+                .prompt_tokens
+                .unwrap_or(self.input_tokens)
+                .saturating_sub(cached),
             output: self.completion_tokens.unwrap_or(self.output_tokens),
             cache_read: details.cached_tokens,
             cache_write: details.cache_write_tokens,
@@ -62,7 +69,11 @@ impl WireUsage {
     }
 
     pub fn cents(&self) -> Option<f64> {
-        let upstream = if self.is_byok { self.cost_details.upstream_inference_cost } else { 0.0 };
+        let upstream = if self.is_byok {
+            self.cost_details.upstream_inference_cost
+        } else {
+            0.0
+        };
         self.cost.map(|dollars| (dollars + upstream) * 100.0)
     }
 }

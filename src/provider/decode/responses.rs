@@ -35,7 +35,10 @@ enum EventKind {
     Created,
     #[serde(rename = "response.output_item.added")]
     ItemAdded,
-    #[serde(rename = "response.output_text.delta", alias = "response.refusal.delta")]
+    #[serde(
+        rename = "response.output_text.delta",
+        alias = "response.refusal.delta"
+    )]
     TextDelta,
     #[serde(rename = "response.reasoning_summary_text.delta")]
     #[serde(alias = "response.reasoning_text.delta")]
@@ -185,7 +188,9 @@ fn block_of(number: Option<u64>, item: &Item, draft: &Draft) -> Option<usize> {
         _ => false,
     };
     match number {
-        Some(_) => draft.numbered(number).filter(|index| is_for_item(&draft.blocks[*index])),
+        Some(_) => draft
+            .numbered(number)
+            .filter(|index| is_for_item(&draft.blocks[*index])),
         None => draft.blocks.iter().rposition(is_for_item),
     }
 }
@@ -197,7 +202,14 @@ fn close_item(number: Option<u64>, raw: &Value, draft: &mut Draft) -> Result<(),
         return Ok(());
     };
     let whole_text = match (item, &mut draft.blocks[index]) {
-        (Item::Message { content, phase: final_phase, id }, Block::Text { phase, item_id, .. }) => {
+        (
+            Item::Message {
+                content,
+                phase: final_phase,
+                id,
+            },
+            Block::Text { phase, item_id, .. },
+        ) => {
             *phase = final_phase;
             *item_id = id;
             if content.iter().any(|part| part.refusal.is_some()) {
@@ -220,8 +232,10 @@ fn close_item(number: Option<u64>, raw: &Value, draft: &mut Draft) -> Result<(),
 }
 
 fn join(parts: Vec<Part>, separator: &str) -> String {
-    let texts: Vec<String> =
-        parts.into_iter().filter_map(|part| part.text.or(part.refusal)).collect();
+    let texts: Vec<String> = parts
+        .into_iter()
+        .filter_map(|part| part.text.or(part.refusal))
+        .collect();
     texts.join(separator)
 }
 
@@ -237,8 +251,14 @@ fn close_reply(
     }
     draft.closed = true;
     let status = response.status.filter(|_| implied_status == "completed");
-    let reason = response.incomplete_details.and_then(|details| details.reason);
-    match reason.as_deref().or(status.as_deref()).unwrap_or(implied_status) {
+    let reason = response
+        .incomplete_details
+        .and_then(|details| details.reason);
+    match reason
+        .as_deref()
+        .or(status.as_deref())
+        .unwrap_or(implied_status)
+    {
         "incomplete" => draft.end_with("length"),
         reason => draft.end_with(reason),
     }

@@ -23,7 +23,9 @@ impl SplitPair {
             joined.push_str(&rest[..at]);
             rest = &rest[at..];
             let escape = rest.get(..ESCAPE_BYTES).unwrap_or_default();
-            let unit = escape.strip_prefix(r"\u").and_then(|hex| u16::from_str_radix(hex, 16).ok());
+            let unit = escape
+                .strip_prefix(r"\u")
+                .and_then(|hex| u16::from_str_radix(hex, 16).ok());
             let length = match unit {
                 Some(0xd800..=0xdbff) if rest[ESCAPE_BYTES..].starts_with('"') => {
                     self.first_half = Some(escape.into());

@@ -46,10 +46,15 @@ impl ThinkTags {
         }
         if self.place == Place::Thought {
             let Some((thought, after)) = rest.split_once(CLOSING) else {
-                let tag_start = rest.rfind('<').filter(|at| CLOSING.starts_with(&rest[*at..]));
+                let tag_start = rest
+                    .rfind('<')
+                    .filter(|at| CLOSING.starts_with(&rest[*at..]));
                 let (thought, held) = rest.split_at(tag_start.unwrap_or(rest.len()));
                 self.held = held.into();
-                return Split { thought: thought.into(), ..split };
+                return Split {
+                    thought: thought.into(),
+                    ..split
+                };
             };
             self.place = Place::AfterThought;
             split.thought = thought.into();
@@ -61,15 +66,24 @@ impl ThinkTags {
         if !rest.is_empty() {
             self.place = Place::Answer;
         }
-        Split { answer: rest.into(), ..split }
+        Split {
+            answer: rest.into(),
+            ..split
+        }
     }
 
     /// What was held back when the reply ended.
     pub fn finish(&mut self) -> Split {
         let held = std::mem::take(&mut self.held);
         match self.place {
-            Place::Thought => Split { thought: held, ..Split::default() },
-            _ => Split { answer: held, ..Split::default() },
+            Place::Thought => Split {
+                thought: held,
+                ..Split::default()
+            },
+            _ => Split {
+                answer: held,
+                ..Split::default()
+            },
         }
     }
 }

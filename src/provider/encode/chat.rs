@@ -33,8 +33,9 @@ impl Spelling for Chat {
         }
         if !request.tools.is_empty() {
             let tools = request.tools.iter();
-            body["tools"] =
-                tools.map(|tool| json!({"type": "function", "function": tool})).collect();
+            body["tools"] = tools
+                .map(|tool| json!({"type": "function", "function": tool}))
+                .collect();
         }
         let system = (!request.system.is_empty()).then(|| message("system", request.system));
         body["messages"] = system.into_iter().collect();
@@ -44,7 +45,10 @@ impl Spelling for Chat {
     fn user(&self, content: &[Block]) -> Value {
         match content {
             [Block::Text { text, .. }] => message("user", text.as_str()),
-            _ => message("user", content.iter().filter_map(user_part).collect::<Value>()),
+            _ => message(
+                "user",
+                content.iter().filter_map(user_part).collect::<Value>(),
+            ),
         }
     }
 
@@ -72,7 +76,9 @@ impl Spelling for Chat {
             _ => "max_tokens",
         };
         let field = model.max_output_field.as_deref().unwrap_or(usual_field);
-        request.output_limit(model).map_or(json!({}), |tokens| json!({field: tokens}))
+        request
+            .output_limit(model)
+            .map_or(json!({}), |tokens| json!({field: tokens}))
     }
 }
 
@@ -80,8 +86,9 @@ fn ask_for_thinking(body: &mut Value, format: ThinkingFormat, level: &Level) {
     let is_on = level.is_on();
     match format {
         ThinkingFormat::OpenRouter => {
-            body["reasoning"] =
-                level.effort().map_or(json!({"enabled": is_on}), |word| json!({"effort": word}));
+            body["reasoning"] = level
+                .effort()
+                .map_or(json!({"enabled": is_on}), |word| json!({"effort": word}));
             return;
         }
         ThinkingFormat::DeepSeek => {
@@ -92,7 +99,10 @@ fn ask_for_thinking(body: &mut Value, format: ThinkingFormat, level: &Level) {
         ThinkingFormat::Baseten => body["chat_template_args"] = json!({"enable_thinking": is_on}),
         _ => {}
     }
-    if let Some(word) = level.effort().filter(|_| is_on || format == ThinkingFormat::Effort) {
+    if let Some(word) = level
+        .effort()
+        .filter(|_| is_on || format == ThinkingFormat::Effort)
+    {
         body["reasoning_effort"] = json!(word);
     }
 }
@@ -123,7 +133,10 @@ fn assistant_message(model: &Model, reply: &Reply) -> Value {
         message["reasoning_content"] = json!("");
     }
     if !reply.exchanges.is_empty() {
-        let calls = reply.exchanges.iter().map(|exchange| call(model, reply.author, exchange));
+        let calls = reply
+            .exchanges
+            .iter()
+            .map(|exchange| call(model, reply.author, exchange));
         message["tool_calls"] = calls.collect();
     }
     message
@@ -132,12 +145,20 @@ fn assistant_message(model: &Model, reply: &Reply) -> Value {
 /// Puts reasoning back in the field that it came in.
 fn add_reasoning(message: &mut Value, block: &Block, model: &Model, author: Author) {
     match block {
-        Block::Thinking { text, signature: Some(field), .. } if field == "content" => {
+        Block::Thinking {
+            text,
+            signature: Some(field),
+            ..
+        } if field == "content" => {
             let mut parts = vec![json!({"type": "thinking", "thinking": [text_part(text)]})];
             parts.extend(message["content"].as_str().map(text_part));
             message["content"] = parts.into();
         }
-        Block::Thinking { text, signature: Some(field), .. } if field.starts_with("reasoning") => {
+        Block::Thinking {
+            text,
+            signature: Some(field),
+            ..
+        } if field.starts_with("reasoning") => {
             message[field] = json!(text);
         }
         Block::Opaque { fields } => {

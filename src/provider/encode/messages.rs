@@ -22,7 +22,11 @@ impl Spelling for Messages {
             body["cache_control"] = marker;
         }
         if !request.tools.is_empty() {
-            body["tools"] = request.tools.iter().map(|spec| tool(spec, request)).collect();
+            body["tools"] = request
+                .tools
+                .iter()
+                .map(|spec| tool(spec, request))
+                .collect();
         }
         if !request.system.is_empty() {
             body["system"] = json!([system]);
@@ -32,7 +36,10 @@ impl Spelling for Messages {
     }
 
     fn user(&self, content: &[Block]) -> Value {
-        message("user", content.iter().filter_map(plain_part).collect::<Value>())
+        message(
+            "user",
+            content.iter().filter_map(plain_part).collect::<Value>(),
+        )
     }
 
     fn reply(&self, _: &Model, reply: &Reply) -> Vec<Value> {
@@ -56,7 +63,9 @@ impl Spelling for Messages {
     fn closing(&self, model: &Model, request: Request) -> Value {
         let max_output = request.output_limit(model);
         let mut fields = json!({"max_tokens": max_output});
-        let Some(level) = request.level(model) else { return fields };
+        let Some(level) = request.level(model) else {
+            return fields;
+        };
         if !level.is_on() {
             fields["thinking"] = json!({"type": "disabled"});
         } else if model.reasoning.format == ThinkingFormat::Adaptive {
@@ -113,12 +122,16 @@ fn image_part(image: &Image) -> Value {
 
 fn thinking_part(block: &Block) -> Option<Value> {
     match block {
-        Block::Thinking { signature: Some(data), redacted: true, .. } => {
-            Some(json!({"type": "redacted_thinking", "data": data}))
-        }
-        Block::Thinking { text, signature: Some(signature), .. } => {
-            Some(json!({"type": "thinking", "thinking": text, "signature": signature}))
-        }
+        Block::Thinking {
+            signature: Some(data),
+            redacted: true,
+            ..
+        } => Some(json!({"type": "redacted_thinking", "data": data})),
+        Block::Thinking {
+            text,
+            signature: Some(signature),
+            ..
+        } => Some(json!({"type": "thinking", "thinking": text, "signature": signature})),
         _ => None,
     }
 }

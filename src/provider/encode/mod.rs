@@ -49,7 +49,11 @@ impl Request<'_> {
 
     /// It is the same for requests that begin alike.
     pub fn cache_key(&self) -> Option<String> {
-        let first = self.history.entries().first().filter(|_| self.has(Extra::CacheKey))?;
+        let first = self
+            .history
+            .entries()
+            .first()
+            .filter(|_| self.has(Extra::CacheKey))?;
         Some(first.measure().digest_in_hex())
     }
 
@@ -73,7 +77,12 @@ impl Request<'_> {
         let wanted = self
             .max_output
             .filter(|_| self.has(Extra::OutputLimit) || model.api == Api::Messages)?;
-        Some(self.omits.iter().filter_map(|extra| extra.output_cap()).fold(wanted, u64::min))
+        Some(
+            self.omits
+                .iter()
+                .filter_map(|extra| extra.output_cap())
+                .fold(wanted, u64::min),
+        )
     }
 }
 
@@ -124,7 +133,13 @@ pub fn extras_of(model: &Model, request: Request) -> Vec<Extra> {
     let whole = frame(model, request);
     let changes_frame = |extra: Extra| {
         let omits = [request.omits, &[extra]].concat();
-        frame(model, Request { omits: &omits, ..request }) != whole
+        frame(
+            model,
+            Request {
+                omits: &omits,
+                ..request
+            },
+        ) != whole
     };
     let entries = request.history.entries();
     let repeats_roles = model.api == Api::Chat
@@ -221,8 +236,11 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn encode(&mut self, model: &Model, request: Request) -> Bytes {
-        let wanted =
-            Some((request.history.epoch(), request.origin.clone(), request.omits.to_vec()));
+        let wanted = Some((
+            request.history.epoch(),
+            request.origin.clone(),
+            request.omits.to_vec(),
+        ));
         if self.built_for != wanted {
             let opening = spelling(model.api).opening(model, request);
             let opening_keys = user_fields::keys_of(&opening);
@@ -268,14 +286,27 @@ impl Encoder {
             item.to_mut().replace_images(&ImageNotes::implied());
         }
         let needs_alternation = needs_alternation(model, request);
-        if let Item::Reply { content, origin, .. } = &*item {
+        if let Item::Reply {
+            content, origin, ..
+        } = &*item
+        {
             let author = Author::of(origin, request.origin);
             let exchanges = self.exchanges(model, &item, author);
-            return spelling(model.api)
-                .reply(model, &Reply { content, author, exchanges, needs_alternation });
+            return spelling(model.api).reply(
+                model,
+                &Reply {
+                    content,
+                    author,
+                    exchanges,
+                    needs_alternation,
+                },
+            );
         }
         let bridge = (needs_alternation && repeats_role(entries, index)).then(bridge);
-        bridge.into_iter().chain([spelling(model.api).user(&item.content())]).collect()
+        bridge
+            .into_iter()
+            .chain([spelling(model.api).user(&item.content())])
+            .collect()
     }
 
     fn exchanges<'a>(
@@ -295,9 +326,16 @@ impl Encoder {
                 id: self.wire_id(model, call, author),
                 name: wire_name(&call.name),
                 arguments,
-                extra_content: call.extra_content.as_ref().filter(|_| author.is_this_model()),
+                extra_content: call
+                    .extra_content
+                    .as_ref()
+                    .filter(|_| author.is_this_model()),
                 item_id: call.item_id.as_deref(),
-                output: if text::is_blank(output) { "(no output)" } else { output },
+                output: if text::is_blank(output) {
+                    "(no output)"
+                } else {
+                    output
+                },
                 images: result.map_or(&[], |result| &result.images),
                 success: result.is_some_and(|result| result.success),
             });
@@ -309,7 +347,10 @@ impl Encoder {
     fn wire_id(&mut self, model: &Model, call: &Call, author: Author) -> String {
         if author.is_this_model() {
             // Messages refuses an id that repeats, even one of its own.
-            let original = call.provider_id.as_ref().filter(|_| model.api != Api::Messages);
+            let original = call
+                .provider_id
+                .as_ref()
+                .filter(|_| model.api != Api::Messages);
             return original.unwrap_or(&call.id).clone();
         }
         if is_acceptable_id(model, &call.id) && self.used_ids.insert(call.id.clone()) {
@@ -319,7 +360,9 @@ impl Encoder {
             let digits = format!("{:016x}", xxh3_64_with_seed(call.id.as_bytes(), seed));
             digits[..SAFE_ID_LENGTH].to_owned()
         });
-        hashed.find(|id| self.used_ids.insert(id.clone())).unwrap_or_default()
+        hashed
+            .find(|id| self.used_ids.insert(id.clone()))
+            .unwrap_or_default()
     }
 }
 
@@ -334,8 +377,16 @@ fn is_acceptable_id(model: &Model, id: &str) -> bool {
 
 /// A model may call a tool by a name that no provider would take back.
 fn wire_name(name: &str) -> String {
-    let name: String = name.chars().filter(|c| is_name_character(*c)).take(MAX_TOOL_NAME).collect();
-    if name.is_empty() { "unnamed".into() } else { name }
+    let name: String = name
+        .chars()
+        .filter(|c| is_name_character(*c))
+        .take(MAX_TOOL_NAME)
+        .collect();
+    if name.is_empty() {
+        "unnamed".into()
+    } else {
+        name
+    }
 }
 
 fn is_name_character(c: char) -> bool {

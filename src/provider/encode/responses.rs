@@ -42,7 +42,10 @@ impl Spelling for Responses {
     }
 
     fn user(&self, content: &[Block]) -> Value {
-        message("user", content.iter().filter_map(user_part).collect::<Value>())
+        message(
+            "user",
+            content.iter().filter_map(user_part).collect::<Value>(),
+        )
     }
 
     fn reply(&self, _: &Model, reply: &Reply) -> Vec<Value> {
@@ -55,26 +58,47 @@ impl Spelling for Responses {
         };
         let is_whole = is_own && !reply.content.iter().any(lacks_id);
         let reasoning = |block: &Block| match block {
-            Block::Thinking { signature: Some(item), .. } if is_whole => reasoning_item(item),
+            Block::Thinking {
+                signature: Some(item),
+                ..
+            } if is_whole => reasoning_item(item),
             _ => None,
         };
         // An id ties an item to the reasoning before it, so they go back together or not at all.
         let has_ids = reply.content.iter().any(|block| reasoning(block).is_some());
-        let last_followed = reply.content.iter().rposition(Block::is_substantial).unwrap_or(0);
+        let last_followed = reply
+            .content
+            .iter()
+            .rposition(Block::is_substantial)
+            .unwrap_or(0);
         let mut exchanges = reply.exchanges.iter();
-        let items = reply.content[..=last_followed].iter().filter_map(|block| match block {
-            Block::Text { text, phase, item_id } if block.is_substantial() => {
-                let phase = phase.as_deref().filter(|_| is_own);
-                Some(text_item(text, phase, item_id.as_deref().filter(|_| has_ids)))
-            }
-            Block::ToolCall(_) => exchanges.next().map(|call| call_item(call, has_ids)),
-            _ => reasoning(block),
-        });
-        items.chain(reply.exchanges.iter().map(result_item)).collect()
+        let items = reply.content[..=last_followed]
+            .iter()
+            .filter_map(|block| match block {
+                Block::Text {
+                    text,
+                    phase,
+                    item_id,
+                } if block.is_substantial() => {
+                    let phase = phase.as_deref().filter(|_| is_own);
+                    Some(text_item(
+                        text,
+                        phase,
+                        item_id.as_deref().filter(|_| has_ids),
+                    ))
+                }
+                Block::ToolCall(_) => exchanges.next().map(|call| call_item(call, has_ids)),
+                _ => reasoning(block),
+            });
+        items
+            .chain(reply.exchanges.iter().map(result_item))
+            .collect()
     }
 
     fn closing(&self, model: &Model, request: Request) -> Value {
-        request.output_limit(model).map_or(json!({}), |tokens| json!({"max_output_tokens": tokens}))
+        request
+            .output_limit(model)
+            .map_or(json!({}), |tokens| json!({"max_output_tokens": tokens}))
     }
 }
 
@@ -148,7 +172,9 @@ fn result_item(exchange: &Exchange) -> Value {
         json!(exchange.output)
     } else {
         let images = exchange.images.iter().map(image_part);
-        std::iter::once(text_part(exchange.output)).chain(images).collect()
+        std::iter::once(text_part(exchange.output))
+            .chain(images)
+            .collect()
     };
     json!({"type": "function_call_output", "call_id": exchange.id, "output": output})
 }

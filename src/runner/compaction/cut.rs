@@ -65,7 +65,11 @@ pub fn survivors(state: &State) -> Option<Vec<u64>> {
     let first_kept = entries.len() - kept.max(1);
     let stays =
         |(index, entry): &(usize, &Entry)| *index >= first_kept || state.is_open_prompt(entry);
-    let staying = entries.iter().enumerate().filter(stays).map(|(_, entry)| entry);
+    let staying = entries
+        .iter()
+        .enumerate()
+        .filter(stays)
+        .map(|(_, entry)| entry);
     // With no summary before them, they must begin with a user's message.
     let staying = staying.skip_while(|entry| matches!(entry.item, Item::Reply { .. }));
     Some(staying.map(|entry| entry.seq).collect())
@@ -80,11 +84,16 @@ fn prompts_to_quote(state: &State, dropped: &[Entry], reason: CompactionReason) 
         _ => u64::MAX,
     };
     let room = sixteenth_of_window.min(shrunk).min(MOST_QUOTED_BYTES);
-    quoting::choose(dropped.iter().filter(|entry| !state.is_open_prompt(entry)), room as usize)
+    quoting::choose(
+        dropped.iter().filter(|entry| !state.is_open_prompt(entry)),
+        room as usize,
+    )
 }
 
 fn can_help(state: &State, reason: CompactionReason) -> bool {
-    let Some(window) = state.context_window() else { return true };
+    let Some(window) = state.context_window() else {
+        return true;
+    };
     let fixed = window::fixed_tokens(state);
     if fixed > window {
         return false;
@@ -105,12 +114,16 @@ fn count_kept(state: &State, reason: CompactionReason) -> Option<usize> {
     let mut bytes_left = bytes_to_keep(state, reason);
     let mut kept = 0;
     for entry in entries[oldest_to_drop + 1..].iter().rev() {
-        let Some(rest) = bytes_left.checked_sub(entry.measure().bytes) else { break };
+        let Some(rest) = bytes_left.checked_sub(entry.measure().bytes) else {
+            break;
+        };
         bytes_left = rest;
         kept += 1;
     }
     // A prompt that has had no reply yet stays anyway, so there is no need to summarise it too.
-    let ends_with_prompt = entries.last().is_some_and(|last| state.is_open_prompt(last));
+    let ends_with_prompt = entries
+        .last()
+        .is_some_and(|last| state.is_open_prompt(last));
     Some(kept.max(usize::from(ends_with_prompt)))
 }
 
@@ -118,20 +131,28 @@ fn bytes_to_keep(state: &State, reason: CompactionReason) -> u64 {
     let quarter_of_history = state.history.measure().bytes / 4;
     // Half as many bytes as the window has tokens fill about an eighth of it.
     let eighth_of_window = window::working(state) / 2;
-    let usual = MOST_KEPT_BYTES.min(quarter_of_history).min(eighth_of_window);
+    let usual = MOST_KEPT_BYTES
+        .min(quarter_of_history)
+        .min(eighth_of_window);
     usual.max(unseen_bytes_that_fit(state, reason))
 }
 
 /// The newest results may take more than the usual room, since the model has yet to see them.
 fn unseen_bytes_that_fit(state: &State, reason: CompactionReason) -> u64 {
     let is_in_turn = state.open_turn.is_some();
-    let Some(newest) = state.history.entries().last() else { return 0 };
+    let Some(newest) = state.history.entries().last() else {
+        return 0;
+    };
     let bytes = newest.measure().bytes;
     let summary_and_reply = 2 * window::summary_share(state);
     let tokens_after =
         window::fixed_tokens(state) + summary_and_reply + bytes / DENSE_BYTES_PER_TOKEN;
     let fits = tokens_after < window::assumed(state);
-    if is_in_turn && reason == CompactionReason::Threshold && fits { bytes } else { 0 }
+    if is_in_turn && reason == CompactionReason::Threshold && fits {
+        bytes
+    } else {
+        0
+    }
 }
 
 /// How much of the dropped entries a summary request may hold.

@@ -18,8 +18,13 @@ pub fn choose<'a>(entries: impl Iterator<Item = &'a Entry>, room: usize) -> Vec<
     let all: Vec<String> = entries.flat_map(|entry| entry.item.prompts()).collect();
     // Of a prompt that was repeated, the last stays, as a later one may overrule an earlier.
     let mut seen = HashSet::new();
-    let users_own = all.iter().filter(|prompt| !prompt.starts_with(RUNNERS_NOTE));
-    let mut prompts: Vec<&String> = users_own.rev().filter(|prompt| seen.insert(*prompt)).collect();
+    let users_own = all
+        .iter()
+        .filter(|prompt| !prompt.starts_with(RUNNERS_NOTE));
+    let mut prompts: Vec<&String> = users_own
+        .rev()
+        .filter(|prompt| seen.insert(*prompt))
+        .collect();
     prompts.reverse();
 
     let mut chosen: Vec<Option<String>> = vec![None; prompts.len()];
@@ -34,8 +39,10 @@ pub fn choose<'a>(entries: impl Iterator<Item = &'a Entry>, room: usize) -> Vec<
         }
     }
     let left = (room - used).saturating_sub(2 * BYTES_AROUND_PROMPT);
-    if let Some(index) =
-        chosen.iter().position(Option::is_none).filter(|_| left >= SHORTEST_EXCERPT)
+    if let Some(index) = chosen
+        .iter()
+        .position(Option::is_none)
+        .filter(|_| left >= SHORTEST_EXCERPT)
     {
         chosen[index] = Some(text::elide(prompts[index], left).into());
     }

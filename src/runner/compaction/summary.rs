@@ -24,18 +24,26 @@ const BYTES_AROUND_PIECE: usize = 8;
 
 /// A last message, after a history that the provider has in its cache.
 pub fn request_in_conversation(plan: &SummaryPlan) -> String {
-    format!("{RUNNERS_NOTE}Pause the task, and summarise this conversation. {}", task(plan))
+    format!(
+        "{RUNNERS_NOTE}Pause the task, and summarise this conversation. {}",
+        task(plan)
+    )
 }
 
 /// The one message of a request by itself.
 pub fn request_from_transcript(history: &History, plan: &SummaryPlan) -> String {
     let entries = history.entries();
     let record = transcript(&entries[..plan.entries.min(entries.len())], plan.max_bytes);
-    format!("<record>\n{record}\n</record>\n\nSummarise this record. {}", task(plan))
+    format!(
+        "<record>\n{record}\n</record>\n\nSummarise this record. {}",
+        task(plan)
+    )
 }
 
 fn task(plan: &SummaryPlan) -> String {
-    plan.instructions.as_ref().map_or(TASK.into(), |focus| format!("{TASK} {focus}"))
+    plan.instructions
+        .as_ref()
+        .map_or(TASK.into(), |focus| format!("{TASK} {focus}"))
 }
 
 /// The entries as plain text in about `max_bytes`. The longest pieces are shortened first.
@@ -45,7 +53,10 @@ pub fn transcript(entries: &[Entry], max_bytes: usize) -> String {
     for entry in entries {
         match &entry.item {
             Item::Summary { summary, .. } => {
-                earlier = format!("[earlier summary] {}\n", text::elide(summary, max_bytes / 2));
+                earlier = format!(
+                    "[earlier summary] {}\n",
+                    text::elide(summary, max_bytes / 2)
+                );
             }
             Item::User(content) => pieces.push(format!("[user] {}", describe(content))),
             Item::Reply { content, .. } => {
@@ -54,18 +65,27 @@ pub fn transcript(entries: &[Entry], max_bytes: usize) -> String {
         }
         for (call, result) in entry.item.exchanges() {
             pieces.push(format!("[call] {} {}", call.name, call.arguments));
-            pieces.push(format!("[result] {}", result.map_or(NO_RESULT, |result| &result.output)));
+            pieces.push(format!(
+                "[result] {}",
+                result.map_or(NO_RESULT, |result| &result.output)
+            ));
         }
     }
     let room = max_bytes.saturating_sub(earlier.len());
     let longest = longest_piece_that_fits(&pieces, room);
-    let shortened: Vec<_> = pieces.iter().map(|piece| text::elide(piece, longest)).collect();
+    let shortened: Vec<_> = pieces
+        .iter()
+        .map(|piece| text::elide(piece, longest))
+        .collect();
     earlier + &text::elide(&shortened.join("\n"), room)
 }
 
 fn longest_piece_that_fits(pieces: &[String], room: usize) -> usize {
     let total_if_cut_to = |longest: usize| -> usize {
-        pieces.iter().map(|piece| piece.len().min(longest) + BYTES_AROUND_PIECE).sum()
+        pieces
+            .iter()
+            .map(|piece| piece.len().min(longest) + BYTES_AROUND_PIECE)
+            .sum()
     };
     let mut longest = room;
     while longest > SHORTEST_PIECE && total_if_cut_to(longest) > room {

@@ -4,17 +4,28 @@ use super::cut::{self, Cut};
 use super::{summary, window};
 use crate::trace::*;
 
-const REASONS: [CompactionReason; 3] =
-    [CompactionReason::Threshold, CompactionReason::Overflow, CompactionReason::Manual];
+const REASONS: [CompactionReason; 3] = [
+    CompactionReason::Threshold,
+    CompactionReason::Overflow,
+    CompactionReason::Manual,
+];
 
 fn apply(state: &mut State, kind: impl Into<Kind>) {
     state.apply(state.stamp(kind.into()));
 }
 
 fn state_with(window: Option<u64>, max_output: Option<u64>) -> State {
-    let limits = Limits { context_window: window, max_output, ..Limits::default() };
+    let limits = Limits {
+        context_window: window,
+        max_output,
+        ..Limits::default()
+    };
     let mut state = State::default();
-    state.configure(Configuration { model: "m".into(), limits, ..Configuration::default() });
+    state.configure(Configuration {
+        model: "m".into(),
+        limits,
+        ..Configuration::default()
+    });
     state
 }
 
@@ -29,7 +40,12 @@ fn random_state(random: &mut fastrand::Rng) -> State {
         if index == prompt_at {
             apply(&mut state, AgentStart { prompt: text });
         } else {
-            apply(&mut state, Message::User { content: vec![Block::text(text)] });
+            apply(
+                &mut state,
+                Message::User {
+                    content: vec![Block::text(text)],
+                },
+            );
         }
     }
     state
@@ -53,15 +69,31 @@ fn for_each_cut(mut check: impl FnMut(u64, State, Cut)) {
 fn a_cut_drops_something_and_keeps_the_prompt_and_the_newest_entries() {
     for_each_cut(|seed, mut state, cut| {
         let seqs = |state: &State| -> Vec<u64> {
-            state.history.entries().iter().map(|entry| entry.seq).collect()
+            state
+                .history
+                .entries()
+                .iter()
+                .map(|entry| entry.seq)
+                .collect()
         };
         let before = seqs(&state);
-        apply(&mut state, Compaction { summary: "gist".into(), ..cut.compaction.clone() });
+        apply(
+            &mut state,
+            Compaction {
+                summary: "gist".into(),
+                ..cut.compaction.clone()
+            },
+        );
         let after = &seqs(&state)[1..];
 
         assert!(after.len() < before.len(), "seed {seed}");
         assert!(after.ends_with(&before[cut.plan.entries..]), "seed {seed}");
-        assert!(state.open_turn.is_none_or(|turn| after.contains(&turn.prompt_seq)), "seed {seed}");
+        assert!(
+            state
+                .open_turn
+                .is_none_or(|turn| after.contains(&turn.prompt_seq)),
+            "seed {seed}"
+        );
     });
 }
 
@@ -89,7 +121,13 @@ fn one_compaction_is_enough_unless_the_prompt_itself_crowds_the_window() {
         if prompt.is_some_and(|prompt| prompt.measure().tokens() > window / 4) {
             return;
         }
-        apply(&mut state, Compaction { summary: "x".repeat(cut.summary_bytes), ..cut.compaction });
+        apply(
+            &mut state,
+            Compaction {
+                summary: "x".repeat(cut.summary_bytes),
+                ..cut.compaction
+            },
+        );
         assert!(state.context_tokens() < window, "seed {seed}");
         checked += 1;
     });
@@ -116,12 +154,23 @@ fn the_window_is_crowded_within_a_quarter_of_its_end_or_16384_tokens() {
     for (window, last_roomy_count) in [(8000, 6000), (200_000, 183_616)] {
         for (tokens, is_crowded) in [(last_roomy_count, false), (last_roomy_count + 1, true)] {
             let mut state = state_with(Some(window), None);
-            let usage = Usage { input: tokens, ..Usage::default() };
+            let usage = Usage {
+                input: tokens,
+                ..Usage::default()
+            };
             apply(
                 &mut state,
-                InferEnd { content: vec![Block::text("a")], usage, ..InferEnd::default() },
+                InferEnd {
+                    content: vec![Block::text("a")],
+                    usage,
+                    ..InferEnd::default()
+                },
             );
-            assert_eq!(window::is_crowded(&state), is_crowded, "{tokens} of {window}");
+            assert_eq!(
+                window::is_crowded(&state),
+                is_crowded,
+                "{tokens} of {window}"
+            );
         }
     }
 }

@@ -25,20 +25,28 @@ pub fn is_crowded(state: &State) -> bool {
 }
 
 fn is_near_window(state: &State) -> bool {
-    state.context_window().is_some_and(|window| state.context_tokens() > threshold(window))
+    state
+        .context_window()
+        .is_some_and(|window| state.context_tokens() > threshold(window))
 }
 
 /// What cannot be compacted may fill the budget by itself. There is then room for half as much
 /// again, or every call would need a summary.
 fn is_over_budget(state: &State) -> bool {
-    let Some(budget) = state.configuration().limits.context_budget else { return false };
+    let Some(budget) = state.configuration().limits.context_budget else {
+        return false;
+    };
     let tokens = state.context_tokens();
     tokens > budget && tokens > fixed_tokens(state) + budget / 2
 }
 
 /// What no compaction removes: the system prompt, the tools and the open turn's prompt.
 pub(super) fn fixed_tokens(state: &State) -> u64 {
-    let prompt = state.history.entries().iter().find(|entry| state.is_open_prompt(entry));
+    let prompt = state
+        .history
+        .entries()
+        .iter()
+        .find(|entry| state.is_open_prompt(entry));
     state.preamble().tokens() + prompt.map_or(0, |prompt| prompt.measure().tokens())
 }
 
@@ -53,13 +61,17 @@ pub(super) fn has_room_for_summary(state: &State) -> bool {
 /// The size that a compacted history is planned for.
 pub(super) fn working(state: &State) -> u64 {
     let budget = state.configuration().limits.context_budget;
-    assumed(state).min(budget.unwrap_or(u64::MAX)).max(SMALLEST_ASSUMED)
+    assumed(state)
+        .min(budget.unwrap_or(u64::MAX))
+        .max(SMALLEST_ASSUMED)
 }
 
 /// The output limit for the next reply. Some servers refuse a limit that the window cannot hold.
 pub fn room_for_reply(state: &State) -> Option<u64> {
     let wanted = state.configuration().limits.max_output?;
-    let Some(window) = state.context_window() else { return Some(wanted) };
+    let Some(window) = state.context_window() else {
+        return Some(wanted);
+    };
     let margin_for_low_estimate = reserve(window) / 4;
     let free = (window - margin_for_low_estimate).saturating_sub(state.context_tokens());
     Some(wanted.min(free.max(SHORTEST_REPLY)))
@@ -77,5 +89,8 @@ pub(super) fn summary_share(state: &State) -> u64 {
 }
 
 pub(super) fn assumed(state: &State) -> u64 {
-    state.context_window().unwrap_or(ASSUMED_IF_UNKNOWN).clamp(SMALLEST_ASSUMED, LARGEST_ASSUMED)
+    state
+        .context_window()
+        .unwrap_or(ASSUMED_IF_UNKNOWN)
+        .clamp(SMALLEST_ASSUMED, LARGEST_ASSUMED)
 }

@@ -28,9 +28,13 @@ impl Judge {
             }
         };
         let review = world.review_answer(&fitted, self.has_objected).await;
-        let Some(reason) = review.objection else { return Ok(Some(Ending::Completed(fitted))) };
+        let Some(reason) = review.objection else {
+            return Ok(Some(Ending::Completed(fitted)));
+        };
         self.has_objected = true;
-        world.record(flaws::note(&format!("A hook says that the task is not done: {reason}")))?;
+        world.record(flaws::note(&format!(
+            "A hook says that the task is not done: {reason}"
+        )))?;
         stop_if_interrupted(world)?;
         Ok(None)
     }

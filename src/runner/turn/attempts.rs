@@ -59,7 +59,10 @@ pub async fn call_model_unless<W: World>(
             retries_made = 0;
         } else if failure.kind.is_outage() && world.can_suspend() {
             if !outage.wait_for_next_try(world, &failure).await? {
-                return Ok(Err(Failure { kind: FailureKind::Rejected, ..failure }));
+                return Ok(Err(Failure {
+                    kind: FailureKind::Rejected,
+                    ..failure
+                }));
             }
             retries_made = 0;
         } else {
@@ -75,11 +78,17 @@ pub fn backoff(first: Duration, waits_made: u32) -> Duration {
 
 fn next_retry(world: &impl World, retries_made: u32, failure: &Failure) -> Option<Retry> {
     let limits = &world.state().configuration().limits;
-    let longest = if world.can_suspend() { LONGEST_OWN_WAIT } else { LONGEST_RETRY_WAIT };
+    let longest = if world.can_suspend() {
+        LONGEST_OWN_WAIT
+    } else {
+        LONGEST_RETRY_WAIT
+    };
     let own_delay =
         backoff(Duration::from_millis(limits.retry_delay_ms), retries_made).min(longest);
     let delay = match failure.kind {
-        FailureKind::Transient => failure.retry_after_ms.map_or(own_delay, Duration::from_millis),
+        FailureKind::Transient => failure
+            .retry_after_ms
+            .map_or(own_delay, Duration::from_millis),
         // Each of these is paid for.
         FailureKind::Unusable if world.state().spent_budget() != Some(Resource::Cost) => {
             Duration::ZERO
@@ -115,7 +124,12 @@ pub async fn attempt(world: &mut impl World, purpose: &Purpose) -> Step<Result<R
     let failure = end.error.clone().unwrap_or_default();
     let loaded_window = end.context_window;
     let summary = purpose.summarize.is_some();
-    world.record(InferEnd { iteration, summary, probe: purpose.probe, ..end })?;
+    world.record(InferEnd {
+        iteration,
+        summary,
+        probe: purpose.probe,
+        ..end
+    })?;
     if let Some(tokens) = loaded_window {
         learning::window(world, tokens)?;
     }
@@ -130,7 +144,9 @@ pub async fn attempt(world: &mut impl World, purpose: &Purpose) -> Step<Result<R
 fn make_ids_unique(content: &mut [Block], state: &State) {
     let mut ids_in_reply = HashSet::new();
     for (index, block) in content.iter_mut().enumerate() {
-        let Block::ToolCall(call) = block else { continue };
+        let Block::ToolCall(call) = block else {
+            continue;
+        };
         let can_go_back = !call.id.is_empty() && ids_in_reply.insert(call.id.clone());
         if !can_go_back || state.history.has_call(&call.id) {
             let own_id = format!("call_{}_{index}", state.seq);

@@ -23,7 +23,10 @@ pub async fn run(world: &mut impl World) -> Step<()> {
             world.start_tool(place, &call);
         }
         while let Some(result) = world.next_tool_result().await {
-            world.record(ToolResult { iteration, ..result })?;
+            world.record(ToolResult {
+                iteration,
+                ..result
+            })?;
         }
     }
     Ok(())
@@ -36,8 +39,9 @@ fn first_open(state: &State) -> Option<Call> {
 /// The next batch as it is to run, up to the first call that may not. So nothing runs while a person is asked.
 async fn passing_calls(world: &mut impl World) -> Step<Vec<(usize, Call)>> {
     let candidates = world.state().open_calls().take(world.batch_size());
-    let candidates: Vec<(usize, Call)> =
-        candidates.map(|(place, call)| (place, call.clone())).collect();
+    let candidates: Vec<(usize, Call)> = candidates
+        .map(|(place, call)| (place, call.clone()))
+        .collect();
     let mut batch = Vec::new();
     for (place, call) in candidates {
         if world.state().gate_of(&call).is_none() {
@@ -45,7 +49,11 @@ async fn passing_calls(world: &mut impl World) -> Step<Vec<(usize, Call)>> {
             stop_if_interrupted(world)?;
             gate.map_or(Ok(()), |gate| world.record(gate))?;
         }
-        if world.state().gate_of(&call).is_some_and(|gate| gate.decision != Decision::Allow) {
+        if world
+            .state()
+            .gate_of(&call)
+            .is_some_and(|gate| gate.decision != Decision::Allow)
+        {
             break;
         }
         batch.push((place, world.state().as_gated(&call)));
@@ -75,7 +83,12 @@ async fn ask(world: &mut impl World, call: &Call, gate: Gate, iteration: u64) ->
     };
     // The person's time is not the turn's.
     world.start_clock();
-    Ok(world.record(Gate { decision, by, reason, ..gate })?)
+    Ok(world.record(Gate {
+        decision,
+        by,
+        reason,
+        ..gate
+    })?)
 }
 
 fn denial(call: &Call, gate: &Gate, iteration: u64) -> ToolResult {
@@ -88,7 +101,9 @@ fn denial(call: &Call, gate: &Gate, iteration: u64) -> ToolResult {
         iteration,
         call_id: call.id.clone(),
         tool_name: call.name.clone(),
-        output: format!("Not run: {cause}. {}", gate.reason).trim_end().into(),
+        output: format!("Not run: {cause}. {}", gate.reason)
+            .trim_end()
+            .into(),
         ..ToolResult::default()
     }
 }

@@ -15,7 +15,9 @@ pub async fn compact(
     reason: CompactionReason,
     focus: Option<String>,
 ) -> Step<bool> {
-    let Some(cut) = cut::choose(world.state(), reason, focus) else { return Ok(false) };
+    let Some(cut) = cut::choose(world.state(), reason, focus) else {
+        return Ok(false);
+    };
     let mut compaction = cut.compaction;
     let written = match ask_for_summary(world, cut.plan.clone()).await? {
         Ok(reply) if is_summary(&reply) => Ok(reply.text),

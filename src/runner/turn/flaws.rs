@@ -16,7 +16,12 @@ const CALL_STARTS: [&str; 6] = [
     "[TOOL_CALLS]",
     "<|tool_call",
 ];
-const CALL_ENDS: [&str; 4] = ["</tool_call>", "</function>", "</function_calls>", "</invoke>"];
+const CALL_ENDS: [&str; 4] = [
+    "</tool_call>",
+    "</function>",
+    "</function_calls>",
+    "</invoke>",
+];
 
 /// Calls may go round in a cycle of up to this many replies.
 const LONGEST_CYCLE: usize = 3;
@@ -30,7 +35,9 @@ pub fn in_reply(end: &InferEnd, state: &State) -> Option<Failure> {
         return None;
     }
     let answer = text_of(&end.content);
-    let is_call = CALL_STARTS.iter().any(|start| answer.trim_start().starts_with(start))
+    let is_call = CALL_STARTS
+        .iter()
+        .any(|start| answer.trim_start().starts_with(start))
         || (CALL_STARTS.iter().any(|start| answer.contains(start))
             && CALL_ENDS.iter().any(|end| answer.trim_end().ends_with(end)));
     let message = if text::is_blank(&answer) {
@@ -40,7 +47,11 @@ pub fn in_reply(end: &InferEnd, state: &State) -> Option<Failure> {
     } else {
         return None;
     };
-    Some(Failure { kind: FailureKind::Unusable, message: message.into(), ..Failure::default() })
+    Some(Failure {
+        kind: FailureKind::Unusable,
+        message: message.into(),
+        ..Failure::default()
+    })
 }
 
 /// What to say before a retry. An empty reply may be chance, so the first gets no note.
@@ -49,7 +60,9 @@ pub fn note_for_retry(failure: &Failure, retries_made: u32) -> Option<Message> {
         (CALL_AS_TEXT, 0) => Some(note(
             "You wrote a tool call as text, so it did not run. Make it as a real tool call.",
         )),
-        (EMPTY, 1) => Some(note("Your reply was empty. Go on with the task, or give your answer.")),
+        (EMPTY, 1) => Some(note(
+            "Your reply was empty. Go on with the task, or give your answer.",
+        )),
         _ => None,
     }
 }
@@ -62,7 +75,9 @@ pub fn note_on_repetition() -> Message {
 }
 
 pub fn note(words: &str) -> Message {
-    Message::User { content: vec![Block::text(format!("{RUNNERS_NOTE}{words}"))] }
+    Message::User {
+        content: vec![Block::text(format!("{RUNNERS_NOTE}{words}"))],
+    }
 }
 
 pub enum Repetition {
@@ -78,12 +93,20 @@ pub fn repetition(state: &State) -> Repetition {
     if last.is_none_or(|last| last.item.exchanges().next().is_none()) {
         return Repetition::Harmless;
     }
-    let own = state.history.entries().iter().rev().take_while(|entry| entry.seq > prompt_seq);
+    let own = state
+        .history
+        .entries()
+        .iter()
+        .rev()
+        .take_while(|entry| entry.seq > prompt_seq);
     let replies = own.filter(|entry| entry.item.exchanges().next().is_some());
     let latest: Vec<&Entry> = replies.take(LONGEST_CYCLE * MOST_REPEATS).collect();
     for cycle in 1..=LONGEST_CYCLE {
         let pairs = latest.iter().zip(latest.iter().skip(cycle));
-        let length = cycle + pairs.take_while(|(later, earlier)| is_repeat(later, earlier)).count();
+        let length = cycle
+            + pairs
+                .take_while(|(later, earlier)| is_repeat(later, earlier))
+                .count();
         if length >= cycle * MOST_REPEATS {
             return Repetition::Endless;
         }
@@ -100,7 +123,11 @@ pub fn repetition(state: &State) -> Repetition {
 fn is_repeat(later: &Entry, earlier: &Entry) -> bool {
     fn gist(entry: &Entry) -> impl Iterator<Item = impl PartialEq> {
         entry.item.exchanges().map(|(call, result)| {
-            (&call.name, &call.arguments, result.map(|result| (&result.output, &result.images)))
+            (
+                &call.name,
+                &call.arguments,
+                result.map(|result| (&result.output, &result.images)),
+            )
         })
     }
     let mut results = later.item.exchanges().filter_map(|(_, result)| result);

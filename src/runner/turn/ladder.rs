@@ -51,7 +51,10 @@ pub fn whole(world: &impl World) -> Vec<Rung> {
 
 /// The steps that leave out what the failure names.
 pub fn named_by(world: &impl World, failure: &Failure) -> Vec<Rung> {
-    rungs(world).into_iter().filter(|rung| rung.is_named_by(failure)).collect()
+    rungs(world)
+        .into_iter()
+        .filter(|rung| rung.is_named_by(failure))
+        .collect()
 }
 
 /// The reply, or an outage that cut the search short. `None` if every step is refused.

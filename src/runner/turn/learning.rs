@@ -15,12 +15,18 @@ pub fn refusal_of(world: &mut impl World, extra: Extra) -> Result<()> {
 
 /// A cap may have been due to a low balance. Once it cuts a reply, a longer one is worth a new try.
 pub fn cut_reply(world: &mut impl World) -> Result<()> {
-    update(world, |learned| learned.omits.retain(|extra| extra.output_cap().is_none()))
+    update(world, |learned| {
+        learned.omits.retain(|extra| extra.output_cap().is_none())
+    })
 }
 
 fn update(world: &mut impl World, change: impl FnOnce(&mut Learned)) -> Result<()> {
     let known = world.state().learned_here();
     let mut learned = known.clone();
     change(&mut learned);
-    if learned == known { Ok(()) } else { world.record(learned) }
+    if learned == known {
+        Ok(())
+    } else {
+        world.record(learned)
+    }
 }

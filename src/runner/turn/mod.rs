@@ -48,7 +48,9 @@ type Step<T> = Result<T, Stop>;
 pub async fn run(world: &mut impl World, prompt: String) -> Result<Option<Outcome>> {
     let reviewed = world.reviews_prompts().then(|| prompt.clone());
     world.record(AgentStart { prompt })?;
-    let Some(prompt) = reviewed else { return go_on(world).await };
+    let Some(prompt) = reviewed else {
+        return go_on(world).await;
+    };
 
     world.start_clock();
     let review = world.review_prompt(&prompt).await;
@@ -66,7 +68,9 @@ pub async fn run(world: &mut impl World, prompt: String) -> Result<Option<Outcom
 
 /// Passes on what hooks have printed for the model.
 pub fn tell(world: &mut impl World, context: Vec<String>) -> Result<()> {
-    context.iter().try_for_each(|words| world.record(flaws::note(words)))
+    context
+        .iter()
+        .try_for_each(|words| world.record(flaws::note(words)))
 }
 
 /// Takes the open turn from where it stands to its end, as [`run`] does.
@@ -89,7 +93,10 @@ pub fn refuse(world: &mut impl World, prompt: String, cause: String) -> Result<O
 
 fn fail_alone(world: &mut impl World, cause: String) -> Result<Outcome> {
     let withdrawals = refusal::after_refused_request(world.state());
-    close(world, Ending::Refused(Failure::rejected(cause), withdrawals))
+    close(
+        world,
+        Ending::Refused(Failure::rejected(cause), withdrawals),
+    )
 }
 
 /// Only a fatal error is returned. Any other failure is in the trace.
@@ -148,10 +155,17 @@ async fn next_ending(world: &mut impl World) -> Step<Option<Ending>> {
             }
             Ok(ending_of(reply, world.state()))
         }
-        Err(NoReply { failure, is_blamed: false }) => Ok(Some(Ending::Failed(failure))),
-        Err(NoReply { failure, is_blamed: true }) => {
-            Ok(Some(Ending::Refused(failure, refusal::after_refused_request(world.state()))))
-        }
+        Err(NoReply {
+            failure,
+            is_blamed: false,
+        }) => Ok(Some(Ending::Failed(failure))),
+        Err(NoReply {
+            failure,
+            is_blamed: true,
+        }) => Ok(Some(Ending::Refused(
+            failure,
+            refusal::after_refused_request(world.state()),
+        ))),
     }
 }
 
@@ -159,10 +173,16 @@ fn ending_of(reply: Reply, state: &State) -> Option<Ending> {
     match reply.stop_reason {
         StopReason::Length => Some(Ending::Exhausted(Resource::Output)),
         StopReason::Refusal => {
-            let reason = reply.stop_details.map(|words| format!(" ({words})")).unwrap_or_default();
+            let reason = reply
+                .stop_details
+                .map(|words| format!(" ({words})"))
+                .unwrap_or_default();
             let failure =
                 Failure::rejected(format!("the model refused{reason}. {}", reply.text).trim_end());
-            Some(Ending::Refused(failure, refusal::after_refusing_reply(state, reply.seq)))
+            Some(Ending::Refused(
+                failure,
+                refusal::after_refusing_reply(state, reply.seq),
+            ))
         }
         _ if reply.has_calls => None,
         _ => Some(Ending::Completed(reply.text)),

@@ -53,9 +53,14 @@ impl Outage {
         let may_probe = self.waits_made >= TRIES_BEFORE_PROBING && !names_a_time;
         let is_up = may_probe && probe(world).await?;
         self.good_probes = if is_up { self.good_probes + 1 } else { 0 };
-        let is_strained = failure.status.is_some_and(|status| STRAINED_STATUSES.contains(&status));
-        let convincing =
-            if is_strained { CONVINCING_PROBES_IF_STRAINED } else { CONVINCING_PROBES };
+        let is_strained = failure
+            .status
+            .is_some_and(|status| STRAINED_STATUSES.contains(&status));
+        let convincing = if is_strained {
+            CONVINCING_PROBES_IF_STRAINED
+        } else {
+            CONVINCING_PROBES
+        };
         if self.good_probes >= convincing {
             return Ok(false);
         }
@@ -66,11 +71,16 @@ impl Outage {
     pub async fn wait(&mut self, world: &mut impl World, failure: &Failure) -> Step<()> {
         let limits = &world.state().configuration().limits;
         // The waits go on growing from those of the retries.
-        let retries_made = if failure.kind == FailureKind::Transient { limits.retries } else { 0 };
+        let retries_made = if failure.kind == FailureKind::Transient {
+            limits.retries
+        } else {
+            0
+        };
         let first = Duration::from_millis(limits.retry_delay_ms);
         let own_delay = backoff(first, retries_made.saturating_add(self.waits_made));
-        let own_delay =
-            own_delay.max(backoff(SHORTEST_WAIT, self.waits_made)).min(LONGEST_OWN_WAIT);
+        let own_delay = own_delay
+            .max(backoff(SHORTEST_WAIT, self.waits_made))
+            .min(LONGEST_OWN_WAIT);
         let named_delay = Duration::from_millis(failure.retry_after_ms.unwrap_or(0));
         self.waits_made = self.waits_made.saturating_add(1);
         let delay = own_delay.max(named_delay);
@@ -92,7 +102,16 @@ pub async fn probe(world: &mut impl World) -> Step<bool> {
     let mut choices = vec![all.iter().copied().filter(is_optional).collect(), all];
     choices.dedup();
     for omits in choices {
-        match attempt(world, &Purpose { probe: true, omits, ..Purpose::default() }).await? {
+        match attempt(
+            world,
+            &Purpose {
+                probe: true,
+                omits,
+                ..Purpose::default()
+            },
+        )
+        .await?
+        {
             Ok(_) => return Ok(true),
             Err(failure) if failure.kind.is_outage() => break,
             Err(_) => {}

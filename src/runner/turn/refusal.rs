@@ -13,13 +13,20 @@ fn is_reply(entry: &Entry) -> bool {
 /// reply, and the prompts after it.
 fn unaccepted(entries: &[Entry]) -> Vec<Withdrawal> {
     let mut withdrawals = Vec::new();
-    for entry in entries.iter().rev().take_while(|entry| !entry.item.is_summary()) {
+    for entry in entries
+        .iter()
+        .rev()
+        .take_while(|entry| !entry.item.is_summary())
+    {
         if !is_reply(entry) {
             withdrawals.push(Withdrawal::Entry { seq: entry.seq });
             continue;
         }
         if entry.item.exchanges().next().is_some() {
-            withdrawals.push(Withdrawal::Results { seq: entry.seq, note: RESULT_NOTE.into() });
+            withdrawals.push(Withdrawal::Results {
+                seq: entry.seq,
+                note: RESULT_NOTE.into(),
+            });
         }
         break;
     }
@@ -43,9 +50,11 @@ pub fn after_refused_request(state: &State) -> Vec<Withdrawal> {
 pub fn after_refusing_reply(state: &State, reply_seq: u64) -> Vec<Withdrawal> {
     let own = split_at_prompt(state).1;
     match own.split_last() {
-        Some((last, before)) if last.seq == reply_seq => {
-            [vec![Withdrawal::Entry { seq: reply_seq }], unaccepted(before)].concat()
-        }
+        Some((last, before)) if last.seq == reply_seq => [
+            vec![Withdrawal::Entry { seq: reply_seq }],
+            unaccepted(before),
+        ]
+        .concat(),
         // An empty reply never joined the history.
         _ => unaccepted(own),
     }
@@ -66,8 +75,9 @@ pub fn of_earlier_messages(state: &State) -> Vec<Vec<Withdrawal>> {
     let summary = earlier.first().filter(|entry| entry.item.is_summary());
     choices.extend(summary.map(|summary| vec![Withdrawal::Entry { seq: summary.seq }]));
     if !earlier.is_empty() && state.configuration().limits.auto_compact {
-        choices
-            .push(vec![Withdrawal::AllBut { seqs: own.iter().map(|entry| entry.seq).collect() }]);
+        choices.push(vec![Withdrawal::AllBut {
+            seqs: own.iter().map(|entry| entry.seq).collect(),
+        }]);
     }
     choices.retain(|withdrawals| !withdrawals.is_empty());
     choices

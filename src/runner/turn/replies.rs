@@ -45,12 +45,20 @@ pub async fn next_reply(world: &mut impl World) -> Step<Result<Reply, NoReply>> 
         };
         match remedy(world, &failure, compactions).await? {
             Remedy::Found(answered) => {
-                return Ok(answered.map_err(|failure| NoReply { failure, is_blamed: false }));
+                return Ok(answered.map_err(|failure| NoReply {
+                    failure,
+                    is_blamed: false,
+                }));
             }
             Remedy::Compacted => compactions += 1,
             Remedy::NotThisRequest if world.fall_back()? => {}
             Remedy::NotThisRequest if world.can_suspend() => outage.wait(world, &failure).await?,
-            Remedy::NotThisRequest => return Ok(Err(NoReply { failure, is_blamed: false })),
+            Remedy::NotThisRequest => {
+                return Ok(Err(NoReply {
+                    failure,
+                    is_blamed: false,
+                }));
+            }
             Remedy::None => return Ok(Err(verdict_on(failure))),
         }
     }
@@ -93,7 +101,11 @@ async fn remedy(world: &mut impl World, failure: &Failure, compactions: usize) -
     if failure.kind == FailureKind::Overflow {
         let is_smaller =
             may_compact && compactions < MOST_COMPACTIONS && make_room(world, failure).await?;
-        return Ok(if is_smaller { Remedy::Compacted } else { Remedy::None });
+        return Ok(if is_smaller {
+            Remedy::Compacted
+        } else {
+            Remedy::None
+        });
     }
     // Where a reply had begun, the server took the request. Another form would only be paid for again.
     let is_refusal = !failure.in_reply
@@ -136,9 +148,20 @@ async fn remedy_refusal(
 
 /// Tries what a compaction would leave, before anything is given up for one.
 async fn takes_shorter_history(world: &mut impl World) -> Step<bool> {
-    let Some(seqs) = cut::survivors(world.state()) else { return Ok(false) };
+    let Some(seqs) = cut::survivors(world.state()) else {
+        return Ok(false);
+    };
     let provisional = vec![Withdrawal::AllBut { seqs }];
-    Ok(attempt(world, &Purpose { probe: true, provisional, ..Purpose::default() }).await?.is_ok())
+    Ok(attempt(
+        world,
+        &Purpose {
+            probe: true,
+            provisional,
+            ..Purpose::default()
+        },
+    )
+    .await?
+    .is_ok())
 }
 
 /// Returns whether the next request is smaller.
@@ -146,7 +169,10 @@ async fn make_room(world: &mut impl World, overflow: &Failure) -> Step<bool> {
     let output_asked = window::room_for_reply(world.state());
     // An overflow that names no window teaches nothing: it may be a limit on bytes.
     if let Some(stated) = stated_window(&overflow.message)
-        && world.state().context_window().is_none_or(|believed| stated < believed)
+        && world
+            .state()
+            .context_window()
+            .is_none_or(|believed| stated < believed)
     {
         learning::window(world, stated)?;
     }

@@ -14,21 +14,40 @@ use crate::trace::*;
 pub type Answer = InferEnd;
 
 pub fn text(words: &str) -> Answer {
-    InferEnd { content: vec![Block::text(words)], ..InferEnd::default() }
+    InferEnd {
+        content: vec![Block::text(words)],
+        ..InferEnd::default()
+    }
 }
 
 /// A tool named `read` changes nothing, and any other may.
 pub fn calls(names: &[&str]) -> Answer {
     let call = |name: &&str| {
-        Block::ToolCall(Call { name: name.to_string(), arguments: json!({}), ..Call::default() })
+        Block::ToolCall(Call {
+            name: name.to_string(),
+            arguments: json!({}),
+            ..Call::default()
+        })
     };
     let content = names.iter().map(call).collect();
-    InferEnd { content, stop_reason: StopReason::ToolUse, ..InferEnd::default() }
+    InferEnd {
+        content,
+        stop_reason: StopReason::ToolUse,
+        ..InferEnd::default()
+    }
 }
 
 pub fn failure(kind: FailureKind, message: &str) -> Answer {
-    let error = Some(Failure { kind, message: message.into(), ..Failure::default() });
-    InferEnd { stop_reason: StopReason::Error, error, ..InferEnd::default() }
+    let error = Some(Failure {
+        kind,
+        message: message.into(),
+        ..Failure::default()
+    });
+    InferEnd {
+        stop_reason: StopReason::Error,
+        error,
+        ..InferEnd::default()
+    }
 }
 
 #[derive(Default)]
@@ -58,9 +77,18 @@ pub struct Scripted {
 
 impl Scripted {
     pub fn new(limits: Limits, answers: impl IntoIterator<Item = Answer>) -> Self {
-        let mut world = Self { answers: answers.into_iter().collect(), ..Self::default() };
-        let configuration = Configuration { model: "m".into(), limits, ..Configuration::default() };
-        world.record(SessionStart::new(OWN_RUNNER, "run".into(), configuration)).unwrap();
+        let mut world = Self {
+            answers: answers.into_iter().collect(),
+            ..Self::default()
+        };
+        let configuration = Configuration {
+            model: "m".into(),
+            limits,
+            ..Configuration::default()
+        };
+        world
+            .record(SessionStart::new(OWN_RUNNER, "run".into(), configuration))
+            .unwrap();
         world
     }
 
@@ -69,7 +97,10 @@ impl Scripted {
     }
 
     pub fn count(&self, name: &str) -> usize {
-        self.events.iter().filter(|kind| kind.name() == name).count()
+        self.events
+            .iter()
+            .filter(|kind| kind.name() == name)
+            .count()
     }
 
     fn has_come(&self, signal_after: Option<usize>) -> bool {
@@ -93,9 +124,15 @@ impl World for Scripted {
     fn start_clock(&mut self) {}
 
     async fn infer(&mut self, purpose: &Purpose) -> InferEnd {
-        assert!(self.running_calls.is_empty(), "the model is called while tools run");
+        assert!(
+            self.running_calls.is_empty(),
+            "the model is called while tools run"
+        );
         if self.has_come(self.cancel_after) {
-            return InferEnd { stop_reason: StopReason::Cancelled, ..InferEnd::default() };
+            return InferEnd {
+                stop_reason: StopReason::Cancelled,
+                ..InferEnd::default()
+            };
         }
         if purpose.probe {
             return self.probes.pop_front().unwrap_or(text("OK"));
@@ -103,7 +140,10 @@ impl World for Scripted {
         if purpose.summarize.is_some() {
             return self.summaries.pop_front().unwrap_or(text("gist"));
         }
-        match self.window.filter(|window| self.state.history.measure().tokens() > *window) {
+        match self
+            .window
+            .filter(|window| self.state.history.measure().tokens() > *window)
+        {
             Some(window) => failure(
                 FailureKind::Overflow,
                 &format!("maximum context length is {window} tokens"),
@@ -114,7 +154,11 @@ impl World for Scripted {
 
     fn extras(&self) -> Vec<Extra> {
         let omitted = self.state.learned_here().omits;
-        self.extras.iter().copied().filter(|extra| !omitted.contains(extra)).collect()
+        self.extras
+            .iter()
+            .copied()
+            .filter(|extra| !omitted.contains(extra))
+            .collect()
     }
 
     fn fall_back(&mut self) -> Result<bool> {
@@ -147,11 +191,19 @@ impl World for Scripted {
 
     async fn gate(&mut self, call: &Call) -> Option<Gate> {
         let decision = self.decisions.pop_front()?;
-        Some(Gate { call_id: call.id.clone(), decision, by: Decider::Hook, ..Gate::default() })
+        Some(Gate {
+            call_id: call.id.clone(),
+            decision,
+            by: Decider::Hook,
+            ..Gate::default()
+        })
     }
 
     async fn ask_person(&mut self, _: &ToolCall, _: &str) -> Consent {
-        assert!(self.running_calls.is_empty(), "a person is asked while tools run");
+        assert!(
+            self.running_calls.is_empty(),
+            "a person is asked while tools run"
+        );
         self.consents.pop_front().unwrap_or(Consent::Given)
     }
 
@@ -164,7 +216,11 @@ impl World for Scripted {
     }
 
     fn batch_size(&self) -> usize {
-        self.state.open_calls().take_while(|(_, call)| call.name == "read").count().max(1)
+        self.state
+            .open_calls()
+            .take_while(|(_, call)| call.name == "read")
+            .count()
+            .max(1)
     }
 
     fn start_tool(&mut self, _: usize, call: &Call) {

@@ -10,7 +10,12 @@ use crate::common::json;
 use crate::trace::*;
 
 fn usual_limits() -> Limits {
-    Limits { auto_compact: true, retries: 3, retry_delay_ms: 1000, ..Limits::default() }
+    Limits {
+        auto_compact: true,
+        retries: 3,
+        retry_delay_ms: 1000,
+        ..Limits::default()
+    }
 }
 
 /// Plays one turn to its end. If a stop leaves it waiting, a new session goes on with it.
@@ -23,7 +28,12 @@ fn play(world: &mut Scripted, prompt: &str) -> Outcome {
             None => {
                 let configuration = world.state().configuration().clone();
                 let start = SessionStart::new(OWN_RUNNER, "next".into(), configuration);
-                world.record(SessionStart { continues_turn: true, ..start }).unwrap();
+                world
+                    .record(SessionStart {
+                        continues_turn: true,
+                        ..start
+                    })
+                    .unwrap();
                 world.stop_after = None;
                 played = go_on(world).now_or_never();
             }
@@ -39,10 +49,20 @@ fn outage(status: u16) -> Answer {
 
 #[test]
 fn an_outage_of_any_length_is_waited_out_with_a_try_each_half_minute() {
-    for kind in [FailureKind::Transient, FailureKind::Access, FailureKind::Quota] {
+    for kind in [
+        FailureKind::Transient,
+        FailureKind::Access,
+        FailureKind::Quota,
+    ] {
         let mut answers = vec![calls(&["bash"])];
         answers.extend(vec![failure(kind, "down"); 3000]);
-        let mut world = Scripted::new(Limits { retries: 10, ..usual_limits() }, answers);
+        let mut world = Scripted::new(
+            Limits {
+                retries: 10,
+                ..usual_limits()
+            },
+            answers,
+        );
         world.is_supervised = true;
         world.probes = vec![failure(kind, "down"); 3000].into();
         assert_eq!(play(&mut world, "go"), Outcome::Completed);
@@ -63,9 +83,10 @@ fn a_request_that_alone_gets_a_servers_error_fails_alone() {
 #[test]
 fn a_server_that_fails_probes_too_or_is_only_overloaded_is_waited_for() {
     let flaky = [text("OK"), text("OK"), outage(500)];
-    for (status, probes) in
-        [(500, flaky.iter().cycle().take(100).cloned().collect()), (503, [].into())]
-    {
+    for (status, probes) in [
+        (500, flaky.iter().cycle().take(100).cloned().collect()),
+        (503, [].into()),
+    ] {
         let mut world = Scripted::new(usual_limits(), vec![outage(status); 100]);
         world.is_supervised = true;
         world.probes = probes;
@@ -77,9 +98,15 @@ fn a_server_that_fails_probes_too_or_is_only_overloaded_is_waited_for() {
 fn a_batch_has_ended_before_the_next_call_starts() {
     let mut world = Scripted::new(usual_limits(), [calls(&["read", "read", "bash", "read"])]);
     assert_eq!(play(&mut world, "go"), Outcome::Completed);
-    let steps: Vec<_> =
-        world.names().iter().filter_map(|name| name.strip_prefix("tool_")).collect();
-    assert_eq!(steps.join(" "), "call call result result call result call result");
+    let steps: Vec<_> = world
+        .names()
+        .iter()
+        .filter_map(|name| name.strip_prefix("tool_"))
+        .collect();
+    assert_eq!(
+        steps.join(" "),
+        "call call result result call result call result"
+    );
 }
 
 #[test]
@@ -96,7 +123,13 @@ fn after_a_cancel_no_further_call_starts() {
 fn waits_double_up_to_a_minute_unless_the_provider_names_one() {
     let mut answers = vec![failure(FailureKind::Transient, "down"); 9];
     answers[2].error.as_mut().unwrap().retry_after_ms = Some(7000);
-    let mut world = Scripted::new(Limits { retries: 8, ..usual_limits() }, answers);
+    let mut world = Scripted::new(
+        Limits {
+            retries: 8,
+            ..usual_limits()
+        },
+        answers,
+    );
     assert_eq!(play(&mut world, "go"), Outcome::Failed);
     let seconds: Vec<u64> = world.waits.iter().map(|wait| wait.as_secs()).collect();
     assert_eq!(seconds, [1, 2, 7, 8, 16, 32, 60, 60]);
@@ -104,8 +137,14 @@ fn waits_double_up_to_a_minute_unless_the_provider_names_one() {
 
 #[test]
 fn each_turn_has_its_own_cost_budget_and_a_reply_with_no_price_spends_it() {
-    let costing = |cents| InferEnd { cost_cents: cents, ..calls(&["bash"]) };
-    let limits = Limits { max_cost_cents: Some(5.0), ..usual_limits() };
+    let costing = |cents| InferEnd {
+        cost_cents: cents,
+        ..calls(&["bash"])
+    };
+    let limits = Limits {
+        max_cost_cents: Some(5.0),
+        ..usual_limits()
+    };
     let mut world = Scripted::new(limits, []);
     for (cents, calls_allowed) in [(Some(2.0), 3), (Some(2.0), 3), (Some(5.0), 1), (None, 1)] {
         world.answers = vec![costing(cents); 10].into();
@@ -126,7 +165,12 @@ fn a_window_is_learned_once_and_only_for_its_own_model() {
     assert_eq!(world.state().context_window(), Some(4000));
 
     let first = world.state().configuration().clone();
-    world.record(Configuration { model: "other".into(), ..first.clone() }).unwrap();
+    world
+        .record(Configuration {
+            model: "other".into(),
+            ..first.clone()
+        })
+        .unwrap();
     assert_eq!(world.state().context_window(), None);
     world.record(first).unwrap();
     assert_eq!(world.state().context_window(), Some(4000));
@@ -145,14 +189,24 @@ fn an_overflow_that_nothing_cures_ends_the_turn() {
 }
 
 fn random_answer(random: &mut fastrand::Rng) -> Answer {
-    let names: Vec<&str> =
-        (0..random.usize(1..5)).map(|_| ["read", "bash"][random.usize(..2)]).collect();
+    let names: Vec<&str> = (0..random.usize(1..5))
+        .map(|_| ["read", "bash"][random.usize(..2)])
+        .collect();
     let mut answer = match random.usize(..16) {
         0 => failure(FailureKind::Transient, "down"),
         1 => failure(FailureKind::Overflow, "too long"),
-        2 => failure([FailureKind::Rejected, FailureKind::Quota][random.usize(..2)], "no"),
-        3 => InferEnd { stop_reason: StopReason::Length, ..calls(&names) },
-        4 => InferEnd { stop_reason: StopReason::Refusal, ..calls(&names) },
+        2 => failure(
+            [FailureKind::Rejected, FailureKind::Quota][random.usize(..2)],
+            "no",
+        ),
+        3 => InferEnd {
+            stop_reason: StopReason::Length,
+            ..calls(&names)
+        },
+        4 => InferEnd {
+            stop_reason: StopReason::Refusal,
+            ..calls(&names)
+        },
         5 => text(" "),
         6 | 7 => text("an answer"),
         _ => calls(&names),
@@ -174,8 +228,15 @@ fn random_world(random: &mut fastrand::Rng) -> Scripted {
     world.is_supervised = random.bool();
     world.extras = Extra::ALL[..random.usize(..4)].into();
     world.summaries = (0..4).map(|_| random_answer(random)).collect();
-    let decisions = [Decision::Allow, Decision::Allow, Decision::Ask, Decision::Deny];
-    world.decisions = (0..random.usize(..60)).map(|_| decisions[random.usize(..4)]).collect();
+    let decisions = [
+        Decision::Allow,
+        Decision::Allow,
+        Decision::Ask,
+        Decision::Deny,
+    ];
+    world.decisions = (0..random.usize(..60))
+        .map(|_| decisions[random.usize(..4)])
+        .collect();
     let consent = |_| match random.usize(..3) {
         0 if world.is_supervised => Consent::Pending,
         1 => Consent::Withheld("no".into()),

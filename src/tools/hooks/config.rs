@@ -59,7 +59,9 @@ impl Hook {
         let Some(matcher) = self.matcher.as_ref().filter(|_| !names.is_empty()) else {
             return true;
         };
-        names.iter().any(|name| matcher.is_match(name.as_bytes()).unwrap_or(true))
+        names
+            .iter()
+            .any(|name| matcher.is_match(name.as_bytes()).unwrap_or(true))
     }
 }
 
@@ -89,7 +91,10 @@ pub fn read(path: &Path) -> Result<Vec<Hook>> {
     let place = || path.display().to_string();
     let file: File = json::parse_str(&text::read_authored(path)?).with_context(place)?;
     if !file.permissions.is_null() {
-        note(format_args!("agent: {}: permissions are not read; use ask, or a hook", place()));
+        note(format_args!(
+            "agent: {}: permissions are not read; use ask, or a hook",
+            place()
+        ));
     }
     let mut hooks = Vec::new();
     for (name, groups) in file.hooks {
@@ -97,7 +102,11 @@ pub fn read(path: &Path) -> Result<Vec<Hook>> {
             note(format_args!("agent: {}: {name} hooks are not run", place()));
             continue;
         };
-        for Group { matcher, hooks: handlers } in groups {
+        for Group {
+            matcher,
+            hooks: handlers,
+        } in groups
+        {
             for handler in handlers {
                 let hook = hook_of(moment, matcher.as_deref(), handler);
                 hooks.push(hook.with_context(|| format!("{}: {name}", place()))?);
@@ -109,8 +118,14 @@ pub fn read(path: &Path) -> Result<Vec<Hook>> {
 
 /// A slip in the name of a gate must not leave it open.
 fn moment_named(name: &str) -> Result<Option<Moment>> {
-    let known = MOMENTS.into_iter().find(|moment| json::name(moment).eq_ignore_ascii_case(name));
-    if known.is_none() && !UNUSED_EVENTS.iter().any(|unused| unused.eq_ignore_ascii_case(name)) {
+    let known = MOMENTS
+        .into_iter()
+        .find(|moment| json::name(moment).eq_ignore_ascii_case(name));
+    if known.is_none()
+        && !UNUSED_EVENTS
+            .iter()
+            .any(|unused| unused.eq_ignore_ascii_case(name))
+    {
         bail!(
             "unknown event {name:?}; use one of {}",
             MOMENTS.map(|one| json::name(&one)).join(", ")
@@ -125,16 +140,18 @@ fn hook_of(moment: Moment, pattern: Option<&str>, handler: Handler) -> Result<Ho
         kind.eq_ignore_ascii_case("command"),
         "only hooks of the type command can run, and not {kind}"
     );
-    let pattern = pattern.map(str::trim).filter(|pattern| !["", "*"].contains(pattern));
+    let pattern = pattern
+        .map(str::trim)
+        .filter(|pattern| !["", "*"].contains(pattern));
     let matcher = pattern.map(|pattern| {
         // Plain names match whole, so that Edit is not also NotebookEdit.
-        let is_plain = pattern.chars().all(|c| c.is_ascii_alphanumeric() || "_-|, ".contains(c));
+        let is_plain = pattern
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-|, ".contains(c));
         let whole = format!("^({})$", pattern.replace(',', "|").replace(' ', ""));
-        RegexMatcherBuilder::new().case_insensitive(true).build(if is_plain {
-            &whole
-        } else {
-            pattern
-        })
+        RegexMatcherBuilder::new()
+            .case_insensitive(true)
+            .build(if is_plain { &whole } else { pattern })
     });
     Ok(Hook {
         moment,

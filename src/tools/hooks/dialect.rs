@@ -21,15 +21,24 @@ const FILE_TOOLS: [&str; 3] = ["read", "write", "edit"];
 const EDIT_FIELDS: [(&str, &str); 2] = [("oldText", "old_string"), ("newText", "new_string")];
 
 pub fn name(ours: &str) -> &str {
-    NAMES.iter().find(|(own, _)| *own == ours).map_or(ours, |(_, theirs)| theirs)
+    NAMES
+        .iter()
+        .find(|(own, _)| *own == ours)
+        .map_or(ours, |(_, theirs)| theirs)
 }
 
 /// A path is given as the tool will take it, with no `..` left in it.
 pub fn input(tool: &str, arguments: &Value, cwd: &Path) -> Value {
     let mut input = arguments.clone();
-    let Some(fields) = input.as_object_mut().filter(|_| name(tool) != tool) else { return input };
+    let Some(fields) = input.as_object_mut().filter(|_| name(tool) != tool) else {
+        return input;
+    };
     if let Some(path) = fields.shift_remove("path") {
-        let key = if FILE_TOOLS.contains(&tool) { "file_path" } else { "path" };
+        let key = if FILE_TOOLS.contains(&tool) {
+            "file_path"
+        } else {
+            "path"
+        };
         let whole = crate::common::files::without_links(&resolve(cwd, string(&path)));
         fields.insert(key.into(), whole.to_string_lossy().into());
     }
@@ -40,7 +49,10 @@ pub fn input(tool: &str, arguments: &Value, cwd: &Path) -> Value {
             fields.insert(theirs.into(), texts.join("\n").into());
         }
         if items(&edits).count() > 1 {
-            fields.insert("edits".into(), items(&edits).map(|edit| renamed(edit, false)).collect());
+            fields.insert(
+                "edits".into(),
+                items(&edits).map(|edit| renamed(edit, false)).collect(),
+            );
         }
     }
     input
@@ -65,7 +77,11 @@ pub fn arguments(tool: &str, mut input: Value) -> Value {
 
 fn renamed(edit: &Value, to_ours: bool) -> Value {
     let field = |(ours, theirs)| {
-        if to_ours { (ours, edit[theirs].clone()) } else { (theirs, edit[ours].clone()) }
+        if to_ours {
+            (ours, edit[theirs].clone())
+        } else {
+            (theirs, edit[ours].clone())
+        }
     };
     EDIT_FIELDS.into_iter().map(field).collect()
 }

@@ -70,7 +70,10 @@ struct Specific {
 
 impl Hooks {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let files = paths.iter().map(|path| config::read(path)).collect::<Result<Vec<_>>>()?;
+        let files = paths
+            .iter()
+            .map(|path| config::read(path))
+            .collect::<Result<Vec<_>>>()?;
         Ok(Self(files.into_iter().flatten().collect()))
     }
 
@@ -92,13 +95,23 @@ impl Hooks {
             input[key] = value.clone();
         }
         let mut verdict = Verdict::default();
-        for hook in self.0.iter().filter(|hook| hook.moment == moment && hook.matches(names)) {
+        for hook in self
+            .0
+            .iter()
+            .filter(|hook| hook.moment == moment && hook.matches(names))
+        {
             let mut command = Command::new(super::shell::bash_program());
-            command.args(["-c", &hook.command]).env("CLAUDE_PROJECT_DIR", &setting.cwd);
+            command
+                .args(["-c", &hook.command])
+                .env("CLAUDE_PROJECT_DIR", &setting.cwd);
             setting.secrets.hide_from(command.current_dir(&setting.cwd));
-            let finished = setting.shell.run_helper(command, &json::line(&input), hook.limit).await;
-            if let Err(error) =
-                finished.map_err(Into::into).and_then(|done| verdict.hear(moment, done))
+            let finished = setting
+                .shell
+                .run_helper(command, &json::line(&input), hook.limit)
+                .await;
+            if let Err(error) = finished
+                .map_err(Into::into)
+                .and_then(|done| verdict.hear(moment, done))
             {
                 let problem = format!("the {moment:?} hook `{}` failed: {error:#}", hook.command);
                 match moment {
@@ -127,7 +140,15 @@ impl Hooks {
 }
 
 impl Verdict {
-    fn hear(&mut self, moment: Moment, Finished { code, stdout, stderr }: Finished) -> Result<()> {
+    fn hear(
+        &mut self,
+        moment: Moment,
+        Finished {
+            code,
+            stdout,
+            stderr,
+        }: Finished,
+    ) -> Result<()> {
         if code == BLOCKS {
             self.objection = Some(stderr.trim().into());
             return Ok(());
@@ -162,15 +183,24 @@ impl Verdict {
             note(format_args!("agent: {message}"));
         }
         self.context.extend(specific.additional_context);
-        self.input = specific.updated_input.map(Value::Object).or(self.input.take());
+        self.input = specific
+            .updated_input
+            .map(Value::Object)
+            .or(self.input.take());
         if printed.r#continue == Some(false) {
             // At a stop, an objection would mean the opposite.
             self.objection =
                 (moment != Moment::Stop).then(|| printed.stop_reason.unwrap_or_default());
             return Ok(());
         }
-        let reason = specific.permission_decision_reason.or(printed.reason).unwrap_or_default();
-        for decision in [printed.decision, specific.permission_decision].into_iter().flatten() {
+        let reason = specific
+            .permission_decision_reason
+            .or(printed.reason)
+            .unwrap_or_default();
+        for decision in [printed.decision, specific.permission_decision]
+            .into_iter()
+            .flatten()
+        {
             match &*decision.to_lowercase() {
                 "allow" | "approve" => {}
                 "deny" | "block" => self.objection = Some(reason.clone()),

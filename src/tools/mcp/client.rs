@@ -36,6 +36,11 @@ impl ClientHandler for Client {
 /// Nobody is there to fill in a form. One whose every field has a default needs nobody, but one with
 /// no fields asks for consent, which is not ours to give.
 fn defaults_of(schema: &Value) -> Option<Map<String, Value>> {
-    let fields = schema["properties"].as_object().filter(|fields| !fields.is_empty())?;
-    fields.iter().map(|(name, field)| Some((name.clone(), field.get("default")?.clone()))).collect()
+    let fields = schema["properties"]
+        .as_object()
+        .filter(|fields| !fields.is_empty())?;
+    fields
+        .iter()
+        .map(|(name, field)| Some((name.clone(), field.get("default")?.clone())))
+        .collect()
 }

@@ -61,12 +61,17 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<ServerConfig>> {
     for path in paths {
         let file: File = json::parse_str(&text::read_authored(path)?)
             .with_context(|| path.display().to_string())?;
-        all.extend(file.mcp_servers.into_iter().map(|(name, written)| (name, (&**path, written))));
+        all.extend(
+            file.mcp_servers
+                .into_iter()
+                .map(|(name, written)| (name, (&**path, written))),
+        );
     }
     all.retain(|_, (_, written)| written.disabled != Some(true) && written.enabled != Some(false));
     let config = |(name, (path, written)): (String, (&Path, Written))| {
-        let transport =
-            written.transport().with_context(|| format!("{}: {name}", path.display()))?;
+        let transport = written
+            .transport()
+            .with_context(|| format!("{}: {name}", path.display()))?;
         Ok(ServerConfig { name, transport })
     };
     all.into_iter().map(config).collect()
@@ -74,7 +79,10 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<ServerConfig>> {
 
 impl Written {
     fn transport(self) -> Result<Transport> {
-        if self.kind.is_some_and(|kind| kind.eq_ignore_ascii_case("sse")) {
+        if self
+            .kind
+            .is_some_and(|kind| kind.eq_ignore_ascii_case("sse"))
+        {
             bail!(
                 "the old HTTP+SSE transport is not spoken; most such servers also serve /mcp, as the type http"
             );
@@ -104,7 +112,9 @@ fn expand_value(value: &serde_json::Value) -> Result<String> {
 }
 
 fn expand_values(map: BTreeMap<String, serde_json::Value>) -> Result<BTreeMap<String, String>> {
-    map.into_iter().map(|(name, value)| Ok((name, expand_value(&value)?))).collect()
+    map.into_iter()
+        .map(|(name, value)| Ok((name, expand_value(&value)?)))
+        .collect()
 }
 
 /// Only `${NAME}` and `${NAME:-default}` count. A bare `$NAME` is left for a shell in the arguments.
@@ -117,7 +127,10 @@ fn expand(text: &str) -> Result<String> {
         let (name, default) = inside.split_once(":-").unzip();
         let name = name.unwrap_or(inside);
         let value = files::env(name).or(default.map(String::from));
-        expanded.extend([before, &value.ok_or_else(|| anyhow!("${{{name}}} is not set"))?]);
+        expanded.extend([
+            before,
+            &value.ok_or_else(|| anyhow!("${{{name}}} is not set"))?,
+        ]);
         rest = after;
     }
     Ok(expanded + rest)
@@ -127,15 +140,21 @@ impl ServerConfig {
     /// The values that are, by their names, keys.
     pub fn credentials(&self) -> Vec<String> {
         match &self.transport {
-            Transport::Stdio { env: values, .. } | Transport::Http { headers: values, .. } => {
-                credentials_in(values)
-            }
+            Transport::Stdio { env: values, .. }
+            | Transport::Http {
+                headers: values, ..
+            } => credentials_in(values),
         }
     }
 }
 
 pub fn credentials_in(values: &BTreeMap<String, String>) -> Vec<String> {
-    let named = values.iter().filter(|(name, _)| crate::common::secrets::names_a_credential(name));
+    let named = values
+        .iter()
+        .filter(|(name, _)| crate::common::secrets::names_a_credential(name));
     // The first of two words is a scheme, such as `Bearer`.
-    named.filter_map(|(_, value)| value.split(' ').next_back()).map(String::from).collect()
+    named
+        .filter_map(|(_, value)| value.split(' ').next_back())
+        .map(String::from)
+        .collect()
 }

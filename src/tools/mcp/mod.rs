@@ -54,7 +54,12 @@ impl Servers {
         secrets: &Secrets,
     ) -> Result<Self> {
         let server = |config: &ServerConfig| {
-            Rc::new(Server::new(config.clone(), shell.clone(), cwd.into(), secrets.clone()))
+            Rc::new(Server::new(
+                config.clone(),
+                shell.clone(),
+                cwd.into(),
+                secrets.clone(),
+            ))
         };
         let servers: Vec<Rc<Server>> = configs.iter().map(server).collect();
         let lists =
@@ -74,7 +79,11 @@ impl Servers {
         let are_many =
             specs.len() > MOST_OFFERED_TOOLS || json!(specs).to_string().len() > MOST_OFFERED_BYTES;
         let search = are_many.then(|| offer_search(configs, specs));
-        Ok(Self { servers, tools, search })
+        Ok(Self {
+            servers,
+            tools,
+            search,
+        })
     }
 
     pub fn are_for(&self, configs: &[ServerConfig]) -> bool {
@@ -127,7 +136,12 @@ async fn call(
     let calling = tokio::time::timeout(limit, server.call(&tool, arguments));
     let problem = match context.workspace.cancel.run_until_cancelled(calling).await {
         Some(Ok(Ok(result))) => {
-            let masked = server.secrets.borrow().mask(result.to_string()).parse().unwrap_or(result);
+            let masked = server
+                .secrets
+                .borrow()
+                .mask(result.to_string())
+                .parse()
+                .unwrap_or(result);
             return results::outcome_of(&masked);
         }
         Some(Ok(Err(error))) => return Err(format!("The call failed: {error:#}")),
@@ -173,10 +187,16 @@ fn search(specs: &[ToolSpec], query: &str) -> String {
     let mut ranked: Vec<(usize, &ToolSpec)> =
         specs.iter().map(|spec| (score(spec), spec)).collect();
     ranked.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
-    let matches = ranked.iter().take(MOST_FOUND).take_while(|(score, _)| *score > 0);
+    let matches = ranked
+        .iter()
+        .take(MOST_FOUND)
+        .take_while(|(score, _)| *score > 0);
     let mut lines: Vec<String> = matches.map(|(_, spec)| json!(spec).to_string()).collect();
-    let others: Vec<&str> =
-        ranked[lines.len()..].iter().take(MOST_NAMED).map(|(_, spec)| &*spec.name).collect();
+    let others: Vec<&str> = ranked[lines.len()..]
+        .iter()
+        .take(MOST_NAMED)
+        .map(|(_, spec)| &*spec.name)
+        .collect();
     lines.push(format!("Others include: {}", others.join(", ")));
     lines.join("\n")
 }

@@ -20,7 +20,11 @@ pub fn outcome_of(result: &Value) -> ToolOutcome {
         } else if let Some(image) = image_in(inner).filter(|_| images.len() < MOST_IMAGES) {
             images.push(image);
         } else if part["type"] == "resource_link" {
-            texts.push(format!("[Link: {} {}]", string(&part["name"]), string(&part["uri"])));
+            texts.push(format!(
+                "[Link: {} {}]",
+                string(&part["name"]),
+                string(&part["uri"])
+            ));
         } else {
             let kind = inner["mimeType"].as_str().unwrap_or(string(&part["type"]));
             texts.push(format!("[Content of the type {kind} is left out: it is too large, or of no use to a model.]"));
@@ -31,7 +35,15 @@ pub fn outcome_of(result: &Value) -> ToolOutcome {
         texts.push(structured.to_string());
     }
     let text = texts.join("\n");
-    if result["isError"] == true { Err(text) } else { Ok(Output { text, images, details: None }) }
+    if result["isError"] == true {
+        Err(text)
+    } else {
+        Ok(Output {
+            text,
+            images,
+            details: None,
+        })
+    }
 }
 
 /// Most servers say the same in both forms, perhaps with the text as the only field.
@@ -39,11 +51,20 @@ fn repeats(structured: &Value, text: &str) -> bool {
     let is_only_field = structured
         .as_object()
         .is_some_and(|fields| fields.len() == 1 && fields.values().all(|value| value == text));
-    is_only_field || text.parse::<Value>().is_ok_and(|parsed| parsed == *structured)
+    is_only_field
+        || text
+            .parse::<Value>()
+            .is_ok_and(|parsed| parsed == *structured)
 }
 
 fn image_in(part: &Value) -> Option<Image> {
     let data = part["data"].as_str().or(part["blob"].as_str())?;
-    let bytes = BASE64_STANDARD.decode(data).ok().filter(|bytes| bytes.len() <= MAX_IMAGE)?;
-    Some(Image { media_type: Image::sniff(&bytes)?.into(), data: data.into() })
+    let bytes = BASE64_STANDARD
+        .decode(data)
+        .ok()
+        .filter(|bytes| bytes.len() <= MAX_IMAGE)?;
+    Some(Image {
+        media_type: Image::sniff(&bytes)?.into(),
+        data: data.into(),
+    })
 }

@@ -77,8 +77,10 @@ impl Server {
                 let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params));
                 let page = json!(connection.service.send_request(request).await?);
                 tools.extend(items(&page["tools"]).cloned());
-                cursor =
-                    page["nextCursor"].as_str().filter(|next| !next.is_empty()).map(String::from);
+                cursor = page["nextCursor"]
+                    .as_str()
+                    .filter(|next| !next.is_empty())
+                    .map(String::from);
             }
             Ok(tools)
         };
@@ -96,7 +98,9 @@ impl Server {
             params.arguments = serde_json::from_value(arguments)?;
             let called = connection.service.call_tool(params).await;
             // The call may have had its effect, so it is not made again. The next starts afresh.
-            if called.as_ref().is_err_and(|error| !matches!(error, rmcp::ServiceError::McpError(_)))
+            if called
+                .as_ref()
+                .is_err_and(|error| !matches!(error, rmcp::ServiceError::McpError(_)))
             {
                 self.connection.take();
             }
@@ -108,7 +112,11 @@ impl Server {
     fn explained<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| {
             let said = self.last_words.take();
-            let words = format!("the MCP server {}: {error:#}. {}", self.config.name, said.trim());
+            let words = format!(
+                "the MCP server {}: {error:#}. {}",
+                self.config.name,
+                said.trim()
+            );
             // A URL may hold a key, under any name.
             let words = match &self.config.transport {
                 Transport::Http { url, .. } => words.replace(url, "its URL"),
@@ -135,7 +143,10 @@ impl Server {
             Err(refusal) if !refusal.is_authorization_required() => self.connect(second).await?,
             connected => connected,
         };
-        if connected.as_ref().is_err_and(ClientInitializeError::is_authorization_required) {
+        if connected
+            .as_ref()
+            .is_err_and(ClientInitializeError::is_authorization_required)
+        {
             bail!(
                 "it demands a login, which cannot be done here; give it a token in headers or headersHelper"
             );
@@ -151,16 +162,31 @@ impl Server {
         era: ClientLifecycleMode,
     ) -> Result<Result<Connection, ClientInitializeError>> {
         let (service, process) = match &self.config.transport {
-            Transport::Stdio { command, args, env, cwd } => {
+            Transport::Stdio {
+                command,
+                args,
+                env,
+                cwd,
+            } => {
                 let mut program = Command::new(command);
-                program.args(args).current_dir(self.cwd.join(cwd.clone().unwrap_or_default()));
+                program
+                    .args(args)
+                    .current_dir(self.cwd.join(cwd.clone().unwrap_or_default()));
                 self.secrets.borrow().hide_from(&mut program);
                 program.envs(env);
-                let (process, transport) =
-                    self.spawn(program).with_context(|| format!("cannot run {command}"))?;
-                (Client.serve_with_lifecycle(transport, era).await, Some(process))
+                let (process, transport) = self
+                    .spawn(program)
+                    .with_context(|| format!("cannot run {command}"))?;
+                (
+                    Client.serve_with_lifecycle(transport, era).await,
+                    Some(process),
+                )
             }
-            Transport::Http { url, headers, headers_command } => {
+            Transport::Http {
+                url,
+                headers,
+                headers_command,
+            } => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 config.custom_headers = self.headers(headers, headers_command.as_deref()).await?;
                 config.reinit_on_expired_session = true;
@@ -171,17 +197,26 @@ impl Server {
                 (Client.serve_with_lifecycle(transport, era).await, None)
             }
         };
-        Ok(service.map(|service| Connection { service, _process: process }))
+        Ok(service.map(|service| Connection {
+            service,
+            _process: process,
+        }))
     }
 
     fn spawn(
         &self,
         mut command: Command,
-    ) -> io::Result<(Helper, AsyncRwTransport<RoleClient, pipe::Receiver, pipe::Sender>)> {
+    ) -> io::Result<(
+        Helper,
+        AsyncRwTransport<RoleClient, pipe::Receiver, pipe::Sender>,
+    )> {
         let (stdin_end, stdin) = io::pipe()?;
         let (stdout, stdout_end) = io::pipe()?;
         let (stderr, stderr_end) = io::pipe()?;
-        command.stdin(stdin_end).stdout(stdout_end).stderr(stderr_end);
+        command
+            .stdin(stdin_end)
+            .stdout(stdout_end)
+            .stderr(stderr_end);
         let process = self.shell.start_helper(command)?;
         self.last_words.take();
         tokio::task::spawn_local(keep_last_words(
@@ -203,19 +238,25 @@ impl Server {
             let mut command = Command::new("sh");
             command.args(["-c", script]).current_dir(&self.cwd);
             let finished = self.shell.run_helper(command, b"", START_PATIENCE).await?;
-            let printed = json::parse_str(&finished.stdout).ok().filter(|_| finished.code == 0);
+            let printed = json::parse_str(&finished.stdout)
+                .ok()
+                .filter(|_| finished.code == 0);
             let printed = printed.with_context(|| {
                 format!(
                     "headersHelper printed no JSON object of headers. {}",
                     finished.stderr.trim()
                 )
             })?;
-            self.secrets.borrow_mut().add_keys_of(&Secrets::new(config::credentials_in(&printed)));
+            self.secrets
+                .borrow_mut()
+                .add_keys_of(&Secrets::new(config::credentials_in(&printed)));
             headers.extend(printed);
         }
         let parse = |(name, value): (String, String)| {
-            let value =
-                value.parse().ok().with_context(|| format!("the header {name} has a bad value"))?;
+            let value = value
+                .parse()
+                .ok()
+                .with_context(|| format!("the header {name} has a bad value"))?;
             Ok((name.parse()?, value))
         };
         headers.into_iter().map(parse).collect()
@@ -224,7 +265,11 @@ impl Server {
 
 async fn keep_last_words(mut stderr: pipe::Receiver, kept: Rc<RefCell<String>>) {
     let mut piece = Vec::with_capacity(KEPT_STDERR_BYTES);
-    while stderr.read_buf(&mut piece).await.is_ok_and(|count| count > 0) {
+    while stderr
+        .read_buf(&mut piece)
+        .await
+        .is_ok_and(|count| count > 0)
+    {
         let joined = kept.take() + &String::from_utf8_lossy(&piece);
         // A cut inside a line might leave half a key.
         let tail = text::tail(&joined, KEPT_STDERR_BYTES);

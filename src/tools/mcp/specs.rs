@@ -19,21 +19,35 @@ pub fn spec_of(server: &str, tool: &Value) -> ToolSpec {
     let given = &tool["inputSchema"];
     let parameters = usable(given).unwrap_or_else(|| {
         let words = given.to_string();
-        description += &format!("\nIts arguments: {}", text::elide(&words, MOST_DESCRIPTION_BYTES));
+        description += &format!(
+            "\nIts arguments: {}",
+            text::elide(&words, MOST_DESCRIPTION_BYTES)
+        );
         json!({"type": "object", "properties": {}, "additionalProperties": true})
     });
-    ToolSpec { name: name_of(server, string(&tool["name"])), description, parameters }
+    ToolSpec {
+        name: name_of(server, string(&tool["name"])),
+        description,
+        parameters,
+    }
 }
 
 /// A name that has to be changed gains a hash, so that no two become one.
 fn name_of(server: &str, tool: &str) -> String {
     let whole = format!("{}{server}__{tool}", super::PREFIX);
-    let plain = whole.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-', "_");
+    let plain = whole.replace(
+        |c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-',
+        "_",
+    );
     if plain == whole && whole.len() <= MAX_NAME {
         return whole;
     }
     let hash = format!("{:016x}", xxh3_64(whole.as_bytes()));
-    format!("{}_{}", text::head(&plain, MAX_NAME - HASH_DIGITS - 1), &hash[..HASH_DIGITS])
+    format!(
+        "{}_{}",
+        text::head(&plain, MAX_NAME - HASH_DIGITS - 1),
+        &hash[..HASH_DIGITS]
+    )
 }
 
 fn usable(given: &Value) -> Option<Value> {
@@ -42,11 +56,19 @@ fn usable(given: &Value) -> Option<Value> {
     let is_object = *schema.entry("type").or_insert(json!("object")) == "object";
     let is_key = |key: &String| {
         (1..=MAX_NAME).contains(&key.len())
-            && key.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+            && key
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
     };
-    let has_plain_keys =
-        schema.entry("properties").or_insert(json!({})).as_object()?.keys().all(is_key);
-    let is_simple = NOT_AT_TOP.iter().all(|keyword| !schema.contains_key(*keyword));
+    let has_plain_keys = schema
+        .entry("properties")
+        .or_insert(json!({}))
+        .as_object()?
+        .keys()
+        .all(is_key);
+    let is_simple = NOT_AT_TOP
+        .iter()
+        .all(|keyword| !schema.contains_key(*keyword));
     let mut schema = Value::Object(schema);
     let is_valid = jsonschema::draft202012::meta::is_valid(&schema);
     (is_object && has_plain_keys && is_simple && is_valid && mend(&mut schema)).then_some(schema)
@@ -57,7 +79,9 @@ fn mend(schema: &mut Value) -> bool {
     if schema["type"] == "array" && schema.get("items").is_none() {
         schema["items"] = json!({});
     }
-    let is_whole = schema["$ref"].as_str().is_none_or(|target| target.starts_with('#'));
+    let is_whole = schema["$ref"]
+        .as_str()
+        .is_none_or(|target| target.starts_with('#'));
     is_whole
         && match schema {
             Value::Object(fields) => fields.values_mut().all(mend),

@@ -67,7 +67,13 @@ impl Grants {
 
     pub fn are_stale(&self) -> bool {
         self.is_uncertain
-            || self.roots.iter().any(|(path, seen)| identity(path) != *seen)
-            || self.listed.iter().any(|(path, seen)| version(path) != *seen)
+            || self
+                .roots
+                .iter()
+                .any(|(path, seen)| identity(path) != *seen)
+            || self
+                .listed
+                .iter()
+                .any(|(path, seen)| version(path) != *seen)
     }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::common::files;
+use crate::common::{files, scalar};
 use crate::sys::confinement::{self, Confinement};
 use grants::Grants;
 use places::Places;
@@ -35,8 +35,7 @@ impl TryFrom<String> for Mode {
     type Error = String;
 
     fn try_from(mode: String) -> Result<Self, String> {
-        clap::ValueEnum::from_str(&mode.trim().replace('_', "-"), true)
-            .map_err(|_| format!("invalid sandbox {mode:?}: use workspace, read-only or off"))
+        scalar::choice(&mode)
     }
 }
 
@@ -71,9 +70,15 @@ impl Sandbox {
              allowed by any container). To run them unconfined, pass --sandbox off"
         );
         for path in &policy.writable {
-            path.metadata().with_context(|| format!("--writable {}", path.display()))?;
+            path.metadata()
+                .with_context(|| format!("--writable {}", path.display()))?;
         }
-        Ok(Self { policy, landlock_level, places: RefCell::default(), built: RefCell::default() })
+        Ok(Self {
+            policy,
+            landlock_level,
+            places: RefCell::default(),
+            built: RefCell::default(),
+        })
     }
 
     /// `None` if nothing is forbidden.
@@ -96,8 +101,12 @@ impl Sandbox {
             // They are found once, before any tool has had the chance to lay a false trail.
             let places = places.get_or_insert_with(|| Places::of(&self.policy));
             let readable = grants.all_but(&["/".into()], &places.hidden);
-            let closed: Vec<PathBuf> =
-                places.protected.iter().chain(&places.read_only).cloned().collect();
+            let closed: Vec<PathBuf> = places
+                .protected
+                .iter()
+                .chain(&places.read_only)
+                .cloned()
+                .collect();
             let mut writable = grants.all_but(&places.writable, &closed);
             writable.extend(grants.all_but(&places.named, &places.protected));
             confinement.limit_files(self.landlock_level, &readable, &writable)?;
@@ -105,14 +114,22 @@ impl Sandbox {
         if !self.policy.network {
             confinement.forbid_network()?;
         }
-        Ok(Built { confinement: Arc::new(confinement), grants })
+        Ok(Built {
+            confinement: Arc::new(confinement),
+            grants,
+        })
     }
 
     pub fn confine(&self, command: &mut Command) -> Result<()> {
-        let Some(confinement) = self.confinement()? else { return Ok(()) };
+        let Some(confinement) = self.confinement()? else {
+            return Ok(());
+        };
         confinement.bind_on_spawn(command);
-        if let Some(folder) =
-            self.places.borrow().as_ref().and_then(|places| places.own_temp.as_ref())
+        if let Some(folder) = self
+            .places
+            .borrow()
+            .as_ref()
+            .and_then(|places| places.own_temp.as_ref())
         {
             command.env("TMPDIR", folder);
         }
@@ -145,7 +162,11 @@ impl Sandbox {
 
     fn workspace_limit(&self) -> String {
         let cwd: &Path = &self.policy.cwd;
-        let is_split = self.places.borrow().as_ref().is_some_and(|places| places.splits(cwd));
+        let is_split = self
+            .places
+            .borrow()
+            .as_ref()
+            .is_some_and(|places| places.splits(cwd));
         let caveat = if is_split {
             ". That folder holds the agent's own files, so nothing new can be made at its top"
         } else {

@@ -53,8 +53,9 @@ impl Places {
         let cwd = without_links(&policy.cwd);
         let config = files::config_dir();
         let state = files::state_dir().ok();
-        let usual_key_files =
-            config.iter().flat_map(|folder| KEY_FILES.map(|name| folder.join(name)));
+        let usual_key_files = config
+            .iter()
+            .flat_map(|folder| KEY_FILES.map(|name| folder.join(name)));
         let token = state.iter().map(|folder| folder.join("token"));
         // To hide one in the working folder would be to forbid new files there.
         let named_key_files = policy
@@ -68,13 +69,19 @@ impl Places {
             .chain(named_key_files)
             .collect();
         let hooks = config.iter().map(|folder| folder.join("hooks.json"));
-        let mut protected: Vec<PathBuf> =
-            hooks.chain(config.clone()).chain(state).map(|path| without_links(&path)).collect();
+        let mut protected: Vec<PathBuf> = hooks
+            .chain(config.clone())
+            .chain(state)
+            .map(|path| without_links(&path))
+            .collect();
         protected.extend(hidden.clone());
 
         let temp = std::path::absolute(std::env::temp_dir()).unwrap_or_default();
-        let mut writable: Vec<PathBuf> =
-            DEVICES.iter().chain(&TEMPORARY).map(PathBuf::from).collect();
+        let mut writable: Vec<PathBuf> = DEVICES
+            .iter()
+            .chain(&TEMPORARY)
+            .map(PathBuf::from)
+            .collect();
         writable.push(temp.clone());
         if policy.mode == Mode::Workspace {
             writable.push(cwd.clone());
@@ -82,10 +89,21 @@ impl Places {
             writable.extend(caches());
         }
         let writable = writable.iter().map(|path| without_links(path)).collect();
-        let named = policy.writable.iter().map(|path| without_links(path)).collect();
+        let named = policy
+            .writable
+            .iter()
+            .map(|path| without_links(path))
+            .collect();
         let read_only = (policy.mode == Mode::ReadOnly && cwd.parent().is_some()).then_some(cwd);
 
-        let mut places = Self { writable, named, read_only, protected, hidden, own_temp: None };
+        let mut places = Self {
+            writable,
+            named,
+            read_only,
+            protected,
+            hidden,
+            own_temp: None,
+        };
         if places.splits(&temp) {
             places.own_temp = own_temp(&temp);
         }
@@ -95,7 +113,10 @@ impl Places {
     /// Whether something in the folder is left out, so that no entry can be made at its top.
     pub fn splits(&self, folder: &Path) -> bool {
         let folder = without_links(folder);
-        self.protected.iter().chain(&self.read_only).any(|path| path.starts_with(&folder))
+        self.protected
+            .iter()
+            .chain(&self.read_only)
+            .any(|path| path.starts_with(&folder))
     }
 }
 
@@ -123,20 +144,27 @@ fn git_folder(cwd: &Path) -> Option<PathBuf> {
     let text = |path: &Path| std::fs::read_to_string(path).ok();
     let own = without_links(&work_tree.join(text(&marker)?.strip_prefix("gitdir:")?.trim()));
     if let Some(back) = text(&own.join("gitdir")) {
-        let common = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?;
+        let common = own
+            .parent()
+            .filter(|parent| parent.ends_with("worktrees"))?
+            .parent()?;
         let is_real =
             without_links(&own.join(back.trim())) == marker && common.join("HEAD").is_file();
         return is_real.then(|| common.into());
     }
     // A submodule.
     let config = text(&own.join("config"))?;
-    let back = config.lines().find_map(|line| line.trim().strip_prefix("worktree = "))?;
+    let back = config
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("worktree = "))?;
     (without_links(&own.join(back)) == work_tree).then_some(own)
 }
 
 /// A confined program could not make its cache, so that is done here for each one that is installed.
 fn caches() -> Vec<PathBuf> {
-    let Some(home) = files::home() else { return Vec::new() };
+    let Some(home) = files::home() else {
+        return Vec::new();
+    };
     let cargo_home = files::env("CARGO_HOME").map_or(home.join(".cargo"), PathBuf::from);
     let general = files::env("XDG_CACHE_HOME").map_or(home.join(".cache"), PathBuf::from);
     let mut folders = vec![("sh", general)];
@@ -151,7 +179,11 @@ fn caches() -> Vec<PathBuf> {
     for lock in locks.iter().filter(|lock| !lock.exists()) {
         let _ = std::fs::File::create_new(lock);
     }
-    folders.into_iter().map(|(_, folder)| folder).chain(locks).collect()
+    folders
+        .into_iter()
+        .map(|(_, folder)| folder)
+        .chain(locks)
+        .collect()
 }
 
 fn is_installed(program: &str) -> bool {

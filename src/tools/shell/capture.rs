@@ -43,7 +43,10 @@ impl Capture {
     pub fn push(&mut self, secrets: &Secrets, bytes: &[u8]) -> String {
         self.undecoded.extend_from_slice(bytes);
         let last_bytes = &self.undecoded[self.undecoded.len().saturating_sub(char::MAX_LEN_UTF8)..];
-        let unfinished = last_bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let unfinished = last_bytes
+            .utf8_chunks()
+            .last()
+            .map_or(0, |chunk| chunk.invalid().len());
         let held_back = self.undecoded.split_off(self.undecoded.len() - unfinished);
         let decoded = text::decode(std::mem::replace(&mut self.undecoded, held_back));
         let piece = self.mask.push(secrets, &decoded);
@@ -83,12 +86,20 @@ impl Capture {
 
     pub fn finish(self) -> Captured {
         if !self.is_over_limit() {
-            return Captured { text: self.recent, notice: None, spill: None };
+            return Captured {
+                text: self.recent,
+                notice: None,
+                spill: None,
+            };
         }
         let (text, what_is_shown) = self.ending();
         let where_the_rest_is = match &self.spill {
             Some(spill) if self.bytes > MAX_SPILL => {
-                format!("First {} of output: {}", size(MAX_SPILL), spill.path.display())
+                format!(
+                    "First {} of output: {}",
+                    size(MAX_SPILL),
+                    spill.path.display()
+                )
             }
             Some(spill) => format!("Full output: {}", spill.path.display()),
             None => "The rest could not be saved".into(),
@@ -125,7 +136,11 @@ impl Capture {
 }
 
 fn new_spill() -> Option<Spill> {
-    let draft = tempfile::Builder::new().prefix("agent-bash-").suffix(".log").tempfile().ok()?;
+    let draft = tempfile::Builder::new()
+        .prefix("agent-bash-")
+        .suffix(".log")
+        .tempfile()
+        .ok()?;
     let (file, path) = draft.keep().ok()?;
     Some(Spill { file, path })
 }

@@ -35,7 +35,11 @@ pub fn receiver(reader: PipeReader) -> io::Result<pipe::Receiver> {
 impl Shell {
     pub fn start_helper(&self, command: Command) -> io::Result<Helper> {
         let leader = self.0.borrow_mut().sessions.spawn(command)?;
-        Ok(Helper { leader, shell: self.clone(), has_exited: false })
+        Ok(Helper {
+            leader,
+            shell: self.clone(),
+            has_exited: false,
+        })
     }
 
     /// Runs it to its end, with this on its stdin.
@@ -76,7 +80,11 @@ impl Shell {
         };
         helper.has_exited = true;
         let [stdout, stderr] = outputs.map(text::decode);
-        Ok(Finished { code, stdout, stderr })
+        Ok(Finished {
+            code,
+            stdout,
+            stderr,
+        })
     }
 }
 

@@ -91,7 +91,10 @@ impl Shell {
                 .confine(&mut command)
                 .map_err(|error| io::Error::other(format!("{error:#}")))?;
         }
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        command
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
         let leader = self.0.borrow_mut().sessions.spawn(command)?;
 
         let mut capture = Capture::default();
@@ -104,7 +107,10 @@ impl Shell {
             end = wait(leader, &invocation) => end,
             never = collect_for_ever => never,
         };
-        if timeout(DRAIN, collect(&mut output, &mut capture, &invocation)).await.is_err() {
+        if timeout(DRAIN, collect(&mut output, &mut capture, &invocation))
+            .await
+            .is_err()
+        {
             // With no reader, a background job would die of SIGPIPE.
             tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
         }
@@ -136,7 +142,11 @@ impl Shell {
 }
 
 pub fn bash_program() -> &'static str {
-    if Path::new(BASH).exists() { BASH } else { "bash" }
+    if Path::new(BASH).exists() {
+        BASH
+    } else {
+        "bash"
+    }
 }
 
 /// A long script goes in a file, which must be kept while the command runs.
@@ -157,7 +167,11 @@ fn bash_command(invocation: &Invocation) -> io::Result<(Command, Option<NamedTem
 /// Reads until the output ends. Dropping this future loses nothing.
 async fn collect(output: &mut pipe::Receiver, capture: &mut Capture, invocation: &Invocation<'_>) {
     let mut buffer = Vec::with_capacity(READ_BUFFER);
-    while output.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
+    while output
+        .read_buf(&mut buffer)
+        .await
+        .is_ok_and(|count| count > 0)
+    {
         let piece = capture.push(invocation.secrets, &buffer);
         stream(&piece, capture, invocation);
         buffer.clear();
@@ -174,12 +188,17 @@ fn stream(piece: &str, capture: &Capture, invocation: &Invocation) {
 async fn wait(leader: Pid, invocation: &Invocation<'_>) -> io::Result<CommandEnd> {
     let limit = invocation.limit.unwrap_or(Duration::MAX);
     let cancel = invocation.cancel;
-    let end = match cancel.run_until_cancelled(timeout(limit, process::exit_code(leader))).await {
+    let end = match cancel
+        .run_until_cancelled(timeout(limit, process::exit_code(leader)))
+        .await
+    {
         Some(Ok(Ok(code))) => return Ok(CommandEnd::Exited(code)),
         Some(Ok(Err(error))) => Err(error),
         Some(Err(_elapsed)) => {
             process::signal_session(leader, Signal::SIGTERM);
-            cancel.run_until_cancelled(timeout(GRACE, process::exit_code(leader))).await;
+            cancel
+                .run_until_cancelled(timeout(GRACE, process::exit_code(leader)))
+                .await;
             Ok(CommandEnd::TimedOut(limit))
         }
         None => Ok(CommandEnd::Cancelled),

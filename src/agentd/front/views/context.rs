@@ -54,12 +54,23 @@ fn rebuild(trace: &Path, at: Option<u64>) -> Result<Context> {
         at.is_none_or(|at| at == state.seq && at > 0),
         "the trace has no event with that seq; `agentd replay` lists them"
     );
-    state.configure(read::session(trace, Some(end))?.unwrap_or_default().configuration);
+    state.configure(
+        read::session(trace, Some(end))?
+            .unwrap_or_default()
+            .configuration,
+    );
     let purpose = match read::event_before(trace, end)? {
-        Some(Event { kind: Kind::InferStart(start), .. }) => start.purpose,
+        Some(Event {
+            kind: Kind::InferStart(start),
+            ..
+        }) => start.purpose,
         _ => Purpose::default(),
     };
-    let Content { configuration, history, .. } = request::content(&state, &purpose);
+    let Content {
+        configuration,
+        history,
+        ..
+    } = request::content(&state, &purpose);
     let estimated_tokens = if purpose == Purpose::default() {
         state.context_tokens()
     } else {
@@ -69,7 +80,11 @@ fn rebuild(trace: &Path, at: Option<u64>) -> Result<Context> {
     let section =
         |section: &Section| part(&section.name, section.source.clone(), section.text.clone());
     let tool = |tool: &ToolSpec| {
-        part(&tool.name, "tool".into(), format!("{} {}", tool.description, tool.parameters))
+        part(
+            &tool.name,
+            "tool".into(),
+            format!("{} {}", tool.description, tool.parameters),
+        )
     };
     Ok(Context {
         seq: state.seq,
@@ -88,7 +103,11 @@ fn messages(entry: &Entry) -> Vec<Part> {
         Item::Reply { .. } => ("assistant", "reply"),
     };
     let content = entry.item.content();
-    let mut parts = vec![part(role, format!("{what} at seq {}", entry.seq), describe(&content))];
+    let mut parts = vec![part(
+        role,
+        format!("{what} at seq {}", entry.seq),
+        describe(&content),
+    )];
     for block in content.iter() {
         if let Block::Thinking { text, .. } = block {
             parts[0].thinking += text;
@@ -123,11 +142,23 @@ pub fn show(
         context.model, context.seq, context.estimated_tokens
     );
     writeln!(out, "{}\n", Colour::Bold.on(&title))?;
-    let parts = context.system.iter().chain(&context.tools).chain(&context.messages);
+    let parts = context
+        .system
+        .iter()
+        .chain(&context.tools)
+        .chain(&context.messages);
     let whole = |part: &Part| {
         let thinking = (!part.thinking.is_empty()).then(|| format!("(thinking) {}", part.thinking));
-        let calls = part.calls.iter().map(|call| format!("→ {} {}", call.name, call.arguments));
-        thinking.into_iter().chain([part.text.clone()]).chain(calls).collect::<Vec<_>>().join("\n")
+        let calls = part
+            .calls
+            .iter()
+            .map(|call| format!("→ {} {}", call.name, call.arguments));
+        thinking
+            .into_iter()
+            .chain([part.text.clone()])
+            .chain(calls)
+            .collect::<Vec<_>>()
+            .join("\n")
     };
     if !full {
         let row = |part: &Part| {
@@ -145,8 +176,10 @@ pub fn show(
         )?);
     }
     for part in parts {
-        let heading =
-            Colour::Cyan.on(&format!("{} ({}, {} bytes)", part.name, part.source, part.bytes));
+        let heading = Colour::Cyan.on(&format!(
+            "{} ({}, {} bytes)",
+            part.name, part.source, part.bytes
+        ));
         writeln!(
             out,
             "{heading}\n    {}\n",

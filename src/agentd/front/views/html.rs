@@ -103,7 +103,9 @@ pub fn save(trace: &Path, title: &str, at: Option<u64>, page: &Path) -> Result<(
             out.write_all(part.0.as_bytes())?;
         }
     }
-    out.into_inner().map_err(|error| error.into_error())?.persist(page)?;
+    out.into_inner()
+        .map_err(|error| error.into_error())?
+        .persist(page)?;
     Ok(())
 }
 
@@ -127,7 +129,10 @@ fn opening(title: &str, totals: Totals) -> Markup {
 
 fn row(number: u64, turn: &Turn, scales: &Scales, messages: Markup) -> Markup {
     let bar = |class: &str, value: f64, most: f64| html! { i class=(class) style={ "width:" (format!("{:.2}", 100.0 * value / most.max(1e-9))) "%" } {} };
-    let outcome = turn.outcome.as_ref().map_or("unfinished".into(), json::name);
+    let outcome = turn
+        .outcome
+        .as_ref()
+        .map_or("unfinished".into(), json::name);
     html! {
         details.turn {
             summary.row {

@@ -31,7 +31,10 @@ pub async fn show(
     as_json: bool,
     out: &mut impl Write,
 ) -> Result<()> {
-    let traces = ids.iter().map(|id| trace_of(id)).collect::<Result<Vec<_>>>()?;
+    let traces = ids
+        .iter()
+        .map(|id| trace_of(id))
+        .collect::<Result<Vec<_>>>()?;
     // Removing an agent moves its folder, of which a watch on the trace alone hears nothing.
     let folders = traces.iter().map(|trace| files::parent(trace));
     let watch = follow.then(|| Watch::new(folders)).transpose()?;
@@ -43,7 +46,11 @@ pub async fn show(
             false => Colour::Bold.on(id) + " ",
         };
         let start = last.map_or(Ok(0), |count| start_of_last(trace, count, as_json))?;
-        sources.push(Source { prefix, lines: Forward::open(trace, start)?, next: None });
+        sources.push(Source {
+            prefix,
+            lines: Forward::open(trace, start)?,
+            next: None,
+        });
     }
     loop {
         for source in &mut sources {
@@ -54,8 +61,10 @@ pub async fn show(
             }
         }
         let are_all_gone = |sources: &[Source]| sources.iter().all(|one| one.lines.is_detached());
-        let waiting =
-            sources.iter_mut().map(|source| &mut source.next).filter(|next| next.is_some());
+        let waiting = sources
+            .iter_mut()
+            .map(|source| &mut source.next)
+            .filter(|next| next.is_some());
         let earliest = waiting.min_by_key(|next| next.as_ref().map(|(at, _)| *at));
         match (earliest.and_then(Option::take), &watch) {
             (Some((_, entry)), _) => writeln!(out, "{entry}")?,
@@ -90,11 +99,16 @@ fn render(line: &Line, prefix: &str, as_json: bool) -> Result<Option<(Timestamp,
         return Ok(Some((timestamp, format!("{prefix}{event}"))));
     }
     let event = read::parse(line)?;
-    let Some((colour, label, body)) = entry(event.kind) else { return Ok(None) };
+    let Some((colour, label, body)) = entry(event.kind) else {
+        return Ok(None);
+    };
     let time = Colour::Dim.on(&event.timestamp.strftime("%m-%d %H:%M:%S").to_string());
     // The indent keeps a line of content from passing for an entry of its own.
     let body = text::printable(body.trim_end()).replace('\n', "\n    ");
-    Ok(Some((event.timestamp, format!("{prefix}{time} {} {body}", colour.on(&label)))))
+    Ok(Some((
+        event.timestamp,
+        format!("{prefix}{time} {} {body}", colour.on(&label)),
+    )))
 }
 
 fn entry(kind: Kind) -> Option<(Colour, String, String)> {
@@ -112,9 +126,11 @@ fn entry(kind: Kind) -> Option<(Colour, String, String)> {
         Kind::InferEnd(end) if !end.summary && !end.probe => {
             said(Colour::Green, "agent", text_of(&end.content))
         }
-        Kind::ToolCall(call) => {
-            said(Colour::Yellow, &text::preview(&call.tool_name, 64), tools::gist(&call.tool_args))
-        }
+        Kind::ToolCall(call) => said(
+            Colour::Yellow,
+            &text::preview(&call.tool_name, 64),
+            tools::gist(&call.tool_args),
+        ),
         Kind::ToolResult(result) | Kind::Message(Message::Tool(result)) => {
             let mut lines: Vec<_> = result
                 .output
@@ -134,9 +150,11 @@ fn entry(kind: Kind) -> Option<(Colour, String, String)> {
         }
         Kind::Suspension(suspension) => said(Colour::Red, "parked", suspension.message),
         Kind::Retry(retry) => said(Colour::Red, "retry", retry.error),
-        Kind::Compaction(cut) => {
-            said(Colour::Dim, "compacted", format!("from about {} tokens", cut.tokens_before))
-        }
+        Kind::Compaction(cut) => said(
+            Colour::Dim,
+            "compacted",
+            format!("from about {} tokens", cut.tokens_before),
+        ),
         Kind::Reset(reset) => said(Colour::Dim, "reset", reset.reason),
         Kind::Result(result) => said(Colour::Red, &json::name(&result.outcome), result.error?),
         _ => None,

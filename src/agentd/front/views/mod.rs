@@ -19,5 +19,9 @@ fn events_until(trace: &Path, at: Option<u64>) -> Result<impl Iterator<Item = Re
 }
 
 fn duration(millis: u64) -> String {
-    if millis < 1000 { format!("{millis} ms") } else { format!("{:.1} s", millis as f64 / 1000.0) }
+    if millis < 1000 {
+        format!("{millis} ms")
+    } else {
+        format!("{:.1} s", millis as f64 / 1000.0)
+    }
 }

@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use crate::agentd::store::status::{Phase, Status};
 use crate::common::{json, text};
 
-const HEADER: [&str; 8] =
-    ["NAME", "STATUS", "QUEUED", "TURNS", "TOKENS", "COST", "UPDATED", "SUMMARY"];
+const HEADER: [&str; 8] = [
+    "NAME", "STATUS", "QUEUED", "TURNS", "TOKENS", "COST", "UPDATED", "SUMMARY",
+];
 const USUAL_SUMMARY_BYTES: usize = 60;
 const PROBLEM_BYTES: usize = 400;
 
@@ -17,7 +18,11 @@ pub fn table(statuses: &[Status]) -> String {
 fn row(status: &Status) -> [String; 8] {
     let is_lower_bound = status.unpriced_calls > 0 && status.cost_cents.is_some();
     let has_problem = status.status == Phase::Failed || status.parked.is_some();
-    let summary_bytes = if has_problem { PROBLEM_BYTES } else { USUAL_SUMMARY_BYTES };
+    let summary_bytes = if has_problem {
+        PROBLEM_BYTES
+    } else {
+        USUAL_SUMMARY_BYTES
+    };
     [
         status.name.clone(),
         json::name(&status.status),
@@ -34,7 +39,9 @@ fn row(status: &Status) -> [String; 8] {
 fn age(at: Timestamp) -> String {
     let seconds = Timestamp::now().duration_since(at).as_secs().max(0);
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (length, unit) =
-        units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
+    let (length, unit) = units
+        .into_iter()
+        .find(|(length, _)| seconds >= 2 * length)
+        .unwrap_or((1, 's'));
     format!("{}{unit} ago", seconds / length)
 }

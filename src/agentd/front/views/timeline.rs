@@ -31,7 +31,10 @@ pub fn show(trace: &Path, at: Option<u64>, only_tools: bool, out: &mut impl Writ
         };
         let seq = event.seq.unwrap_or(0);
         let time = event.timestamp.strftime("%m-%d %H:%M:%S%.3f");
-        let turn = event.turn.map(|turn| format!("t{turn}")).unwrap_or_default();
+        let turn = event
+            .turn
+            .map(|turn| format!("t{turn}"))
+            .unwrap_or_default();
         let label = colour.on(&format!("{:14}", event.kind.name()));
         let details = details(&event.kind, only_tools);
         writeln!(
@@ -47,7 +50,12 @@ pub(super) fn details(kind: &Kind, whole_arguments: bool) -> String {
     match kind {
         Kind::SessionStart(start) if !start.configuration.has_model() => start.runner.clone(),
         Kind::SessionStart(start) => {
-            let Configuration { provider, model, cwd, .. } = &start.configuration;
+            let Configuration {
+                provider,
+                model,
+                cwd,
+                ..
+            } = &start.configuration;
             format!("{} on {provider} {model} in {cwd}", start.runner)
         }
         Kind::Configuration(configuration) => json!(configuration.settings).to_string(),
@@ -61,11 +69,19 @@ pub(super) fn details(kind: &Kind, whole_arguments: bool) -> String {
         Kind::InferStart(start) if !start.purpose.without.is_empty() => {
             let left_out = json!(start.purpose.without);
             let kinds: Vec<&str> = items(&left_out).map(|one| string(&one["what"])).collect();
-            format!("{}, iteration {}, without {}", start.model, start.iteration, kinds.join(", "))
+            format!(
+                "{}, iteration {}, without {}",
+                start.model,
+                start.iteration,
+                kinds.join(", ")
+            )
         }
         Kind::InferStart(start) => format!("{}, iteration {}", start.model, start.iteration),
         Kind::InferEnd(end) => {
-            let said = end.error.as_ref().map_or(&end.response_preview, |failure| &failure.message);
+            let said = end
+                .error
+                .as_ref()
+                .map_or(&end.response_preview, |failure| &failure.message);
             let cost = end
                 .cost_cents
                 .map(|cents| format!(", {}", text::dollars(Some(cents))))
@@ -82,12 +98,21 @@ pub(super) fn details(kind: &Kind, whole_arguments: bool) -> String {
         }
         Kind::ToolCall(call) if whole_arguments => format!("{} {}", call.tool_name, call.tool_args),
         Kind::ToolCall(call) => {
-            format!("{} {}", call.tool_name, text::elide(&call.tool_args.to_string(), 2 * WIDTH))
+            format!(
+                "{} {}",
+                call.tool_name,
+                text::elide(&call.tool_args.to_string(), 2 * WIDTH)
+            )
         }
         Kind::ToolResult(result) | Kind::Message(Message::Tool(result)) => {
             let verdict = if result.success { "ok" } else { "failed" };
-            let child = result.delegated.as_ref().and_then(|child| child.run_id.as_ref());
-            let child = child.map(|id| format!(", agentd replay {id}")).unwrap_or_default();
+            let child = result
+                .delegated
+                .as_ref()
+                .and_then(|child| child.run_id.as_ref());
+            let child = child
+                .map(|id| format!(", agentd replay {id}"))
+                .unwrap_or_default();
             format!(
                 "{} {verdict}, {}{child}  {}",
                 result.tool_name,
@@ -116,7 +141,12 @@ pub(super) fn details(kind: &Kind, whole_arguments: bool) -> String {
             format!("assistant  {}", preview(&describe(content), WIDTH))
         }
         Kind::Retry(retry) => {
-            format!("{} of {} in {}", retry.attempt, retry.max_attempts, duration(retry.delay_ms))
+            format!(
+                "{} of {} in {}",
+                retry.attempt,
+                retry.max_attempts,
+                duration(retry.delay_ms)
+            )
         }
         Kind::Compaction(cut) => {
             let fallback = cut

@@ -97,13 +97,25 @@ fn find_last<T>(
 
 /// The number of the latest prompt, or 0.
 pub fn latest(path: &Path) -> Result<u64> {
-    let number = |record| if let Record::Prompt(prompt) = record { Some(prompt.n) } else { None };
+    let number = |record| {
+        if let Record::Prompt(prompt) = record {
+            Some(prompt.n)
+        } else {
+            None
+        }
+    };
     Ok(find_last(path, "\"prompt\"", number)?.unwrap_or(0))
 }
 
 /// The turn that the latest dispatch was for, or 0.
 pub fn latest_turn(path: &Path) -> Result<u64> {
-    let turn = |record| if let Record::Dispatch(sent) = record { Some(sent.turn) } else { None };
+    let turn = |record| {
+        if let Record::Dispatch(sent) = record {
+            Some(sent.turn)
+        } else {
+            None
+        }
+    };
     Ok(find_last(path, "\"dispatch\"", turn)?.unwrap_or(0))
 }
 
@@ -120,10 +132,17 @@ pub fn done(path: &Path, n: u64) -> Result<Option<Done>> {
 async fn lock(path: &Path, patience: Duration) -> Result<Appender> {
     let file = files::open_private(path)?;
     let is_ours = sys::lock::take_within(&file, patience).await?;
-    ensure!(is_ours, "another process has kept {} locked for {patience:?}", path.display());
+    ensure!(
+        is_ours,
+        "another process has kept {} locked for {patience:?}",
+        path.display()
+    );
     if file.metadata()?.len() == 0 {
         // The first prompt is safe only if the file's name is.
-        path.ancestors().skip(1).take(2).try_for_each(|folder| File::open(folder)?.sync_all())?;
+        path.ancestors()
+            .skip(1)
+            .take(2)
+            .try_for_each(|folder| File::open(folder)?.sync_all())?;
     }
     Appender::new(file, path, "{\"type\"")
 }
@@ -143,7 +162,13 @@ pub async fn add(path: &Path, text: String, steer: bool, key: Option<String>) ->
         return Ok(earlier);
     }
     let n = latest(path)? + 1;
-    let prompt = Prompt { n, steer, key, timestamp: Timestamp::now(), text };
+    let prompt = Prompt {
+        n,
+        steer,
+        key,
+        timestamp: Timestamp::now(),
+        text,
+    };
     file.append(&json::line(&Record::Prompt(prompt)))?;
     file.sync()?;
     Ok(n)
@@ -170,7 +195,10 @@ pub async fn note_awaited(path: &Path, prompts: RangeInclusive<u64>) -> Result<(
     let mut file = lock(path, CLIENT_PATIENCE).await?;
     let is_news = last_awaited(path)?.map_or(0, |earlier| *earlier.end()) < *prompts.end();
     if is_news {
-        file.append(&json::line(&Record::Awaited { from: *prompts.start(), to: *prompts.end() }))?;
+        file.append(&json::line(&Record::Awaited {
+            from: *prompts.start(),
+            to: *prompts.end(),
+        }))?;
     }
     Ok(())
 }

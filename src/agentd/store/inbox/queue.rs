@@ -80,7 +80,11 @@ impl Queue {
     }
 
     pub fn refresh(&mut self) -> Result<()> {
-        ensure!(self.is_intact(), "{} was replaced or rewritten while in use", self.path.display());
+        ensure!(
+            self.is_intact(),
+            "{} was replaced or rewritten while in use",
+            self.path.display()
+        );
         self.read_on()
     }
 
@@ -93,10 +97,22 @@ impl Queue {
     fn apply_new_records(&mut self) -> Result<()> {
         while let Some(line) = self.lines.next_line()? {
             match parse(&line)? {
-                Record::Prompt(Prompt { n, steer, timestamp: sent_at, .. }) => {
+                Record::Prompt(Prompt {
+                    n,
+                    steer,
+                    timestamp: sent_at,
+                    ..
+                }) => {
                     self.latest = n;
-                    self.open
-                        .insert(n, Open { offset: line.start, sent_at, steer, cancelled: false });
+                    self.open.insert(
+                        n,
+                        Open {
+                            offset: line.start,
+                            sent_at,
+                            steer,
+                            cancelled: false,
+                        },
+                    );
                 }
                 Record::Dispatch(dispatch) => self.dispatched = Some(dispatch),
                 Record::Cancel { n } => {
@@ -119,11 +135,15 @@ impl Queue {
     }
 
     pub fn running_is_cancelled(&self) -> bool {
-        self.running().and_then(|n| self.open.get(&n)).is_some_and(|open| open.cancelled)
+        self.running()
+            .and_then(|n| self.open.get(&n))
+            .is_some_and(|open| open.cancelled)
     }
 
     pub fn has_waiting_steer(&self) -> bool {
-        self.open.iter().any(|(n, open)| open.steer && Some(*n) != self.running())
+        self.open
+            .iter()
+            .any(|(n, open)| open.steer && Some(*n) != self.running())
     }
 
     /// Settles an unfinished last line, which a mere reader passes over.
@@ -143,9 +163,18 @@ impl Queue {
     }
 
     fn done(&self, n: u64, outcome: Outcome, result: Option<(u64, Timestamp)>) -> Record {
-        let oldest_open =
-            self.open.keys().copied().find(|open| *open != n).unwrap_or(self.latest + 1);
-        Record::Done(Done { n, outcome, result, oldest_open })
+        let oldest_open = self
+            .open
+            .keys()
+            .copied()
+            .find(|open| *open != n)
+            .unwrap_or(self.latest + 1);
+        Record::Done(Done {
+            n,
+            outcome,
+            result,
+            oldest_open,
+        })
     }
 
     /// Commits the next prompt to becoming `turn`, and returns its text. Steers go first.
@@ -190,18 +219,33 @@ impl Queue {
         trace_bytes: u64,
     ) -> Result<()> {
         let boot = process::boot_id().into();
-        self.write(file, &Record::Dispatch(Dispatch { n, turn, boot, trace_bytes }))?;
+        self.write(
+            file,
+            &Record::Dispatch(Dispatch {
+                n,
+                turn,
+                boot,
+                trace_bytes,
+            }),
+        )?;
         file.sync()
     }
 
     /// Marks the dispatched prompt done. With no `result` to show for it, it counts as crashed.
     pub async fn finish(&mut self, result: Option<&Event>) -> Result<()> {
         let mut file = self.lock().await?;
-        let n = self.dispatched.as_ref().context("no prompt was dispatched")?.n;
+        let n = self
+            .dispatched
+            .as_ref()
+            .context("no prompt was dispatched")?
+            .n;
         let done = match result {
-            Some(Event { kind: Kind::Result(result), seq: Some(seq), timestamp, .. }) => {
-                self.done(n, result.outcome, Some((*seq, *timestamp)))
-            }
+            Some(Event {
+                kind: Kind::Result(result),
+                seq: Some(seq),
+                timestamp,
+                ..
+            }) => self.done(n, result.outcome, Some((*seq, *timestamp))),
             _ => self.done(n, Outcome::Crashed, None),
         };
         self.write(&mut file, &done)

@@ -2,17 +2,19 @@
 //!
 //! The gate is a step of its own, since a person may take days over it.
 
+mod gates;
+
 use std::cell::RefCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::context::{Context, OutputListener, Workspace};
-use super::hooks::{Hooks, Moment, Setting, Verdict, dialect};
+use super::hooks::{Hooks, Moment, dialect};
 use super::mcp::config::ServerConfig;
 use super::mcp::{self, Servers};
 use super::output::{ABORTED, MAX_BYTES, Output, ToolOutcome};
@@ -24,7 +26,7 @@ use super::{Effect, OfferedTool, Tool, is_named_by, offer};
 use crate::common::json::string;
 use crate::common::secrets::{MASK, Secrets};
 use crate::common::text;
-use crate::trace::{Call, Decider, Decision, Gate, State, ToolResult, ToolSpec};
+use crate::trace::{Call, State, ToolResult, ToolSpec};
 
 const MOST_SIDE_BY_SIDE: usize = 8;
 /// A tool keeps to its own limit, and may add a notice. This is for one that does not.
@@ -65,7 +67,12 @@ struct Valid<'a> {
 
 impl Toolbox {
     pub fn new(settings: ToolSettings, run: Run) -> Self {
-        Self { settings, run, shell: Shell::default(), servers: Servers::default() }
+        Self {
+            settings,
+            run,
+            shell: Shell::default(),
+            servers: Servers::default(),
+        }
     }
 
     pub fn trace(&self) -> Option<&std::path::Path> {
@@ -78,12 +85,24 @@ impl Toolbox {
 
     /// Brings the MCP servers in line with the settings.
     pub async fn start_servers(&mut self) -> Result<()> {
-        let ToolSettings { servers, cwd, secrets, ask, .. } = &mut self.settings;
+        let ToolSettings {
+            servers,
+            cwd,
+            secrets,
+            ask,
+            ..
+        } = &mut self.settings;
         self.servers = Servers::default();
         let started = Servers::start(servers, &self.shell, cwd, secrets).await?;
         started.add_keys_to(secrets);
-        for name in ask.iter().filter(|name| name.starts_with(mcp::PREFIX) && !servers.is_empty()) {
-            let is_known = started.tools.iter().any(|tool| is_named_by(&tool.spec.name, name));
+        for name in ask
+            .iter()
+            .filter(|name| name.starts_with(mcp::PREFIX) && !servers.is_empty())
+        {
+            let is_known = started
+                .tools
+                .iter()
+                .any(|tool| is_named_by(&tool.spec.name, name));
             ensure!(is_known, "ask names {name}, which no MCP server has");
         }
         self.servers = started;
@@ -108,8 +127,12 @@ impl Toolbox {
     }
 
     fn find(&self, name: &str) -> Option<&OfferedTool> {
-        let mut all =
-            self.settings.tools.iter().chain(&self.servers.search).chain(&self.servers.tools);
+        let mut all = self
+            .settings
+            .tools
+            .iter()
+            .chain(&self.servers.search)
+            .chain(&self.servers.tools);
         all.find(|tool| tool.spec.name == name)
     }
 
@@ -131,11 +154,16 @@ impl Toolbox {
         let is_indirect =
             call.name == mcp::CALL && string(&call.arguments["name"]).starts_with(mcp::PREFIX);
         let (name, given) = if is_indirect {
-            (string(&call.arguments["name"]), &call.arguments["arguments"])
+            (
+                string(&call.arguments["name"]),
+                &call.arguments["arguments"],
+            )
         } else {
             (call.name.as_str(), &call.arguments)
         };
-        let tool = self.find(name).ok_or_else(|| format!("Tool {name} not found"))?;
+        let tool = self
+            .find(name)
+            .ok_or_else(|| format!("Tool {name} not found"))?;
         let arguments = (tool.check)(&tool.spec, given)?;
         // The model has only ever seen the mask, and would write it over the real key.
         if tool.effect == Effect::MayChange && arguments.to_string().contains(MASK) {
@@ -145,82 +173,6 @@ impl Toolbox {
             ));
         }
         Ok(Valid { tool, arguments })
-    }
-
-    /// `None` if nothing has a say in this call. One that is invalid goes on, to get its error.
-    pub async fn gate(&self, call: &Call, state: &State) -> Option<Gate> {
-        if self.settings.ask.is_empty() && !self.settings.hooks.has(Moment::PreToolUse) {
-            return None;
-        }
-        let Valid { tool, arguments } = self.validate(call).ok()?;
-        let name = &tool.spec.name;
-        let fields = self.hook_fields(name, &arguments, call);
-        let verdict =
-            self.run_hooks(Moment::PreToolUse, &[name, dialect::name(name)], fields, state).await;
-
-        let rewritten = verdict.input.map(|input| dialect::arguments(name, input));
-        let arguments = rewritten.map(|inner| {
-            if call.name == *name { inner } else { json!({"name": name, "arguments": inner}) }
-        });
-        let is_listed = self.settings.ask.iter().any(|pattern| is_named_by(name, pattern));
-        let (decision, by, reason) = match (verdict.objection, verdict.question) {
-            (Some(reason), _) => (Decision::Deny, Decider::Hook, reason),
-            (None, Some(reason)) => (Decision::Ask, Decider::Hook, reason),
-            _ if is_listed => (Decision::Ask, Decider::Setting, String::new()),
-            _ if arguments.is_none() && verdict.context.is_empty() => return None,
-            _ => (Decision::Allow, Decider::Hook, String::new()),
-        };
-        Some(Gate {
-            call_id: call.id.clone(),
-            decision,
-            by,
-            reason,
-            arguments,
-            context: verdict.context,
-        })
-    }
-
-    fn hook_fields(&self, name: &str, arguments: &Value, call: &Call) -> Value {
-        let input = dialect::input(name, arguments, &self.settings.cwd);
-        json!({"tool_name": dialect::name(name), "tool_input": input, "tool_use_id": call.id})
-    }
-
-    pub fn run_hooks(
-        &self,
-        moment: Moment,
-        names: &[&str],
-        fields: Value,
-        state: &State,
-    ) -> impl Future<Output = Verdict> + use<> {
-        let hooks = self.hooks_at(moment, names, state);
-        async move {
-            match hooks {
-                Some(hooks) => hooks.run(fields).await,
-                None => Verdict::default(),
-            }
-        }
-    }
-
-    fn hooks_at(&self, moment: Moment, names: &[&str], state: &State) -> Option<DueHooks> {
-        let ToolSettings { hooks, cwd, secrets, .. } = &self.settings;
-        hooks.has(moment).then(|| DueHooks {
-            hooks: hooks.clone(),
-            moment,
-            names: names.iter().map(|name| name.to_string()).collect(),
-            setting: Setting {
-                shell: self.shell.clone(),
-                cwd: cwd.clone(),
-                secrets: secrets.clone(),
-                common_fields: json!({
-                    "session_id": self.run.id,
-                    "transcript_path": self.run.trace.as_ref().and_then(|path| std::path::absolute(path).ok()).map(|path| path.display().to_string()),
-                    "cwd": cwd.to_string_lossy(),
-                    "model": state.configuration().model,
-                    "permission_mode": "default",
-                    "turn_id": state.totals.turns.to_string(),
-                }),
-            },
-        })
     }
 
     /// For a call that has passed the gate. It starts when the future is first polled, and ends soon
@@ -243,7 +195,10 @@ impl Toolbox {
             let sandbox = is_confined.then(|| self.settings.sandbox.clone());
             (tool.effect, (tool.run)(arguments, context), sandbox, review)
         });
-        let mut notes = state.gate_of(call).map(|gate| gate.context.clone()).unwrap_or_default();
+        let mut notes = state
+            .gate_of(call)
+            .map(|gate| gate.context.clone())
+            .unwrap_or_default();
         let secrets = self.settings.secrets.clone();
         let cancel = cancel.clone();
         let call_id = call.id.clone();
@@ -285,7 +240,7 @@ impl Toolbox {
                 tool_name,
                 duration_ms,
                 seen: seen_files.noted(),
-                delegated: delegated.take(),
+                delegated: delegated.take().map(Box::new),
                 ..result
             }
         }
@@ -316,35 +271,20 @@ impl Toolbox {
     }
 }
 
-/// The hooks of one moment, with all that they need in order to run later.
-struct DueHooks {
-    hooks: Rc<Hooks>,
-    moment: Moment,
-    names: Vec<String>,
-    setting: Setting,
-}
-
-impl DueHooks {
-    async fn run(self, fields: Value) -> Verdict {
-        let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
-        self.hooks.run(self.moment, &names, fields, self.setting).await
-    }
-
-    /// What they have to tell the model about a result.
-    async fn review(self, mut fields: Value, result: &ToolResult) -> Vec<String> {
-        fields["tool_response"] =
-            json!({"stdout": result.output, "stderr": "", "success": result.success});
-        let verdict = self.run(fields).await;
-        let objection =
-            verdict.objection.map(|reason| format!("A hook objects to this result: {reason}"));
-        objection.into_iter().chain(verdict.context).collect()
-    }
-}
-
 fn bounded(outcome: ToolOutcome, secrets: &Secrets) -> ToolResult {
     let success = outcome.is_ok();
-    let Output { text, images, details } = outcome.unwrap_or_else(Output::from);
+    let Output {
+        text,
+        images,
+        details,
+    } = outcome.unwrap_or_else(Output::from);
     // Masking comes first, or the cut might leave half a key.
     let output = text::elide(&secrets.mask(text), MOST_RESULT_BYTES).into_owned();
-    ToolResult { success, output, images, details, ..ToolResult::default() }
+    ToolResult {
+        success,
+        output,
+        images,
+        details,
+        ..ToolResult::default()
+    }
 }

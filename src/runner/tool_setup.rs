@@ -1,0 +1,93 @@
+//! From settings to the tools, and to all that confines and guards them.
+
+use super::credentials;
+use crate::common::files;
+use crate::common::secrets::Environment;
+use crate::provider::entries::Entries;
+use crate::settings::{Layers, Settings};
+use crate::tools::hooks::Hooks;
+use crate::tools::pipeline::ToolSettings;
+use crate::tools::sandbox::{Mode, Policy, Sandbox};
+use crate::tools::{self, mcp};
+use anyhow::{Context, Result};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+pub fn lists(settings: &Settings, tool: &str) -> bool {
+    settings
+        .tools
+        .0
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(tool))
+}
+
+/// The user's own file of that name if there is one, and then those that the settings name.
+fn files_of(own_name: Option<&str>, named: &[String], cwd: &Path) -> Vec<PathBuf> {
+    let own = own_name.and_then(|name| Some(files::config_dir()?.join(name)));
+    let named = named.iter().map(|path| cwd.join(files::expand_home(path)));
+    own.filter(|path| path.symlink_metadata().is_ok())
+        .into_iter()
+        .chain(named)
+        .collect()
+}
+
+pub fn tool_settings(
+    settings: &Settings,
+    layers: &Layers,
+    entries: &Entries,
+    cwd: &Path,
+) -> Result<ToolSettings> {
+    let tools = tools::select(&settings.tools.0)?;
+    for name in settings
+        .ask
+        .0
+        .iter()
+        .filter(|name| !name.starts_with(mcp::PREFIX))
+    {
+        tools::check_name(name).context("ask")?;
+    }
+    // Whoever narrows the tools must not get others that they did not name.
+    let is_narrowed = layers.given().fields().contains_key("tools")
+        && !lists(settings, mcp::ALL)
+        && !lists(settings, "all");
+    let server_files = files_of((!is_narrowed).then_some("mcp.json"), &settings.mcp, cwd);
+    let servers = mcp::config::read(&server_files)?;
+    let server_keys = servers
+        .iter()
+        .flat_map(|server| server.credentials())
+        .collect();
+    let policy = Policy {
+        mode: if tools.is_empty() {
+            Mode::Off
+        } else {
+            settings.sandbox
+        },
+        cwd: cwd.into(),
+        writable: files_of(None, &settings.writable, cwd),
+        key_files: [
+            files_of(None, settings.models_file.as_slice(), cwd),
+            server_files,
+        ]
+        .concat(),
+        network: settings.network,
+    };
+    Ok(ToolSettings {
+        tools,
+        servers,
+        cwd: cwd.into(),
+        secrets: credentials::secrets(
+            entries,
+            server_keys,
+            &Environment::own(),
+            &settings.keep_env,
+        ),
+        bash_timeout: settings.bash_timeout.as_limit(),
+        sandbox: Rc::new(Sandbox::new(policy)?),
+        hooks: Rc::new(Hooks::read(&files_of(
+            Some("hooks.json"),
+            &settings.hooks,
+            cwd,
+        ))?),
+        ask: settings.ask.0.clone(),
+    })
+}

@@ -1,0 +1,138 @@
+//! Where hooks and the setting `ask` meet the pipeline.
+
+use super::{ToolSettings, Toolbox, Valid};
+use crate::tools::hooks::{Hooks, Moment, Setting, Verdict, dialect};
+use crate::tools::is_named_by;
+use crate::trace::{Call, Decider, Decision, Gate, State, ToolResult};
+use serde_json::{Value, json};
+use std::rc::Rc;
+
+impl Toolbox {
+    /// `None` if nothing has a say in this call. One that is invalid goes on, to get its error.
+    pub async fn gate(&self, call: &Call, state: &State) -> Option<Gate> {
+        if self.settings.ask.is_empty() && !self.settings.hooks.has(Moment::PreToolUse) {
+            return None;
+        }
+        let Valid { tool, arguments } = self.validate(call).ok()?;
+        let name = &tool.spec.name;
+        let fields = self.hook_fields(name, &arguments, call);
+        let verdict = self
+            .run_hooks(
+                Moment::PreToolUse,
+                &[name, dialect::name(name)],
+                fields,
+                state,
+            )
+            .await;
+
+        let rewritten = verdict.input.map(|input| dialect::arguments(name, input));
+        let arguments = rewritten.map(|inner| {
+            if call.name == *name {
+                inner
+            } else {
+                json!({"name": name, "arguments": inner})
+            }
+        });
+        let is_listed = self
+            .settings
+            .ask
+            .iter()
+            .any(|pattern| is_named_by(name, pattern));
+        let (decision, by, reason) = match (verdict.objection, verdict.question) {
+            (Some(reason), _) => (Decision::Deny, Decider::Hook, reason),
+            (None, Some(reason)) => (Decision::Ask, Decider::Hook, reason),
+            _ if is_listed => (Decision::Ask, Decider::Setting, String::new()),
+            _ if arguments.is_none() && verdict.context.is_empty() => return None,
+            _ => (Decision::Allow, Decider::Hook, String::new()),
+        };
+        Some(Gate {
+            call_id: call.id.clone(),
+            decision,
+            by,
+            reason,
+            arguments,
+            context: verdict.context,
+        })
+    }
+
+    pub(super) fn hook_fields(&self, name: &str, arguments: &Value, call: &Call) -> Value {
+        let input = dialect::input(name, arguments, &self.settings.cwd);
+        json!({"tool_name": dialect::name(name), "tool_input": input, "tool_use_id": call.id})
+    }
+
+    pub fn run_hooks(
+        &self,
+        moment: Moment,
+        names: &[&str],
+        fields: Value,
+        state: &State,
+    ) -> impl Future<Output = Verdict> + use<> {
+        let hooks = self.hooks_at(moment, names, state);
+        async move {
+            match hooks {
+                Some(hooks) => hooks.run(fields).await,
+                None => Verdict::default(),
+            }
+        }
+    }
+
+    pub(super) fn hooks_at(
+        &self,
+        moment: Moment,
+        names: &[&str],
+        state: &State,
+    ) -> Option<DueHooks> {
+        let ToolSettings {
+            hooks,
+            cwd,
+            secrets,
+            ..
+        } = &self.settings;
+        hooks.has(moment).then(|| DueHooks {
+            hooks: hooks.clone(),
+            moment,
+            names: names.iter().map(|name| name.to_string()).collect(),
+            setting: Setting {
+                shell: self.shell.clone(),
+                cwd: cwd.clone(),
+                secrets: secrets.clone(),
+                common_fields: json!({
+                    "session_id": self.run.id,
+                    "transcript_path": self.run.trace.as_ref().and_then(|path| std::path::absolute(path).ok()).map(|path| path.display().to_string()),
+                    "cwd": cwd.to_string_lossy(),
+                    "model": state.configuration().model,
+                    "permission_mode": "default",
+                    "turn_id": state.totals.turns.to_string(),
+                }),
+            },
+        })
+    }
+}
+
+/// The hooks of one moment, with all that they need in order to run later.
+pub(super) struct DueHooks {
+    hooks: Rc<Hooks>,
+    moment: Moment,
+    names: Vec<String>,
+    setting: Setting,
+}
+
+impl DueHooks {
+    async fn run(self, fields: Value) -> Verdict {
+        let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
+        self.hooks
+            .run(self.moment, &names, fields, self.setting)
+            .await
+    }
+
+    /// What they have to tell the model about a result.
+    pub(super) async fn review(self, mut fields: Value, result: &ToolResult) -> Vec<String> {
+        fields["tool_response"] =
+            json!({"stdout": result.output, "stderr": "", "success": result.success});
+        let verdict = self.run(fields).await;
+        let objection = verdict
+            .objection
+            .map(|reason| format!("A hook objects to this result: {reason}"));
+        objection.into_iter().chain(verdict.context).collect()
+    }
+}
