@@ -11,10 +11,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::inheritance::Inheritance;
 use super::system_prompt::{APPENDED, BUILT_IN, INSTRUCTIONS};
 use crate::common::{files, json};
 use crate::driver::{self, Driver};
 use crate::settings::{Given, Settings};
+use crate::tools::sandbox::Sandbox;
 use crate::tools::{self, Context, DELEGATE, OfferedTool, ToolOutcome};
 use crate::trace::{Configuration, Delegated, Kind, Totals, TurnResult};
 
@@ -39,6 +41,8 @@ pub struct Parent {
     tools: Vec<String>,
     /// Those of `models.yaml`, each of which has its own server and key.
     entry_names: Vec<String>,
+    inheritance: Inheritance,
+    sandbox: Rc<Sandbox>,
 }
 
 impl Parent {
@@ -46,6 +50,8 @@ impl Parent {
         configuration: &Configuration,
         tools: Vec<String>,
         entry_names: Vec<String>,
+        inheritance: Inheritance,
+        sandbox: Rc<Sandbox>,
     ) -> Self {
         let texts = |name: &'static str| {
             let sections = configuration.system_prompt.iter();
@@ -61,6 +67,8 @@ impl Parent {
             settings,
             tools,
             entry_names,
+            inheritance,
+            sandbox,
         }
     }
 
@@ -86,6 +94,7 @@ impl Parent {
         }
         command.args(Given::from_json::<Settings>(&settings)?.to_flags::<Settings>());
         command.arg("--json").current_dir(&context.workspace.cwd);
+        self.inheritance.pass_on(&self.sandbox, &mut command)?;
         command.env(DEPTH_VARIABLE, (depth() + 1).to_string());
         for name in ["AGENT_PROVIDER", "AGENT_BASE_URL", super::SUPERVISED_TRACE] {
             command.env_remove(name);

@@ -7,6 +7,7 @@ pub mod control;
 pub mod credentials;
 mod delegate;
 mod flags;
+mod inheritance;
 mod interrupts;
 mod live;
 mod model_choice;

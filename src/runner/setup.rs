@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value};
 
+use super::inheritance::Inheritance;
 use super::schema::Schema;
 use super::tool_setup::{lists, tool_settings};
 use super::{delegate, model_choice, system_prompt};
@@ -40,9 +41,13 @@ impl Setup {
     pub fn new(mut layers: Layers, settings_files: &[Document], cwd: &Path) -> Result<Self> {
         let settings = layers.settings()?;
         let models_file = settings.models_file.as_deref().map(files::expand_home);
-        let entries = Entries::load(models_file.as_deref())?;
+        let mut inheritance = Inheritance::from_environment()?;
+        let entries = match &models_file {
+            Some(path) => Entries::parse(&inheritance.read(path)?, &path.display().to_string())?,
+            None => Entries::load(None)?,
+        };
         let models = model_choice::models(&settings, &entries, &mut layers)?;
-        let mut tools = tool_settings(&settings, &layers, &entries, cwd)?;
+        let mut tools = tool_settings(&settings, &layers, &entries, cwd, &mut inheritance)?;
         let tool_specs: Vec<_> = tools.tools.iter().map(|tool| tool.spec.clone()).collect();
         let schema_file = settings
             .schema
@@ -78,11 +83,14 @@ impl Setup {
             names.extend((!tools.servers.is_empty()).then(|| mcp::ALL.into()));
             names.push(DELEGATE.into());
             let entry_names = entries.iter().map(|entry| entry.name.clone()).collect();
-            tools.tools.push(delegate::offer(delegate::Parent::new(
+            let parent = delegate::Parent::new(
                 &shared,
                 names,
                 entry_names,
-            )));
+                inheritance,
+                tools.sandbox.clone(),
+            );
+            tools.tools.push(delegate::offer(parent));
         }
         let models = models
             .into_iter()

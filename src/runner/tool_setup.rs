@@ -1,11 +1,12 @@
 //! From settings to the tools, and to all that confines and guards them.
 
 use super::credentials;
+use super::inheritance::Inheritance;
 use crate::common::files;
 use crate::common::secrets::Environment;
 use crate::provider::entries::Entries;
 use crate::settings::{Layers, Settings};
-use crate::tools::hooks::Hooks;
+use crate::tools::hooks::{Hooks, Moment};
 use crate::tools::pipeline::ToolSettings;
 use crate::tools::sandbox::{Mode, Policy, Sandbox};
 use crate::tools::{self, mcp};
@@ -36,6 +37,7 @@ pub fn tool_settings(
     layers: &Layers,
     entries: &Entries,
     cwd: &Path,
+    inheritance: &mut Inheritance,
 ) -> Result<ToolSettings> {
     let tools = tools::select(&settings.tools.0)?;
     for name in settings
@@ -51,7 +53,13 @@ pub fn tool_settings(
         && !lists(settings, mcp::ALL)
         && !lists(settings, "all");
     let server_files = files_of((!is_narrowed).then_some("mcp.json"), &settings.mcp, cwd);
-    let servers = mcp::config::read(&server_files)?;
+    let servers = mcp::config::read(&server_files, |path| inheritance.read(path))?;
+    let hook_files = files_of(Some("hooks.json"), &settings.hooks, cwd);
+    let mut hooks = Hooks::read(&hook_files, |path| inheritance.read(path))?;
+    if inheritance.is_delegate() {
+        // They judge the whole task, of which a delegate has only a part.
+        hooks.remove(Moment::Stop);
+    }
     let server_keys = servers
         .iter()
         .flat_map(|server| server.credentials())
@@ -82,12 +90,8 @@ pub fn tool_settings(
             &settings.keep_env,
         ),
         bash_timeout: settings.bash_timeout.as_limit(),
-        sandbox: Rc::new(Sandbox::new(policy)?),
-        hooks: Rc::new(Hooks::read(&files_of(
-            Some("hooks.json"),
-            &settings.hooks,
-            cwd,
-        ))?),
+        sandbox: Rc::new(Sandbox::new(policy, inheritance.places())?),
+        hooks: Rc::new(hooks),
         ask: settings.ask.0.clone(),
     })
 }

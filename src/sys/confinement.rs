@@ -1,10 +1,9 @@
 //! Landlock and seccomp. Each binds one thread, and all that it starts, for good.
 
 use std::collections::BTreeMap;
-use std::fs::OpenOptions;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -13,6 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use landlock::{ABI, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr};
 use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::libc;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -60,19 +60,19 @@ impl Confinement {
             (writable, granted_changes),
         ] {
             for path in paths {
-                let flags = libc::O_PATH | libc::O_NOFOLLOW;
-                let opened = OpenOptions::new().read(true).custom_flags(flags).open(path);
-                let Ok((kind, file)) = opened.and_then(|file| Ok((file.metadata()?, file))) else {
+                // A link anywhere in the path may be a tool's work.
+                let how = OpenHow::new()
+                    .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+                    .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+                let Ok(file) = openat2(AT_FDCWD, path, how).map(File::from) else {
                     continue;
                 };
-                let rights = if kind.is_dir() {
+                let rights = if file.metadata()?.is_dir() {
                     rights
                 } else {
                     rights & AccessFs::from_file(abi)
                 };
-                if !kind.is_symlink() {
-                    ruleset = ruleset.add_rule(PathBeneath::new(file, rights))?;
-                }
+                ruleset = ruleset.add_rule(PathBeneath::new(file, rights))?;
             }
         }
         self.files = Some(Option::from(ruleset).context("this kernel has no Landlock")?);

@@ -164,6 +164,7 @@ pub fn is_named_by(tool: &str, name: &str) -> bool {
         || is_in_group(name)
         || is_older_name
         || fits_pattern
+        || mcp::without_hash(tool) == Some(name)
 }
 
 pub fn check_name(name: &str) -> Result<()> {

@@ -153,3 +153,42 @@ fn a_cancel_ends_the_children_as_cancelled_and_a_kill_leaves_none() {
         home.await_end_of("sleep 1043");
     }
 }
+
+fn after_running(command: &str, task: &str) -> Home {
+    let calls = json!([
+        {"name": "bash", "args": {"command": command}},
+        {"name": "delegate", "args": {"prompt": "toil"}},
+    ]);
+    let rules = json!([{"when": "split", "calls": calls}, on("toil", bash(task))]);
+    priced(rules, json!({"text": "done"}))
+}
+
+#[test]
+fn a_child_refuses_a_file_that_has_changed_since_its_parent_read_it() {
+    for (flag, content) in [
+        ("--hooks=./f", r#"{"hooks": {}}"#),
+        (
+            "--mcp=f",
+            r#"{"mcpServers": {"s": {"command": "python3", "args": ["SERVER"]}}}"#,
+        ),
+        ("--models-file=f", "models: []"),
+    ] {
+        let server = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/core/mcp_server.py");
+        for (command, answer) in [("true", "done"), ("echo >>f", "has changed")] {
+            let home = after_running(command, "true");
+            home.write("f", content.replace("SERVER", server));
+            let events = home.converse(&[TOOLS, flag], &["split"]);
+            let told = column(&events, "tool_result", "output")[1].to_string();
+            assert!(told.contains(answer), "{flag}: {told}");
+        }
+    }
+}
+
+#[test]
+fn a_stop_hook_judges_the_parent_alone() {
+    let home = after_running("true", "true");
+    let hooks = json!({"hooks": {"Stop": [{"hooks": [{"command": "echo stop >>heard"}]}]}});
+    home.write("f", hooks.to_string());
+    home.converse(&[TOOLS, "--hooks=f"], &["split"]);
+    assert_eq!(home.read("heard"), "stop\n");
+}

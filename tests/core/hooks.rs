@@ -41,6 +41,10 @@ fn a_gate_that_objects_crashes_hangs_or_babbles_blocks_the_call() {
         (r#"echo '{"permissionDecision": "deny"}'"#, "unknown field"),
         (&*printing(json!({"permissionDecision": "maybe"})), "maybe"),
         (
+            &*printing(json!({"permission_decision": "deny"})),
+            "unknown field",
+        ),
+        (
             &*printing(json!({"permissionDecision": "ask"})),
             "nobody to ask",
         ),
@@ -220,4 +224,16 @@ fn a_gate_that_cannot_be_set_up_is_an_error() {
         .agent(&["--ask=bsah", "go"])
         .code(2)
         .stderr(contains("bsah"));
+}
+
+#[test]
+fn a_matcher_takes_the_names_that_ask_does_and_refuses_a_permission_rule() {
+    let guarded = |matcher| hooked(json!([bash("touch ran")]), "PreToolUse", matcher, "exit 2");
+    let home = guarded("run_bash");
+    home.converse(&[], &["go"]);
+    home.shell("test ! -e ran").success();
+    guarded("Bash(touch:*)")
+        .agent(&["go"])
+        .failure()
+        .stderr(contains("would never match"));
 }

@@ -300,3 +300,18 @@ fn the_required_scenarios_of_the_conformance_suite_that_need_no_login_pass() {
     }
     assert!(failures.is_empty(), "{failures}");
 }
+
+#[test]
+fn a_server_without_tools_does_not_stop_the_agent() {
+    let events = serving(json!([]), "toolless").converse(&[], &["go"]);
+    assert_eq!(column(&events, "result", "success"), json!([true]));
+}
+
+#[test]
+fn a_gate_holds_for_a_name_that_has_gained_a_hash() {
+    let server = json!({"mcpServers": {"my.srv": {"command": "python3", "args": [SERVER]}}});
+    let home = Home::replying(json!([call("mcp__my_srv__answer_e6142f5e", text("ran"))]));
+    home.write(OWN_FILE, server.to_string());
+    let events = home.converse(&["--ask=mcp__my_srv__answer"], &["go"]);
+    assert_eq!(column(&events, "gate", "decision"), json!(["ask", "deny"]));
+}

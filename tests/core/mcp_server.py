@@ -42,7 +42,7 @@ def result_of(method: str, params: Json) -> Json | None:
         time.sleep(1 if "slow" in sys.argv else 0)
         about = {"name": "odd", "version": "1"}
         return {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}, "serverInfo": about}
-    if method == "tools/list":
+    if method == "tools/list" and "toolless" not in sys.argv:
         # The last page names itself as the next.
         page = TOOLS[4:] if params.get("cursor") else TOOLS[:4]
         return {"tools": page, "nextCursor": "rest"}
@@ -53,6 +53,9 @@ def result_of(method: str, params: Json) -> Json | None:
 
 def answer(message: Json) -> Json | None:
     result = result_of(message["method"], message.get("params") or {})
+    if message["method"] == "tools/list" and result is None:
+        error = {"code": -32601, "message": "Method not found"}
+        return {"jsonrpc": "2.0", "id": message["id"], "error": error}
     return None if result is None else {"jsonrpc": "2.0", "id": message["id"], "result": result}
 
 

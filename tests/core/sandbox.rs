@@ -218,3 +218,25 @@ fn ordinary_work_just_works_also_for_a_user_who_is_not_root() {
         json!([true, true, false])
     );
 }
+
+#[test]
+fn a_link_in_place_of_a_writable_folder_opens_nothing_to_a_delegate() {
+    let home = home(json!([
+        bash("rmdir build; ln -s ../other build"),
+        call("delegate", json!({"prompt": "toil"})),
+        bash("touch tried ../other/new"),
+    ]));
+    home.shell("mkdir build").success();
+    results(&home, &["--tools=bash,delegate", "--writable=build"]);
+    home.shell("test -e tried && test ! -e ../other/new")
+        .success();
+}
+
+#[test]
+fn a_link_on_the_way_to_a_writable_folder_opens_nothing() {
+    let home = commands(&["mv deep old; ln -s .. deep", "touch tried ../other/new"]);
+    home.shell("mkdir -p deep/other").success();
+    results(&home, &["--writable=deep/other"]);
+    home.shell("test -e tried && test ! -e ../other/new")
+        .success();
+}

@@ -10,9 +10,10 @@ use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::common::json;
 use crate::common::scalar::some_parsed;
-use crate::common::{json, text};
 use crate::sys::stdio::note;
+use crate::tools::is_named_by;
 
 const USUAL_TIMEOUT_SECONDS: f64 = 60.0;
 /// Other runners have these, and none of them can stop a call.
@@ -49,6 +50,8 @@ const MOMENTS: [Moment; 5] = [
 pub struct Hook {
     pub moment: Moment,
     matcher: Option<RegexMatcher>,
+    /// The matcher as a list of names, each of which covers what it would in `--ask`.
+    listed: Vec<String>,
     pub command: String,
     pub limit: Duration,
 }
@@ -59,9 +62,10 @@ impl Hook {
         let Some(matcher) = self.matcher.as_ref().filter(|_| !names.is_empty()) else {
             return true;
         };
-        names
-            .iter()
-            .any(|name| matcher.is_match(name.as_bytes()).unwrap_or(true))
+        names.iter().any(|name| {
+            let is_listed = self.listed.iter().any(|one| is_named_by(name, one));
+            is_listed || matcher.is_match(name.as_bytes()).unwrap_or(true)
+        })
     }
 }
 
@@ -87,9 +91,9 @@ struct Handler {
     timeout: Option<f64>,
 }
 
-pub fn read(path: &Path) -> Result<Vec<Hook>> {
+pub fn parse(path: &Path, text: &str) -> Result<Vec<Hook>> {
     let place = || path.display().to_string();
-    let file: File = json::parse_str(&text::read_authored(path)?).with_context(place)?;
+    let file: File = json::parse_str(text).with_context(place)?;
     if !file.permissions.is_null() {
         note(format_args!(
             "agent: {}: permissions are not read; use ask, or a hook",
@@ -143,6 +147,13 @@ fn hook_of(moment: Moment, pattern: Option<&str>, handler: Handler) -> Result<Ho
     let pattern = pattern
         .map(str::trim)
         .filter(|pattern| !["", "*"].contains(pattern));
+    let words = pattern.unwrap_or_default().split([',', '|']);
+    let listed: Vec<String> = words.map(|word| word.trim().into()).collect();
+    if let Some(rule) = listed.iter().find(|word| is_permission_rule(word)) {
+        bail!(
+            "the matcher {rule} would never match: it is tried on a tool's name, and not on its arguments"
+        );
+    }
     let matcher = pattern.map(|pattern| {
         // Plain names match whole, so that Edit is not also NotebookEdit.
         let is_plain = pattern
@@ -156,7 +167,15 @@ fn hook_of(moment: Moment, pattern: Option<&str>, handler: Handler) -> Result<Ho
     Ok(Hook {
         moment,
         matcher: matcher.transpose()?,
+        listed,
         command: handler.command.context("a hook has no command")?,
         limit: Duration::try_from_secs_f64(handler.timeout.unwrap_or(USUAL_TIMEOUT_SECONDS))?,
+    })
+}
+
+/// Such as `Bash(git push:*)`.
+fn is_permission_rule(word: &str) -> bool {
+    word.split_once('(').is_some_and(|(name, rest)| {
+        super::dialect::is_usual_name(name) && !rest.starts_with('?') && rest.ends_with(')')
     })
 }

@@ -27,6 +27,12 @@ pub fn name(ours: &str) -> &str {
         .map_or(ours, |(_, theirs)| theirs)
 }
 
+pub fn is_usual_name(name: &str) -> bool {
+    NAMES
+        .iter()
+        .any(|(_, usual)| usual.eq_ignore_ascii_case(name))
+}
+
 /// A path is given as the tool will take it, with no `..` left in it.
 pub fn input(tool: &str, arguments: &Value, cwd: &Path) -> Value {
     let mut input = arguments.clone();

@@ -5,7 +5,7 @@
 mod config;
 pub mod dialect;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
@@ -60,8 +60,10 @@ struct Printed {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct Specific {
+    #[serde(rename = "hookEventName")]
+    _hook_event_name: Value,
     permission_decision: Option<String>,
     permission_decision_reason: Option<String>,
     updated_input: Option<serde_json::Map<String, Value>>,
@@ -69,12 +71,19 @@ struct Specific {
 }
 
 impl Hooks {
-    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+    pub fn read(
+        paths: &[PathBuf],
+        mut text_of: impl FnMut(&Path) -> Result<String>,
+    ) -> Result<Self> {
         let files = paths
             .iter()
-            .map(|path| config::read(path))
+            .map(|path| config::parse(path, &text_of(path)?))
             .collect::<Result<Vec<_>>>()?;
         Ok(Self(files.into_iter().flatten().collect()))
+    }
+
+    pub fn remove(&mut self, moment: Moment) {
+        self.0.retain(|hook| hook.moment != moment);
     }
 
     pub fn has(&self, moment: Moment) -> bool {

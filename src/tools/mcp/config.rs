@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 
 use crate::common::scalar::some_switch;
-use crate::common::{files, json, text};
+use crate::common::{files, json};
 
 #[derive(Clone, PartialEq)]
 pub struct ServerConfig {
@@ -56,11 +56,14 @@ struct Written {
 }
 
 /// In the order of their names. Of two with one name, the later file's wins.
-pub fn read(paths: &[PathBuf]) -> Result<Vec<ServerConfig>> {
+pub fn read(
+    paths: &[PathBuf],
+    mut text_of: impl FnMut(&Path) -> Result<String>,
+) -> Result<Vec<ServerConfig>> {
     let mut all: BTreeMap<String, (&Path, Written)> = BTreeMap::new();
     for path in paths {
-        let file: File = json::parse_str(&text::read_authored(path)?)
-            .with_context(|| path.display().to_string())?;
+        let file: File =
+            json::parse_str(&text_of(path)?).with_context(|| path.display().to_string())?;
         all.extend(
             file.mcp_servers
                 .into_iter()

@@ -6,6 +6,8 @@ mod results;
 mod server;
 mod specs;
 
+pub use specs::without_hash;
+
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;

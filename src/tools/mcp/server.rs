@@ -75,7 +75,15 @@ impl Server {
             while seen_cursors.insert(cursor.clone()) && seen_cursors.len() <= MOST_PAGES {
                 let params = PaginatedRequestParams::default().with_cursor(cursor);
                 let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params));
-                let page = json!(connection.service.send_request(request).await?);
+                let page = match connection.service.send_request(request).await {
+                    // It serves only prompts or resources.
+                    Err(rmcp::ServiceError::McpError(error))
+                        if error.code == rmcp::model::ErrorCode::METHOD_NOT_FOUND =>
+                    {
+                        break;
+                    }
+                    answer => json!(answer?),
+                };
                 tools.extend(items(&page["tools"]).cloned());
                 cursor = page["nextCursor"]
                     .as_str()

@@ -89,3 +89,10 @@ fn mend(schema: &mut Value) -> bool {
             _ => true,
         }
 }
+
+/// The name as a person would write it in a guard, if it has gained a hash.
+pub fn without_hash(name: &str) -> Option<&str> {
+    let (plain, hash) = name.rsplit_once('_')?;
+    let is_hash = hash.len() == HASH_DIGITS && hash.chars().all(|c| c.is_ascii_hexdigit());
+    is_hash.then_some(plain)
+}

@@ -5,7 +5,7 @@
 mod grants;
 mod places;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -16,12 +16,14 @@ use serde::{Deserialize, Serialize};
 use crate::common::{files, scalar};
 use crate::sys::confinement::{self, Confinement};
 use grants::Grants;
-use places::Places;
+pub use places::Places;
 
 /// Lowers the level of Landlock that is used, to try what an older kernel would do.
 const LEVEL_VARIABLE: &str = "AGENT_LANDLOCK_LEVEL";
 /// What the usual programs print when a right is missing.
 const SIGNS_OF_DENIAL: [&str; 3] = ["Permission denied", "permission denied", "EACCES"];
+/// What ssh prints, before the ways to log in.
+const REFUSED_LOGIN: &str = "Permission denied (publickey";
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", try_from = "String")]
@@ -51,7 +53,7 @@ pub struct Policy {
 pub struct Sandbox {
     policy: Policy,
     landlock_level: i32,
-    places: RefCell<Option<Places>>,
+    places: OnceCell<Places>,
     built: RefCell<Option<Built>>,
 }
 
@@ -61,7 +63,7 @@ struct Built {
 }
 
 impl Sandbox {
-    pub fn new(policy: Policy) -> Result<Self> {
+    pub fn new(policy: Policy, inherited: Option<Places>) -> Result<Self> {
         let cap = files::env(LEVEL_VARIABLE).and_then(|level| level.parse().ok());
         let landlock_level = confinement::landlock_level().min(cap.unwrap_or(i32::MAX));
         ensure!(
@@ -76,9 +78,15 @@ impl Sandbox {
         Ok(Self {
             policy,
             landlock_level,
-            places: RefCell::default(),
+            places: inherited.map(OnceCell::from).unwrap_or_default(),
             built: RefCell::default(),
         })
+    }
+
+    /// They are found once, before any tool has had the chance to lay a false trail.
+    pub fn places(&self) -> Option<&Places> {
+        (self.policy.mode != Mode::Off)
+            .then(|| self.places.get_or_init(|| Places::of(&self.policy)))
     }
 
     /// `None` if nothing is forbidden.
@@ -96,10 +104,7 @@ impl Sandbox {
     fn build(&self) -> Result<Built> {
         let mut confinement = Confinement::default();
         let mut grants = Grants::default();
-        if self.policy.mode != Mode::Off {
-            let mut places = self.places.borrow_mut();
-            // They are found once, before any tool has had the chance to lay a false trail.
-            let places = places.get_or_insert_with(|| Places::of(&self.policy));
+        if let Some(places) = self.places() {
             let readable = grants.all_but(&["/".into()], &places.hidden);
             let closed: Vec<PathBuf> = places
                 .protected
@@ -125,12 +130,7 @@ impl Sandbox {
             return Ok(());
         };
         confinement.bind_on_spawn(command);
-        if let Some(folder) = self
-            .places
-            .borrow()
-            .as_ref()
-            .and_then(|places| places.own_temp.as_ref())
-        {
+        if let Some(folder) = self.places().and_then(|places| places.own_temp.as_ref()) {
             command.env("TMPDIR", folder);
         }
         Ok(())
@@ -138,6 +138,7 @@ impl Sandbox {
 
     /// For a result that may be the sandbox's doing.
     pub fn explanation(&self, output: &str) -> Option<String> {
+        let output = output.replace(REFUSED_LOGIN, "");
         if !SIGNS_OF_DENIAL.iter().any(|sign| output.contains(sign)) {
             return None;
         }
@@ -162,11 +163,7 @@ impl Sandbox {
 
     fn workspace_limit(&self) -> String {
         let cwd: &Path = &self.policy.cwd;
-        let is_split = self
-            .places
-            .borrow()
-            .as_ref()
-            .is_some_and(|places| places.splits(cwd));
+        let is_split = self.places().is_some_and(|places| places.splits(cwd));
         let caveat = if is_split {
             ". That folder holds the agent's own files, so nothing new can be made at its top"
         } else {

@@ -35,6 +35,7 @@ const CARGO_FILES: [&str; 3] = [".package-cache", ".package-cache-mutate", ".glo
 const KEY_FILES: [&str; 3] = ["models.yaml", "env", "mcp.json"];
 
 /// No path here has a link in it.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Places {
     pub writable: Vec<PathBuf>,
     /// Those that the user has added. They may lie in `read_only`.
