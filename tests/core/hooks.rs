@@ -30,10 +30,6 @@ fn a_gate_that_objects_crashes_hangs_or_babbles_blocks_the_call() {
             r#"echo '{"decision": "block", "reason": "old style"}'"#,
             "old style",
         ),
-        (
-            r#"echo '{"continue": false, "stopReason": "halt"}'"#,
-            "halt",
-        ),
         ("exit 1", "exited with 1"),
         ("no-such-guard", "exited with 127"),
         ("sleep 1041", "did not end"),
@@ -236,4 +232,25 @@ fn a_matcher_takes_the_names_that_ask_does_and_refuses_a_permission_rule() {
         .agent(&["go"])
         .failure()
         .stderr(contains("would never match"));
+}
+
+#[test]
+fn a_hook_that_says_not_to_continue_ends_that_turn_and_no_other() {
+    let halt = r#"echo '{"continue": false, "stopReason": "enough"}'"#;
+    for (event, ran) in [("PreToolUse", ""), ("PostToolUse", "x")] {
+        let home = hooked(json!([bash("printf x >>ran")]), event, "Bash", halt);
+        home.write("ran", "");
+        let events = home.converse(&["--run-id=r"], &["go", "again"]);
+        assert_eq!(
+            column(&events, "result", "outcome"),
+            json!(["failed", "completed"])
+        );
+        assert_eq!(
+            column(&events, "result", "error")[0],
+            "a hook stopped the turn. enough"
+        );
+        assert_eq!(home.read("ran"), ran);
+        assert_eq!(home.received().len(), 2);
+        home.agentd(&["replay", "r", "--verify"]).success();
+    }
 }

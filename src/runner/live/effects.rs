@@ -179,7 +179,12 @@ impl World for Live {
     }
 
     fn interruption(&mut self) -> Option<Interruption> {
-        self.interrupts.pending(&self.session.control, self.state())
+        let pending = self.interrupts.pending(&self.session.control, self.state());
+        pending.or_else(|| {
+            let reason = self.toolbox.reason_to_halt(self.state())?;
+            let message = format!("a hook stopped the turn. {reason}");
+            Some(Interruption::End(Ending::rejected(message.trim_end())))
+        })
     }
 
     fn asked_to_yield(&mut self) -> bool {

@@ -39,6 +39,8 @@ pub struct Setting {
 #[derive(Default)]
 pub struct Verdict {
     pub objection: Option<String>,
+    /// The objection is to the whole turn.
+    pub halts: bool,
     /// Why a person should be asked, which may be empty.
     pub question: Option<String>,
     pub input: Option<Value>,
@@ -197,9 +199,9 @@ impl Verdict {
             .map(Value::Object)
             .or(self.input.take());
         if printed.r#continue == Some(false) {
+            self.halts = moment != Moment::Stop;
             // At a stop, an objection would mean the opposite.
-            self.objection =
-                (moment != Moment::Stop).then(|| printed.stop_reason.unwrap_or_default());
+            self.objection = self.halts.then(|| printed.stop_reason.unwrap_or_default());
             return Ok(());
         }
         let reason = specific

@@ -5,7 +5,14 @@ use crate::tools::hooks::{Hooks, Moment, Setting, Verdict, dialect};
 use crate::tools::is_named_by;
 use crate::trace::{Call, Decider, Decision, Gate, State, ToolResult};
 use serde_json::{Value, json};
+use std::cell::RefCell;
 use std::rc::Rc;
+
+/// A hook at a call has printed `continue: false`.
+pub(super) struct Halt {
+    turn: u64,
+    reason: String,
+}
 
 impl Toolbox {
     /// `None` if nothing has a say in this call. One that is invalid goes on, to get its error.
@@ -55,6 +62,13 @@ impl Toolbox {
         })
     }
 
+    /// Why the open turn must end, if a hook has said so.
+    pub fn reason_to_halt(&self, state: &State) -> Option<String> {
+        let halt = self.halt.borrow();
+        let halt = halt.as_ref()?;
+        (state.open_turn.is_some() && halt.turn == state.totals.turns).then(|| halt.reason.clone())
+    }
+
     pub(super) fn hook_fields(&self, name: &str, arguments: &Value, call: &Call) -> Value {
         let input = dialect::input(name, arguments, &self.settings.cwd);
         json!({"tool_name": dialect::name(name), "tool_input": input, "tool_use_id": call.id})
@@ -89,7 +103,7 @@ impl Toolbox {
             ..
         } = &self.settings;
         hooks.has(moment).then(|| DueHooks {
-            hooks: hooks.clone(),
+            hooks: hooks.clone(),halt: self.halt.clone(),turn: state.totals.turns,
             moment,
             names: names.iter().map(|name| name.to_string()).collect(),
             setting: Setting {
@@ -112,6 +126,8 @@ impl Toolbox {
 /// The hooks of one moment, with all that they need in order to run later.
 pub(super) struct DueHooks {
     hooks: Rc<Hooks>,
+    halt: Rc<RefCell<Option<Halt>>>,
+    turn: u64,
     moment: Moment,
     names: Vec<String>,
     setting: Setting,
@@ -120,9 +136,17 @@ pub(super) struct DueHooks {
 impl DueHooks {
     async fn run(self, fields: Value) -> Verdict {
         let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
-        self.hooks
+        let verdict = self
+            .hooks
             .run(self.moment, &names, fields, self.setting)
-            .await
+            .await;
+        if verdict.halts && matches!(self.moment, Moment::PreToolUse | Moment::PostToolUse) {
+            self.halt.replace(Some(Halt {
+                turn: self.turn,
+                reason: verdict.objection.clone().unwrap_or_default(),
+            }));
+        }
+        verdict
     }
 
     /// What they have to tell the model about a result.

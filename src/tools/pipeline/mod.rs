@@ -57,6 +57,7 @@ pub struct Toolbox {
     /// These own processes, and so stay when the settings change.
     shell: Shell,
     servers: Servers,
+    halt: Rc<RefCell<Option<gates::Halt>>>,
 }
 
 /// A call that has passed the check, with its arguments as the tool will read them.
@@ -72,6 +73,7 @@ impl Toolbox {
             run,
             shell: Shell::default(),
             servers: Servers::default(),
+            halt: Rc::default(),
         }
     }
 
