@@ -16,7 +16,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         .unwrap();
     let reopened = Session::open(file.path(), "/".as_ref()).unwrap();
     assert_eq!(
-        Context::of(&reopened).history(&Default::default()).weight(),
-        Context::of(&session).history(&Default::default()).weight()
+        Context::of(&reopened)
+            .history(&Default::default())
+            .measure(),
+        Context::of(&session).history(&Default::default()).measure()
     );
 });
