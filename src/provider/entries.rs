@@ -68,8 +68,14 @@ pub struct Entry {
 impl Entries {
     /// From the named file, else from [`INLINE_VARIABLE`], else from the usual file if it exists.
     pub fn load(named: Option<&Path>) -> Result<Self> {
-        let read =
-            |path: &Path| Self::parse(&text::read_authored(path)?, &path.display().to_string());
+        Self::load_with(named, text::read_authored)
+    }
+
+    pub fn load_with(
+        named: Option<&Path>,
+        text_of: impl FnOnce(&Path) -> Result<String>,
+    ) -> Result<Self> {
+        let read = |path: &Path| Self::parse(&text_of(path)?, &path.display().to_string());
         if let Some(path) = named {
             return read(path);
         }

@@ -42,10 +42,7 @@ impl Setup {
         let settings = layers.settings()?;
         let models_file = settings.models_file.as_deref().map(files::expand_home);
         let mut inheritance = Inheritance::from_environment()?;
-        let entries = match &models_file {
-            Some(path) => Entries::parse(&inheritance.read(path)?, &path.display().to_string())?,
-            None => Entries::load(None)?,
-        };
+        let entries = Entries::load_with(models_file.as_deref(), |path| inheritance.read(path))?;
         let models = model_choice::models(&settings, &entries, &mut layers)?;
         let mut tools = tool_settings(&settings, &layers, &entries, cwd, &mut inheritance)?;
         let tool_specs: Vec<_> = tools.tools.iter().map(|tool| tool.spec.clone()).collect();

@@ -103,22 +103,29 @@ impl Toolbox {
             ..
         } = &self.settings;
         hooks.has(moment).then(|| DueHooks {
-            hooks: hooks.clone(),halt: self.halt.clone(),turn: state.totals.turns,
+            hooks: hooks.clone(),
+            halt: self.halt.clone(),
+            turn: state.totals.turns,
             moment,
             names: names.iter().map(|name| name.to_string()).collect(),
             setting: Setting {
                 shell: self.shell.clone(),
                 cwd: cwd.clone(),
                 secrets: secrets.clone(),
-                common_fields: json!({
-                    "session_id": self.run.id,
-                    "transcript_path": self.run.trace.as_ref().and_then(|path| std::path::absolute(path).ok()).map(|path| path.display().to_string()),
-                    "cwd": cwd.to_string_lossy(),
-                    "model": state.configuration().model,
-                    "permission_mode": "default",
-                    "turn_id": state.totals.turns.to_string(),
-                }),
+                common_fields: self.common_fields(state),
             },
+        })
+    }
+
+    fn common_fields(&self, state: &State) -> Value {
+        let trace = self.trace().and_then(|path| std::path::absolute(path).ok());
+        json!({
+            "session_id": self.run.id,
+            "transcript_path": trace.map(|path| path.display().to_string()),
+            "cwd": self.settings.cwd.to_string_lossy(),
+            "model": state.configuration().model,
+            "permission_mode": "default",
+            "turn_id": state.totals.turns.to_string(),
         })
     }
 }
