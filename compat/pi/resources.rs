@@ -11,8 +11,8 @@ use crate::common::document::Document;
 use crate::common::json::{items, string};
 use crate::common::scalar;
 use crate::common::{files, text};
+use crate::runner::context_files;
 use crate::runner::skills::{self, Skill};
-use crate::runner::system_prompt::context_file;
 use crate::settings::{Given, Settings};
 use crate::sys::stdio::note;
 use crate::tools;
@@ -46,7 +46,7 @@ pub fn agent_settings(setup: &Setup) -> Result<Given> {
         .clone()
         .or_else(|| nearest("SYSTEM.md"));
     let usual = nearest("APPEND_SYSTEM.md").filter(|_| setup.flags.append_system_prompt.is_empty());
-    let context = context_file(&setup.agent_dir)
+    let context = context_files::in_folder(&setup.agent_dir)
         .filter(|_| !setup.flags.no_context_files)
         .map(shown);
     let appended = setup
@@ -145,6 +145,7 @@ fn skill_places(setup: &Setup) -> Vec<PathBuf> {
         |place: &PathBuf| files::home().is_some_and(|home| *place == home.join(".agents/skills"));
     places.extend(
         skills::usual_places(&setup.cwd)
+            .filter(|place| place.ends_with(".agents/skills"))
             .filter(|place| !setup.flags.no_skills && (setup.trusts_project() || is_users(place))),
     );
     places.retain(|place| place.exists());

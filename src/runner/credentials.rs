@@ -163,16 +163,22 @@ fn config_dir(environment: &Environment) -> Option<PathBuf> {
     )
 }
 
-/// The keys in the file that our units read. A tool can read it whether or not systemd started us.
-fn keys_for_systemd(environment: &Environment, key_variables: &[String]) -> Vec<String> {
+/// The names and the values, as written, in the file that our units read.
+pub fn variables_for_systemd(environment: &Environment) -> Vec<(String, String)> {
     let file = config_dir(environment).and_then(|folder| std::fs::read(folder.join("env")).ok());
+    let variable = |line: &str| {
+        let (before, value) = line.split_once('=')?;
+        Some((before.split_whitespace().last()?.into(), value.into()))
+    };
+    let content = text::decode(file.unwrap_or_default());
+    content.lines().filter_map(variable).collect()
+}
+
+/// A tool can read that file whether or not systemd started us.
+fn keys_for_systemd(environment: &Environment, key_variables: &[String]) -> Vec<String> {
     let mut keys = Vec::new();
-    for line in text::decode(file.unwrap_or_default()).lines() {
-        let Some((name, value)) = line.split_once('=') else {
-            continue;
-        };
-        let name = name.split_whitespace().last().unwrap_or_default();
-        if key_variables.iter().any(|known| known == name) || names_a_credential(name) {
+    for (name, value) in &variables_for_systemd(environment) {
+        if key_variables.contains(name) || names_a_credential(name) {
             // A shell reads the line in one way, and systemd in another.
             keys.extend(shlex::split(value).into_iter().flatten().take(1));
             keys.push(value.trim().trim_matches(['"', '\'']).into());

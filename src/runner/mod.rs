@@ -3,6 +3,7 @@
 pub mod approval;
 mod caller;
 pub mod compaction;
+pub mod context_files;
 pub mod control;
 pub mod credentials;
 mod delegate;
@@ -34,6 +35,7 @@ use crate::common::files;
 use crate::piped;
 use crate::program::{self, misuse};
 use crate::sys::stdio::note;
+use crate::tools::images;
 use crate::tools::pipeline::Run;
 use crate::trace::{Log, OWN_RUNNER, Outcome};
 use control::Control;
@@ -119,7 +121,7 @@ async fn run_once(mut live: Live, task: Task) -> Result<u8> {
         return Err(misuse(anyhow!(problem)));
     }
     live.learn_keys().await?;
-    let outcome = turn::run(&mut live, prompt).await?;
+    let outcome = turn::run(&mut live, images::fit_in_prompt(prompt)).await?;
     live.session.finish_once(outcome).await
 }
 
@@ -161,5 +163,5 @@ async fn take_turn(live: &mut Live, prompt: Prompt, driven: bool) -> Result<Opti
         Err(error) => return turn::refuse(live, prompt, format!("{error:#}")).map(Some),
     }
     live.learn_keys().await?;
-    turn::run(live, prompt).await
+    turn::run(live, images::fit_in_prompt(prompt)).await
 }

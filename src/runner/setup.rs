@@ -19,7 +19,7 @@ use crate::tools::{DELEGATE, mcp};
 use crate::trace::{Configuration, Limits, Section};
 
 /// Most of a long session's cost is in sending its history again.
-const USUAL_CONTEXT_BUDGET: u64 = 128_000;
+const USUAL_CONTEXT_BUDGET: u64 = 110_000;
 /// What a request may grow by before a compaction is seen to be due.
 const MARGIN_BELOW_PRICE_STEP: u64 = 8192;
 

@@ -10,6 +10,7 @@ use crate::sys::stdio::note;
 
 /// Deep enough for any grouping, and an end to a cycle of links.
 const MAX_DEPTH: usize = 6;
+const USUAL_FOLDERS: [&str; 2] = [".agents/skills", ".claude/skills"];
 
 pub struct Skill {
     pub name: String,
@@ -32,7 +33,7 @@ pub fn usual_places(cwd: &Path) -> impl Iterator<Item = PathBuf> {
     cwd.ancestors()
         .map(Path::to_owned)
         .chain(crate::common::files::home())
-        .map(|folder| folder.join(".agents/skills"))
+        .flat_map(|folder| USUAL_FOLDERS.map(|name| folder.join(name)))
 }
 
 /// Of two skills with one name, the earlier place's wins. A broken one gets a note.

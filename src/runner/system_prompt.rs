@@ -2,10 +2,11 @@
 //!
 //! Nothing here varies by itself, as a date would: any change voids the provider's cache.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use super::context_files::{self, ContextFile};
 use super::skills;
 use crate::common::document::Document;
 use crate::common::{files, text};
@@ -26,16 +27,6 @@ what is left.";
 const SKILLS_HEADING: &str = "\
 # Skills\n\nWhen a task fits one of these, read its file first. \
 Paths in a skill start from its folder.\n";
-const CONTEXT_FILE_NAMES: [&str; 8] = [
-    "AGENTS.override.md",
-    "AGENTS.md",
-    "AGENTS.MD",
-    "agents.md",
-    "Agents.md",
-    "CLAUDE.md",
-    "CLAUDE.MD",
-    "claude.md",
-];
 
 pub(super) fn assemble(
     settings: &Settings,
@@ -59,7 +50,7 @@ pub(super) fn assemble(
         ));
     }
     if settings.context_files {
-        sections.extend(context_sections(cwd)?);
+        sections.extend(context_files::read_all(cwd)?.iter().map(context_section));
     }
     let skills = skill_index(settings, cwd)?;
     if tools
@@ -77,30 +68,10 @@ pub(super) fn assemble(
     Ok(sections)
 }
 
-/// The user's own context file, and then those from the root down to the working folder.
-fn context_sections(cwd: &Path) -> Result<Vec<Section>> {
-    let mut folders: Vec<PathBuf> = cwd.ancestors().map(Path::to_owned).collect();
-    folders.extend(files::config_dir());
-    let mut sections = Vec::new();
-    for path in folders
-        .iter()
-        .rev()
-        .filter_map(|folder| context_file(folder))
-    {
-        let source = path.display().to_string();
-        let content = text::read_authored(&path)?;
-        let text = format!("# Instructions from {source}\n\n{}", content.trim());
-        sections.push(section("context", &source, &text));
-    }
-    Ok(sections)
-}
-
-/// The one context file of a folder.
-pub fn context_file(folder: &Path) -> Option<PathBuf> {
-    CONTEXT_FILE_NAMES
-        .iter()
-        .map(|name| folder.join(name))
-        .find(|path| path.is_file())
+fn context_section(file: &ContextFile) -> Section {
+    let source = file.path.display().to_string();
+    let text = format!("# Instructions from {source}\n\n{}", file.content.trim());
+    section("context", &source, &text)
 }
 
 fn skill_index(settings: &Settings, cwd: &Path) -> Result<Option<Section>> {

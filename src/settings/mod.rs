@@ -158,7 +158,7 @@ pub struct Settings {
     #[serde(deserialize_with = "switch")]
     pub find_skills: bool,
 
-    /// Compact here, if that is before the window's end; 0 for there. By default 128000, or less
+    /// Compact here, if that is before the window's end; 0 for there. By default 110000, or less
     /// where the price rises sooner
     #[arg(long, value_name = "TOKENS", help_heading = CONTEXT)]
     #[serde(deserialize_with = "some_parsed")]

@@ -10,6 +10,7 @@ mod edit;
 mod find;
 mod grep;
 pub mod hooks;
+pub mod images;
 mod ls;
 pub mod mcp;
 mod output;

@@ -3,19 +3,17 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read as _};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::arguments::count;
 use super::context::{Context, Workspace};
+use super::images;
 use super::output::{MAX_BYTES, MAX_LINES, Output, ToolOutcome, ensure_ordinary, file_error, size};
 use super::{Effect, Tool};
 use crate::common::text;
 use crate::trace::content::Image;
 
-/// In base64 this is 5 MB, the most that every provider takes.
-pub const MAX_IMAGE: usize = 3_750_000;
 /// A NUL this near the start marks a binary file.
 const SNIFFED_BYTES: usize = 4096;
 
@@ -57,13 +55,13 @@ fn read(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     let failed = |error| file_error(&error, "read", &path);
     let mut reader = BufReader::with_capacity(64 << 10, file);
     let start = reader.fill_buf().map_err(failed)?;
-    if let Some(media_type) = Image::sniff(start) {
+    if Image::sniff(start).is_some() {
         let mut bytes = Vec::new();
         reader
-            .take(MAX_IMAGE as u64 + 1)
+            .take(images::MOST_SOURCE_BYTES as u64 + 1)
             .read_to_end(&mut bytes)
             .map_err(failed)?;
-        return show_image(&bytes, media_type);
+        return show_image(&bytes);
     }
     if start.iter().take(SNIFFED_BYTES).any(|byte| *byte == 0) {
         return Err(format!(
@@ -82,19 +80,16 @@ fn read(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     Ok(window.show(arguments).into())
 }
 
-fn show_image(bytes: &[u8], media_type: &str) -> ToolOutcome {
-    if bytes.len() > MAX_IMAGE {
-        let limit = size(MAX_IMAGE);
-        return Err(format!(
-            "The image is over {limit}. Use bash to make a smaller copy."
-        ));
+fn show_image(bytes: &[u8]) -> ToolOutcome {
+    let fitted =
+        images::fit(bytes).map_err(|error| format!("The image cannot be shown: {error}"))?;
+    let mut text = format!("Read image file [{}]", fitted.image.media_type);
+    if let Some(note) = fitted.note {
+        text.extend(["\n", &note]);
     }
     Ok(Output {
-        text: format!("Read image file [{media_type}]"),
-        images: vec![Image {
-            media_type: media_type.into(),
-            data: BASE64_STANDARD.encode(bytes),
-        }],
+        text,
+        images: vec![fitted.image],
         details: None,
     })
 }

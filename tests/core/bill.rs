@@ -17,7 +17,7 @@ fn compactions_at(tokens: u64, flags: &[&str]) -> usize {
 fn the_budget_comes_before_the_window_and_before_a_higher_price() {
     let haiku = ["--provider=anthropic", "--model=claude-haiku-5-5"];
     assert_eq!(compactions_at(101_000, &SONNET), 0);
-    assert_eq!(compactions_at(129_000, &SONNET), 1);
+    assert_eq!(compactions_at(111_000, &SONNET), 1);
     assert_eq!(
         compactions_at(900_000, &[SONNET[0], SONNET[1], "--context-budget=0"]),
         0

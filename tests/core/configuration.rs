@@ -179,3 +179,26 @@ fn context_files_come_outermost_first_and_skills_are_indexed() {
                 .any(|text| system.contains(text))
     );
 }
+
+#[test]
+fn claude_md_imports_files_of_its_own_project_and_claude_skills_are_found() {
+    let home = Home::new(json!({}));
+    let imports = "See @docs/a_b_c.md, ask @team.\r\n`@span.md`\n```\n@block.md\n```\n@../outside.md @link.md";
+    home.write("CLAUDE.md", imports);
+    home.write("docs/a_b_c.md", "FIRST @deeper.md");
+    home.write("docs/deeper.md", "SECOND @../CLAUDE.md @a_b_c.md");
+    for name in ["span.md", "block.md", "../outside.md"] {
+        home.write(name, "UNWANTED");
+    }
+    home.shell("ln -s ../outside.md link.md").success();
+    home.write(
+        ".claude/skills/ship/SKILL.md",
+        "---\ndescription: THIRD\n---\n",
+    );
+    home.agent(&["hi"])
+        .success()
+        .stderr(contains("outside.md is outside").count(2));
+    let system = home.last_received().system;
+    let counts = ["FIRST", "SECOND", "THIRD", "UNWANTED"].map(|word| system.matches(word).count());
+    assert_eq!(counts, [1, 1, 1, 0]);
+}

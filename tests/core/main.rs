@@ -12,6 +12,7 @@ mod file_safety;
 mod first_contact;
 mod hooks;
 mod http;
+mod images;
 mod judges;
 mod mcp;
 mod models;

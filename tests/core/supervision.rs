@@ -296,6 +296,27 @@ fn the_unit_passes_systemds_own_check_whatever_the_path_holds() {
 }
 
 #[test]
+fn the_unit_keeps_the_way_to_the_provider_and_never_a_password() {
+    let home = started(json!({}));
+    home.shell("https_proxy=http://proxy:3128 SSL_CERT_FILE=/roots.pem agentd unit a")
+        .stdout(contains("Environment=\"https_proxy=http://proxy:3128\"\n"))
+        .stdout(contains("Environment=\"SSL_CERT_FILE=/roots.pem\"\n"))
+        .stdout(contains("\nOOMPolicy=continue\n"));
+
+    let with_password = "HTTPS_PROXY=http://me:sesame@proxy agentd unit a";
+    home.shell(with_password)
+        .failure()
+        .stderr(contains("add the line HTTPS_PROXY="));
+    home.write(
+        "../.config/agent/env",
+        "HTTPS_PROXY=http://me:sesame@proxy\n",
+    );
+    home.shell(with_password)
+        .success()
+        .stdout(contains("sesame").not());
+}
+
+#[test]
 fn as_pid_1_it_reaps_orphans_and_finishes_the_turn_on_sigterm() {
     let orphan = "(setsid sh -c 'echo $$ >orphan' &); until [ -s orphan ] && [ ! -e /proc/$(cat orphan) ]; do sleep 0.01; done";
     let home = Home::replying(json!([bash(&format!(

@@ -4,9 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::common::json::{items, string};
+use crate::tools::images::{self, Fitted};
 use crate::tools::output::{Output, ToolOutcome};
-use crate::tools::read::MAX_IMAGE;
-use crate::trace::content::Image;
 
 const MOST_IMAGES: usize = 8;
 
@@ -17,8 +16,11 @@ pub fn outcome_of(result: &Value) -> ToolOutcome {
         let inner = part.get("resource").unwrap_or(part);
         if let Some(text) = inner["text"].as_str() {
             texts.push(text.to_owned());
-        } else if let Some(image) = image_in(inner).filter(|_| images.len() < MOST_IMAGES) {
-            images.push(image);
+        } else if images.len() < MOST_IMAGES
+            && let Some(fitted) = image_in(inner)
+        {
+            images.push(fitted.image);
+            texts.extend(fitted.note);
         } else if part["type"] == "resource_link" {
             texts.push(format!(
                 "[Link: {} {}]",
@@ -57,14 +59,7 @@ fn repeats(structured: &Value, text: &str) -> bool {
             .is_ok_and(|parsed| parsed == *structured)
 }
 
-fn image_in(part: &Value) -> Option<Image> {
+fn image_in(part: &Value) -> Option<Fitted> {
     let data = part["data"].as_str().or(part["blob"].as_str())?;
-    let bytes = BASE64_STANDARD
-        .decode(data)
-        .ok()
-        .filter(|bytes| bytes.len() <= MAX_IMAGE)?;
-    Some(Image {
-        media_type: Image::sniff(&bytes)?.into(),
-        data: data.into(),
-    })
+    images::fit(&BASE64_STANDARD.decode(data).ok()?).ok()
 }
