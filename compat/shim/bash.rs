@@ -58,6 +58,7 @@ impl Shim {
                 let invocation = Invocation {
                     sandbox: None,
                     script,
+                    setup: &Default::default(),
                     cwd: &cwd,
                     secrets: &secrets,
                     limit: None,

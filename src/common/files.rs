@@ -71,6 +71,11 @@ pub fn agent_dir(name: &str) -> Result<PathBuf> {
     Ok(state_dir()?.join("agents").join(check_name(name)?))
 }
 
+/// Where another runner may keep its own copy of the history, so that a purge finds that too.
+pub fn runner_dir(trace: &Path) -> PathBuf {
+    trace.with_added_extension("runner")
+}
+
 pub fn random_hex(digits: usize) -> String {
     let mut bytes = vec![0; digits];
     getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");

@@ -117,7 +117,7 @@ async fn answer(
         }
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
-    let Ok(body) = serde_json::from_slice::<Value>(&body) else {
+    let Ok(body) = parse_body(&headers, &body) else {
         return (StatusCode::BAD_REQUEST, "the body is not JSON").into_response();
     };
     let mut model = model.lock().expect("no handler panics");
@@ -141,6 +141,18 @@ async fn answer(
     respond(api, &reply, number).unwrap_or_else(|error| {
         (StatusCode::BAD_REQUEST, format!("bad script: {error:#}")).into_response()
     })
+}
+
+/// The server behind a ChatGPT login takes compressed requests, and its clients send them.
+fn parse_body(headers: &HeaderMap, body: &[u8]) -> Result<Value> {
+    if headers
+        .get("content-encoding")
+        .is_some_and(|name| name == "zstd")
+    {
+        let decoder = ruzstd::decoding::StreamingDecoder::new(body)?;
+        return Ok(serde_json::from_reader(io::BufReader::new(decoder))?);
+    }
+    Ok(serde_json::from_slice(body)?)
 }
 
 fn respond(api: Api, reply: &Reply, number: u64) -> Result<Response> {

@@ -37,6 +37,9 @@ pub struct Entry {
     pub api_key: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub api_key_command: Option<String>,
+    /// For how many seconds the output of that command is used.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
+    pub api_key_lifetime: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub api_id: Option<String>,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
@@ -167,6 +170,7 @@ impl Entry {
             base_url: self.base_url.clone(),
             api_key: self.api_key.clone(),
             api_key_command: self.api_key_command.clone(),
+            api_key_lifetime: self.api_key_lifetime,
             headers: self.headers.clone(),
             body: self.body.clone(),
             ..Self::default()

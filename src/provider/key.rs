@@ -14,7 +14,7 @@ use crate::common::text;
 use crate::sys::process;
 
 /// A command's key is used this long, or until shortly before the end that it states.
-const LIFETIME_SECONDS: i64 = 300;
+const USUAL_LIFETIME_SECONDS: u32 = 300;
 const MARGIN_SECONDS: i64 = 30;
 const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
 const MOST_QUOTED_BYTES: usize = 500;
@@ -25,6 +25,7 @@ pub struct Key {
     /// The header that carries it after `Bearer`. `None` is Anthropic's `x-api-key`.
     bearer_header: Option<&'static str>,
     command: Option<String>,
+    lifetime_seconds: u32,
     value: String,
     /// In seconds since the epoch. The wall clock goes on while a machine sleeps.
     good_until: i64,
@@ -36,15 +37,21 @@ impl Key {
         Ok(Self {
             bearer_header,
             command: None,
+            lifetime_seconds: 0,
             value,
             good_until: i64::MAX,
         })
     }
 
-    pub fn from_command(command: String, bearer_header: Option<&'static str>) -> Self {
+    pub fn from_command(
+        command: String,
+        lifetime_seconds: Option<u32>,
+        bearer_header: Option<&'static str>,
+    ) -> Self {
         Self {
             bearer_header,
             command: Some(command),
+            lifetime_seconds: lifetime_seconds.unwrap_or(USUAL_LIFETIME_SECONDS),
             value: String::new(),
             good_until: 0,
         }
@@ -63,7 +70,8 @@ impl Key {
         let output = tokio::time::timeout(COMMAND_PATIENCE, output_of(command)).await;
         self.value = output.context("it did not end within a minute")??;
         let stated_end = self.claims()["exp"].as_i64().unwrap_or(i64::MAX);
-        self.good_until = (now + LIFETIME_SECONDS).min(stated_end.saturating_sub(MARGIN_SECONDS));
+        self.good_until =
+            (now + i64::from(self.lifetime_seconds)).min(stated_end.saturating_sub(MARGIN_SECONDS));
         Ok(Some(self.value.clone()))
     }
 

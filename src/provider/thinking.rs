@@ -41,6 +41,7 @@ pub enum ThinkingFormat {
     Qwen,
     Together,
     Baseten,
+    Template,
 }
 
 impl TryFrom<String> for ThinkingFormat {

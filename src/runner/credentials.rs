@@ -35,7 +35,12 @@ pub(super) fn key(api: Api, choice: &Choice, layers: &mut Layers) -> Result<Opti
     };
     if let Some(command) = &choice.entry.api_key_command {
         layers.note("api_key", "from a command", ENTRY);
-        return Ok(Some(Key::from_command(command.clone(), bearer_header)));
+        let lifetime = choice.entry.api_key_lifetime;
+        return Ok(Some(Key::from_command(
+            command.clone(),
+            lifetime,
+            bearer_header,
+        )));
     }
     let Some((key, source)) = fixed_key(choice)? else {
         layers.note("api_key", "none", DEFAULT);

@@ -24,7 +24,7 @@ pub mod skills;
 mod sources;
 pub mod system_prompt;
 mod task;
-mod tool_setup;
+pub mod tool_setup;
 mod turn;
 
 use std::io::Write;

@@ -9,8 +9,9 @@ use crate::settings::{Layers, Settings};
 use crate::tools::hooks::{Hooks, Moment};
 use crate::tools::pipeline::ToolSettings;
 use crate::tools::sandbox::{Mode, Policy, Sandbox};
+use crate::tools::shell::ShellSetup;
 use crate::tools::{self, mcp};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -32,7 +33,7 @@ fn files_of(own_name: Option<&str>, named: &[String], cwd: &Path) -> Vec<PathBuf
         .collect()
 }
 
-pub fn tool_settings(
+pub(super) fn tool_settings(
     settings: &Settings,
     layers: &Layers,
     entries: &Entries,
@@ -90,8 +91,32 @@ pub fn tool_settings(
             &settings.keep_env,
         ),
         bash_timeout: settings.bash_timeout.as_limit(),
+        shell_setup: Rc::new(shell_setup(settings, cwd)?),
         sandbox: Rc::new(Sandbox::new(policy, inheritance.places())?),
         hooks: Rc::new(hooks),
         ask: settings.ask.0.clone(),
+    })
+}
+
+pub fn shell_setup(settings: &Settings, cwd: &Path) -> Result<ShellSetup> {
+    let program = files_of(None, settings.shell.as_slice(), cwd).pop();
+    if let Some(path) = &program {
+        ensure!(path.is_file(), "shell: {}: no such file", path.display());
+    }
+    let variable = |given: &String| {
+        let (name, value) = given
+            .split_once('=')
+            .filter(|(name, _)| !name.is_empty())
+            .with_context(|| format!("command_env: {given:?} is not like NAME=VALUE"))?;
+        Ok((name.into(), value.into()))
+    };
+    Ok(ShellSetup {
+        program,
+        prefix: settings.command_prefix.clone(),
+        variables: settings
+            .command_env
+            .iter()
+            .map(variable)
+            .collect::<Result<_>>()?,
     })
 }

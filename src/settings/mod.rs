@@ -94,6 +94,19 @@ pub struct Settings {
     #[serde(deserialize_with = "parsed")]
     pub bash_timeout: Time,
 
+    /// The program that runs commands, in place of bash
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = CONTEXT)]
+    pub shell: Option<String>,
+
+    /// Lines to run before each command, in its shell
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = CONTEXT)]
+    pub command_prefix: Option<String>,
+
+    /// A variable that commands get
+    #[arg(long, value_name = "NAME=VALUE", help_heading = CONTEXT)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub command_env: Vec<String>,
+
     /// Where commands and the file tools may write
     #[arg(long, value_name = "MODE", default_value = "workspace", ignore_case = true, help_heading = RIGHTS)]
     pub sandbox: Mode,

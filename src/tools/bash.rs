@@ -40,6 +40,7 @@ impl Tool for Bash {
         let stand_in = (!workspace.cwd.is_dir()).then(empty_folder).transpose()?;
         let invocation = Invocation {
             script: &arguments.command,
+            setup: &context.shell_setup,
             cwd: stand_in.as_ref().unwrap_or(&workspace.cwd),
             secrets: &workspace.secrets,
             sandbox: Some(&context.sandbox),

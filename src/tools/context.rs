@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::output::ToolOutcome;
 use super::sandbox::Sandbox;
-use super::shell::Shell;
+use super::shell::{Shell, ShellSetup};
 use super::versions::SeenFiles;
 use crate::common::files;
 use crate::common::secrets::Secrets;
@@ -22,6 +22,7 @@ pub type OutputListener = Rc<dyn Fn(&str)>;
 pub struct Context {
     pub workspace: Workspace,
     pub shell: Shell,
+    pub shell_setup: Rc<ShellSetup>,
     pub bash_timeout: Option<Duration>,
     pub sandbox: Rc<Sandbox>,
     pub on_output: OutputListener,

@@ -254,3 +254,56 @@ fn a_hook_that_says_not_to_continue_ends_that_turn_and_no_other() {
         home.agentd(&["replay", "r", "--verify"]).success();
     }
 }
+
+#[test]
+fn a_hook_before_the_model_adds_messages_changes_settings_and_ends_the_turn() {
+    let script = format!(
+        r#"echo >>rounds; case $(wc -l <rounds) in
+             1) {};;
+             2) printf -- '---\nmodel: m2\n---\n' >settings.md;;
+             3) echo '{{"continue": false}}';;
+             *) echo out of credit >&2; exit 2;;
+           esac"#,
+        printing(json!({"messages": ["as typed", " "]}))
+    );
+    let home = hooked(json!([bash("true"), bash(":")]), "BeforeModel", "", &script);
+    home.write("settings.md", "---\n---\n");
+    let events = home.converse(&["--settings=settings.md"], &["go", "again"]);
+    let received = home.received();
+    assert_eq!(texts(&received[0]), ["go", "as typed"]);
+    let models: Vec<&str> = received.iter().map(|one| &*one.model).collect();
+    assert_eq!(models, ["m1", "m2"]);
+    assert_eq!(
+        column(&events, "result", "error"),
+        json!([
+            "the turn yielded to the next prompt",
+            "a hook stopped the turn. out of credit"
+        ])
+    );
+}
+
+#[test]
+fn a_stop_hook_may_go_on_with_a_message_of_its_own() {
+    let more = json!({"decision": "block", "hookSpecificOutput": {"messages": ["and the docs"]}});
+    let script = format!("jq -e .stop_hook_active >/dev/null || echo '{more}'");
+    let home = hooked(json!([]), "Stop", "", &script);
+    home.agent(&["go"]).success().stdout("echo: and the docs\n");
+}
+
+#[test]
+fn a_hook_over_http_is_obeyed_and_blocks_when_it_is_down() {
+    let denial = json!({"decision": "block", "reason": "not on Fridays"});
+    let judge = Home::new(json!({"first": [{"raw": denial.to_string()}, {"status": 500}]}));
+    let url = format!("{}/messages?key=sesame", judge.model.base_url);
+    let home = Home::replying(json!([bash("touch ran"), bash("touch ran too")]));
+    let hooks = json!({"PreToolUse": [{"hooks": [{"type": "http", "url": url}]}]});
+    home.write(HOOKS, json!({"hooks": hooks}).to_string());
+    home.converse(&[], &["go"]);
+    assert_eq!(
+        judge.requests()[0]["body"]["tool_input"]["command"],
+        "touch ran"
+    );
+    let told = texts(&home.last_received()).concat();
+    assert!(told.contains("not on Fridays") && told.contains("500") && !told.contains("sesame"));
+    home.shell("test ! -e ran").success();
+}

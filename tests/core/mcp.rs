@@ -315,3 +315,18 @@ fn a_gate_holds_for_a_name_that_has_gained_a_hash() {
     let events = home.converse(&["--ask=mcp__my_srv__answer"], &["go"]);
     assert_eq!(column(&events, "gate", "decision"), json!(["ask", "deny"]));
 }
+
+#[test]
+fn the_tools_of_a_direct_server_keep_their_own_names() {
+    let home = Home::replying(json!([call("answer", text("plain"))]));
+    let server = json!({"command": "python3", "args": [SERVER, "plain"], "direct": true});
+    home.write("one.json", json!({"mcpServers": {"a": server}}).to_string());
+    let events = home.converse(&["--mcp=one.json", "--tools=none"], &["go"]);
+    assert_eq!(events[0]["data"]["tools"][0]["name"], "answer");
+
+    let twice = json!({"mcpServers": {"a": server, "b": server}});
+    home.write("two.json", twice.to_string());
+    home.agent(&["--mcp=two.json", "go"])
+        .code(2)
+        .stderr(contains("two tools are named answer"));
+}

@@ -16,7 +16,7 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
     let hooks = home.write("hooks.json", r#"{"hooks": {}}"#);
     let servers = home.write("mcp.json", r#"{"mcpServers": {}}"#);
     let schema = home.write("schema.json", "{}");
-    let rows: [(&str, &str, &str); 33] = [
+    let rows: [(&str, &str, &str); 36] = [
         ("provider", "--provider", "groq"),
         ("model", "--model", "mine"),
         ("fallback_models", "--fallback-model", "mine"),
@@ -30,6 +30,9 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
         ("timeout", "--timeout", "10m"),
         ("tools", "--tools", "read,ls"),
         ("bash_timeout", "--bash-timeout", "90"),
+        ("shell", "--shell", "/bin/sh"),
+        ("command_prefix", "--command-prefix", "set -e"),
+        ("command_env", "--command-env", "A=b"),
         ("sandbox", "--sandbox", "read-only"),
         ("writable", "--writable", home.work.to_str().unwrap()),
         ("network", "--no-network", "false"),

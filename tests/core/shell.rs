@@ -144,3 +144,26 @@ fn a_runner_keeps_no_zombie_and_replaces_a_sweeper_that_died() {
     agent.signal(Signal::SIGKILL);
     home.await_end_of("sleep 1009");
 }
+
+#[test]
+fn commands_get_the_users_shell_prefix_and_variables() {
+    let home = Home::replying(json!([bash("greet $WHO")]));
+    home.write("wrapper", "#!/bin/sh\necho wrapped; exec bash -c \"$2\"\n");
+    home.shell("chmod +x wrapper").success();
+    let flags = [
+        "--shell=wrapper",
+        "--command-prefix=greet() { echo hello $1; }",
+        "--command-env=WHO=a=b",
+    ];
+    let events = home.converse(&flags, &["go"]);
+    assert_eq!(
+        column(&events, "tool_result", "output"),
+        json!(["wrapped\nhello a=b\n"])
+    );
+    home.agent(&["--command-env=WHO", "go"])
+        .code(2)
+        .stderr(contains("NAME=VALUE"));
+    home.agent(&["--shell=absent", "go"])
+        .code(2)
+        .stderr(contains("no such file"));
+}

@@ -49,6 +49,7 @@ pub async fn recover(
         // This reads nothing of the trace and needs no space, so it is the way out of a damaged
         // trace and of a full disk.
         files::open_private(&trace)?.set_len(0)?;
+        let _ = std::fs::remove_dir_all(files::runner_dir(&trace));
     }
     let resets = std::fs::remove_file(folder.reset_request()).is_ok();
     files::open_private(&trace)?;

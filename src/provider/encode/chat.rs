@@ -97,6 +97,9 @@ fn ask_for_thinking(body: &mut Value, format: ThinkingFormat, level: &Level) {
         ThinkingFormat::Qwen => body["enable_thinking"] = json!(is_on),
         ThinkingFormat::Together => body["reasoning"] = json!({"enabled": is_on}),
         ThinkingFormat::Baseten => body["chat_template_args"] = json!({"enable_thinking": is_on}),
+        ThinkingFormat::Template => {
+            body["chat_template_kwargs"] = json!({"enable_thinking": is_on})
+        }
         _ => {}
     }
     if let Some(word) = level

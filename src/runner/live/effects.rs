@@ -69,6 +69,19 @@ impl World for Live {
             .await
     }
 
+    async fn review_request(&mut self) -> Result<Review> {
+        if !self.toolbox.settings.hooks.has(Moment::BeforeModel) {
+            return Ok(Review::default());
+        }
+        let mut review = self.review(Moment::BeforeModel, &[], json!({})).await;
+        if review.objection.is_none()
+            && let Err(error) = self.take_up_settings(self.model_in_use).await?
+        {
+            review.objection = Some(format!("The settings are wrong: {error:#}"));
+        }
+        Ok(review)
+    }
+
     async fn review_answer(&mut self, answer: &str, is_repeat: bool) -> Review {
         if !self.toolbox.settings.hooks.has(Moment::Stop) {
             return Review::default();

@@ -96,9 +96,14 @@ impl Live {
 
     /// Takes up changed settings, and goes back to the first model. The inner error is one of the settings.
     pub async fn prepare_turn(&mut self) -> Result<Result<()>> {
+        self.take_up_settings(0).await
+    }
+
+    /// If they have not changed, the model in use is the one at `model_index`.
+    async fn take_up_settings(&mut self, model_index: usize) -> Result<Result<()>> {
         match self.sources.resolve_if_changed() {
             Ok(Some(setup)) => self.reconfigure(setup)?,
-            Ok(None) => self.use_model(0)?,
+            Ok(None) => self.use_model(model_index)?,
             Err(error) => return Ok(Err(error)),
         }
         if self.toolbox.has_servers_to_start() {
@@ -139,7 +144,9 @@ impl Live {
         match verdict {
             Some(verdict) => Review {
                 objection: verdict.objection,
+                halts: verdict.halts,
                 context: verdict.context,
+                messages: verdict.messages,
             },
             None => Review {
                 objection: Some("it was interrupted".into()),

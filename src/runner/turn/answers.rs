@@ -1,6 +1,6 @@
 //! Decides whether an answer ends the turn: it must fit any schema, and pass any `Stop` hooks.
 
-use super::{Step, World, flaws, stop_if_interrupted};
+use super::{Step, World, add_messages, flaws, stop_if_interrupted};
 use crate::trace::Ending;
 
 const MOST_MISFITS: u32 = 3;
@@ -32,9 +32,10 @@ impl Judge {
             return Ok(Some(Ending::Completed(fitted)));
         };
         self.has_objected = true;
-        world.record(flaws::note(&format!(
-            "A hook says that the task is not done: {reason}"
-        )))?;
+        if !add_messages(world, &review.messages)? {
+            let words = format!("A hook says that the task is not done: {reason}");
+            world.record(flaws::note(&words))?;
+        }
         stop_if_interrupted(world)?;
         Ok(None)
     }

@@ -148,6 +148,9 @@ async fn iterate(world: &mut impl World) -> Step<Ending> {
 
 /// Gets a reply. `None` if it has calls to run.
 async fn next_ending(world: &mut impl World) -> Step<Option<Ending>> {
+    if let Some(ending) = consult_hooks(world).await? {
+        return Ok(Some(ending));
+    }
     match replies::next_reply(world).await? {
         Ok(reply) => {
             if reply.stop_reason == StopReason::Length {
@@ -167,6 +170,34 @@ async fn next_ending(world: &mut impl World) -> Step<Option<Ending>> {
             refusal::after_refused_request(world.state()),
         ))),
     }
+}
+
+/// Before a model call, hooks may add to the history, or end the turn.
+async fn consult_hooks(world: &mut impl World) -> Step<Option<Ending>> {
+    let review = world.review_request().await?;
+    if let Some(reason) = review.objection {
+        stop_if_interrupted(world)?;
+        return Ok(Some(if review.halts {
+            Ending::Yielded
+        } else {
+            Ending::rejected(format!("a hook stopped the turn. {reason}").trim_end())
+        }));
+    }
+    add_messages(world, &review.messages)?;
+    tell(world, review.context)?;
+    Ok(None)
+}
+
+/// Returns whether any of them had something to say.
+fn add_messages(world: &mut impl World, messages: &[String]) -> Result<bool> {
+    let mut has_added = false;
+    for content in messages.iter().map(|text| content::parse_prompt(text)) {
+        if !content.is_empty() {
+            world.record(Message::User { content })?;
+            has_added = true;
+        }
+    }
+    Ok(has_added)
 }
 
 fn ending_of(reply: Reply, state: &State) -> Option<Ending> {

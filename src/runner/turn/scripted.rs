@@ -185,6 +185,10 @@ impl World for Scripted {
         Review::default()
     }
 
+    async fn review_request(&mut self) -> Result<Review> {
+        Ok(Review::default())
+    }
+
     async fn review_answer(&mut self, _: &str, _: bool) -> Review {
         Review::default()
     }

@@ -23,12 +23,16 @@ pub enum Consent {
     NobodyToAsk,
 }
 
-/// What hooks have said about a prompt or an answer.
+/// What hooks have said about a prompt, a model call or an answer.
 #[derive(Default)]
 pub struct Review {
     pub objection: Option<String>,
+    /// The objection only asks for the turn to end here.
+    pub halts: bool,
     /// For the model.
     pub context: Vec<String>,
+    /// These join the history word for word, as the user's.
+    pub messages: Vec<String>,
 }
 
 pub trait World {
@@ -53,8 +57,10 @@ pub trait World {
     /// Resolves the settings afresh, since a new key or model may end a suspension.
     fn reload_settings(&mut self) -> Result<()>;
 
-    /// These four return early on an interruption.
+    /// These five return early on an interruption.
     async fn review_prompt(&mut self, prompt: &str) -> Review;
+    /// Such a hook may rewrite the settings, which then hold for this call.
+    async fn review_request(&mut self) -> Result<Review>;
     /// `is_repeat` says whether an earlier answer of this turn met an objection.
     async fn review_answer(&mut self, answer: &str, is_repeat: bool) -> Review;
     /// `None` if nothing has a say in the call.

@@ -34,14 +34,16 @@ const UNUSED_EVENTS: [&str; 10] = [
 pub enum Moment {
     SessionStart,
     UserPromptSubmit,
+    BeforeModel,
     PreToolUse,
     PostToolUse,
     Stop,
 }
 
-const MOMENTS: [Moment; 5] = [
+const MOMENTS: [Moment; 6] = [
     Moment::SessionStart,
     Moment::UserPromptSubmit,
+    Moment::BeforeModel,
     Moment::PreToolUse,
     Moment::PostToolUse,
     Moment::Stop,
@@ -52,8 +54,23 @@ pub struct Hook {
     matcher: Option<RegexMatcher>,
     /// The matcher as a list of names, each of which covers what it would in `--ask`.
     listed: Vec<String>,
-    pub command: String,
+    pub handler: Handler,
     pub limit: Duration,
+}
+
+pub enum Handler {
+    Command(String),
+    Http(reqwest::Url),
+}
+
+impl std::fmt::Display for Handler {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Command(script) => write!(out, "`{script}`"),
+            // The rest of a URL may hold a key.
+            Self::Http(url) => write!(out, "at {}", url.origin().ascii_serialization()),
+        }
+    }
 }
 
 impl Hook {
@@ -79,14 +96,16 @@ struct File {
 #[derive(Deserialize)]
 struct Group {
     matcher: Option<String>,
-    hooks: Vec<Handler>,
+    hooks: Vec<Written>,
 }
 
 #[derive(Deserialize)]
-struct Handler {
+struct Written {
     #[serde(rename = "type")]
     kind: Option<String>,
     command: Option<String>,
+    url: Option<String>,
+    headers: Option<Value>,
     #[serde(default, deserialize_with = "some_parsed")]
     timeout: Option<f64>,
 }
@@ -138,12 +157,24 @@ fn moment_named(name: &str) -> Result<Option<Moment>> {
     Ok(known)
 }
 
-fn hook_of(moment: Moment, pattern: Option<&str>, handler: Handler) -> Result<Hook> {
-    let kind = handler.kind.unwrap_or("command".into());
-    ensure!(
-        kind.eq_ignore_ascii_case("command"),
-        "only hooks of the type command can run, and not {kind}"
-    );
+fn handler_of(written: Written) -> Result<Handler> {
+    match &*written.kind.unwrap_or("command".into()).to_lowercase() {
+        "command" => Ok(Handler::Command(
+            written.command.context("a hook has no command")?,
+        )),
+        "http" => {
+            ensure!(
+                written.headers.is_none(),
+                "an http hook cannot have headers; use a command with curl"
+            );
+            let url = written.url.context("a hook has no url")?;
+            Ok(Handler::Http(url.parse().context("a hook's url")?))
+        }
+        kind => bail!("only hooks of the types command and http can run, and not {kind}"),
+    }
+}
+
+fn hook_of(moment: Moment, pattern: Option<&str>, written: Written) -> Result<Hook> {
     let pattern = pattern
         .map(str::trim)
         .filter(|pattern| !["", "*"].contains(pattern));
@@ -168,8 +199,8 @@ fn hook_of(moment: Moment, pattern: Option<&str>, handler: Handler) -> Result<Ho
         moment,
         matcher: matcher.transpose()?,
         listed,
-        command: handler.command.context("a hook has no command")?,
-        limit: Duration::try_from_secs_f64(handler.timeout.unwrap_or(USUAL_TIMEOUT_SECONDS))?,
+        limit: Duration::try_from_secs_f64(written.timeout.unwrap_or(USUAL_TIMEOUT_SECONDS))?,
+        handler: handler_of(written)?,
     })
 }
 

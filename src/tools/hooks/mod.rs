@@ -1,12 +1,12 @@
-//! Commands of the user's that hear of prompts, calls and answers, and may stop or change them.
+//! Commands and URLs of the user's that hear of prompts, calls and answers, and may stop or change them.
 //!
 //! A hook at a gate fails closed: if it crashes, is late or prints nonsense, it has said no.
 
 mod config;
 pub mod dialect;
+mod handlers;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
@@ -46,6 +46,8 @@ pub struct Verdict {
     pub input: Option<Value>,
     /// For the model.
     pub context: Vec<String>,
+    /// These join the history word for word, as the user's.
+    pub messages: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -70,6 +72,7 @@ struct Specific {
     permission_decision_reason: Option<String>,
     updated_input: Option<serde_json::Map<String, Value>>,
     additional_context: Option<String>,
+    messages: Vec<String>,
 }
 
 impl Hooks {
@@ -111,22 +114,11 @@ impl Hooks {
             .iter()
             .filter(|hook| hook.moment == moment && hook.matches(names))
         {
-            let mut command = Command::new(super::shell::bash_program());
-            command
-                .args(["-c", &hook.command])
-                .env("CLAUDE_PROJECT_DIR", &setting.cwd);
-            setting.secrets.hide_from(command.current_dir(&setting.cwd));
-            let finished = setting
-                .shell
-                .run_helper(command, &json::line(&input), hook.limit)
-                .await;
-            if let Err(error) = finished
-                .map_err(Into::into)
-                .and_then(|done| verdict.hear(moment, done))
-            {
-                let problem = format!("the {moment:?} hook `{}` failed: {error:#}", hook.command);
+            let finished = handlers::call(hook, &input, &setting).await;
+            if let Err(error) = finished.and_then(|done| verdict.hear(moment, done)) {
+                let problem = format!("the {moment:?} hook {} failed: {error:#}", hook.handler);
                 match moment {
-                    Moment::PreToolUse | Moment::UserPromptSubmit => {
+                    Moment::PreToolUse | Moment::UserPromptSubmit | Moment::BeforeModel => {
                         verdict.objection = Some(problem)
                     }
                     _ => note(format_args!("agent: {}", setting.secrets.mask(problem))),
@@ -181,7 +173,7 @@ impl Verdict {
                 Moment::PreToolUse => {
                     bail!("it printed no JSON, but {}", text::preview(printed, 200))
                 }
-                Moment::PostToolUse | Moment::Stop => {}
+                Moment::BeforeModel | Moment::PostToolUse | Moment::Stop => {}
             }
             return Ok(());
         }
@@ -194,6 +186,11 @@ impl Verdict {
             note(format_args!("agent: {message}"));
         }
         self.context.extend(specific.additional_context);
+        ensure!(
+            specific.messages.is_empty() || matches!(moment, Moment::BeforeModel | Moment::Stop),
+            "it gave messages, which only BeforeModel and Stop may add"
+        );
+        self.messages.extend(specific.messages);
         self.input = specific
             .updated_input
             .map(Value::Object)

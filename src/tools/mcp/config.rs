@@ -13,6 +13,8 @@ use crate::common::{files, json};
 pub struct ServerConfig {
     pub name: String,
     pub transport: Transport,
+    /// Its tools are offered just as it lists them.
+    pub is_direct: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -53,6 +55,8 @@ struct Written {
     disabled: Option<bool>,
     #[serde(deserialize_with = "some_switch")]
     enabled: Option<bool>,
+    #[serde(deserialize_with = "some_switch")]
+    direct: Option<bool>,
 }
 
 /// In the order of their names. Of two with one name, the later file's wins.
@@ -72,10 +76,15 @@ pub fn read(
     }
     all.retain(|_, (_, written)| written.disabled != Some(true) && written.enabled != Some(false));
     let config = |(name, (path, written)): (String, (&Path, Written))| {
+        let is_direct = written.direct == Some(true);
         let transport = written
             .transport()
             .with_context(|| format!("{}: {name}", path.display()))?;
-        Ok(ServerConfig { name, transport })
+        Ok(ServerConfig {
+            name,
+            transport,
+            is_direct,
+        })
     };
     all.into_iter().map(config).collect()
 }

@@ -43,6 +43,8 @@ const CANCEL_NOTICE_TIME: Duration = Duration::from_millis(20);
 pub struct Servers {
     servers: Vec<Rc<Server>>,
     pub tools: Vec<OfferedTool>,
+    /// These have their own names and order, and never give way to the search.
+    pub direct_tools: Vec<OfferedTool>,
     /// Set if there are too many tools to offer each by itself.
     pub search: Option<OfferedTool>,
 }
@@ -67,12 +69,15 @@ impl Servers {
         let lists =
             futures_util::future::try_join_all(servers.iter().map(|one| one.list_tools())).await?;
         let mut tools = Vec::new();
+        let mut direct_tools = Vec::new();
         for (server, list) in servers.iter().zip(lists) {
-            tools.extend(
-                list.iter()
-                    .filter(|tool| tool["name"].is_string())
-                    .map(|tool| offer(server.clone(), tool)),
-            );
+            let described = list.iter().filter(|tool| tool["name"].is_string());
+            let offered = described.map(|tool| offer(server.clone(), tool));
+            if server.config.is_direct {
+                direct_tools.extend(offered);
+            } else {
+                tools.extend(offered);
+            }
         }
         tools.sort_by(|a, b| a.spec.name.cmp(&b.spec.name));
         tools.dedup_by(|a, b| a.spec.name == b.spec.name);
@@ -84,6 +89,7 @@ impl Servers {
         Ok(Self {
             servers,
             tools,
+            direct_tools,
             search,
         })
     }
@@ -98,7 +104,7 @@ impl Servers {
         }
     }
 
-    /// What the model is shown.
+    /// What the model is shown for `tools`.
     pub fn specs(&self) -> Vec<ToolSpec> {
         let Some(search) = &self.search else {
             return self.tools.iter().map(|tool| tool.spec.clone()).collect();
@@ -117,7 +123,11 @@ impl Servers {
 fn offer(server: Rc<Server>, described: &Value) -> OfferedTool {
     let own_name: Rc<str> = string(&described["name"]).into();
     OfferedTool {
-        spec: specs::spec_of(&server.config.name, described),
+        spec: if server.config.is_direct {
+            specs::as_listed(described)
+        } else {
+            specs::spec_of(&server.config.name, described)
+        },
         // What a server says of its own effects is only a hint.
         effect: Effect::MayChange,
         // The server is the judge of its arguments.

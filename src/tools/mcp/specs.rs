@@ -13,6 +13,14 @@ const MOST_DESCRIPTION_BYTES: usize = 4000;
 /// Providers refuse these at the top of a schema.
 const NOT_AT_TOP: [&str; 6] = ["anyOf", "oneOf", "allOf", "not", "enum", "$ref"];
 
+pub fn as_listed(tool: &Value) -> ToolSpec {
+    ToolSpec {
+        name: string(&tool["name"]).into(),
+        description: string(&tool["description"]).into(),
+        parameters: tool["inputSchema"].clone(),
+    }
+}
+
 pub fn spec_of(server: &str, tool: &Value) -> ToolSpec {
     let mut description =
         text::elide(string(&tool["description"]), MOST_DESCRIPTION_BYTES).into_owned();

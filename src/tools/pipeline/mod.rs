@@ -5,6 +5,7 @@
 mod gates;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -20,7 +21,7 @@ use super::mcp::{self, Servers};
 use super::output::{ABORTED, MAX_BYTES, Output, ToolOutcome};
 use super::sandbox::Sandbox;
 use super::search_history::SearchHistory;
-use super::shell::Shell;
+use super::shell::{Shell, ShellSetup};
 use super::versions::SeenFiles;
 use super::{Effect, OfferedTool, Tool, is_named_by, offer};
 use crate::common::json::string;
@@ -39,6 +40,7 @@ pub struct ToolSettings {
     pub cwd: PathBuf,
     pub secrets: Secrets,
     pub bash_timeout: Option<Duration>,
+    pub shell_setup: Rc<ShellSetup>,
     pub sandbox: Rc<Sandbox>,
     pub hooks: Rc<Hooks>,
     /// The tools whose calls need a person's approval.
@@ -107,6 +109,14 @@ impl Toolbox {
                 .any(|tool| is_named_by(&tool.spec.name, name));
             ensure!(is_known, "ask names {name}, which no MCP server has");
         }
+        let mut names = HashSet::new();
+        for tool in self.settings.tools.iter().chain(&started.direct_tools) {
+            let name = &tool.spec.name;
+            ensure!(
+                names.insert(name),
+                "two tools are named {name}; narrow the setting tools, or drop `direct` from that server"
+            );
+        }
         self.servers = started;
         Ok(())
     }
@@ -115,12 +125,13 @@ impl Toolbox {
         self.settings
             .tools
             .iter()
+            .chain(&self.servers.direct_tools)
             .map(|tool| tool.spec.clone())
             .chain(self.servers.specs())
             .collect()
     }
 
-    /// A model that was given no tools is given none now.
+    /// A model that was given no tools, or only a direct server's list, gets nothing more.
     pub fn offer_history_search(&mut self) {
         let has_tools = !self.settings.tools.is_empty() || !self.servers.tools.is_empty();
         if has_tools && self.run.trace.is_some() && self.find(SearchHistory::NAME).is_none() {
@@ -133,6 +144,7 @@ impl Toolbox {
             .settings
             .tools
             .iter()
+            .chain(&self.servers.direct_tools)
             .chain(&self.servers.search)
             .chain(&self.servers.tools);
         all.find(|tool| tool.spec.name == name)
@@ -193,7 +205,8 @@ impl Toolbox {
             let name = &tool.spec.name;
             let review = self.hooks_at(Moment::PostToolUse, &[name, dialect::name(name)], state);
             let review = review.map(|hooks| (hooks, self.hook_fields(name, &arguments, call)));
-            let is_confined = !name.starts_with(mcp::ALL) && tool.effect != Effect::Delegates;
+            let is_own = self.settings.tools.iter().any(|own| own.spec.name == *name);
+            let is_confined = is_own && tool.effect != Effect::Delegates;
             let sandbox = is_confined.then(|| self.settings.sandbox.clone());
             (tool.effect, (tool.run)(arguments, context), sandbox, review)
         });
@@ -264,6 +277,7 @@ impl Toolbox {
                 trace: self.run.trace.clone(),
             },
             shell: self.shell.clone(),
+            shell_setup: self.settings.shell_setup.clone(),
             sandbox: self.settings.sandbox.clone(),
             bash_timeout: self.settings.bash_timeout,
             on_output,

@@ -52,8 +52,19 @@ const NON_INTERACTIVE: [(&str, &str); 6] = [
     ("GIT_TERMINAL_PROMPT", "0"),
 ];
 
+/// What the user has set for every command.
+#[derive(Default)]
+pub struct ShellSetup {
+    /// In place of bash.
+    pub program: Option<PathBuf>,
+    /// Lines that run before each command, in its shell.
+    pub prefix: Option<String>,
+    pub variables: Vec<(String, String)>,
+}
+
 pub struct Invocation<'a> {
     pub script: &'a str,
+    pub setup: &'a ShellSetup,
     pub cwd: &'a Path,
     pub secrets: &'a Secrets,
     pub sandbox: Option<&'a Sandbox>,
@@ -151,15 +162,27 @@ pub fn bash_program() -> &'static str {
 
 /// A long script goes in a file, which must be kept while the command runs.
 fn bash_command(invocation: &Invocation) -> io::Result<(Command, Option<NamedTempFile>)> {
-    let mut command = Command::new(bash_program());
+    let ShellSetup {
+        program,
+        prefix,
+        variables,
+    } = invocation.setup;
+    let mut command = Command::new(program.as_deref().unwrap_or(bash_program().as_ref()));
     command.current_dir(invocation.cwd).envs(NON_INTERACTIVE);
     invocation.secrets.hide_from(&mut command);
-    if invocation.script.len() <= MAX_ARGUMENT {
-        command.args(["-c", "--", invocation.script]);
+    command.envs(variables.iter().cloned());
+    let script = match prefix {
+        Some(prefix) => format!("{prefix}\n{}", invocation.script),
+        None => invocation.script.into(),
+    };
+    if script.len() <= MAX_ARGUMENT {
+        // A wrapper that stands in for a shell expects the script as its second argument.
+        let end_of_options = script.starts_with(['-', '+']).then_some("--");
+        command.arg("-c").args(end_of_options).arg(script);
         return Ok((command, None));
     }
     let file = NamedTempFile::new()?;
-    std::fs::write(&file, invocation.script)?;
+    std::fs::write(&file, script)?;
     command.arg(file.path());
     Ok((command, Some(file)))
 }
