@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use pulldown_cmark::{Event, Parser, Tag, TagEnd, TextMergeStream};
+use pulldown_cmark::{Event, Parser, Tag};
 
 use crate::common::{files, text};
 use crate::sys::stdio::note;
@@ -21,6 +21,8 @@ const NAMES: [&str; 8] = [
 /// The only kind of context file in which `@path` is an import.
 const IMPORTING_NAME: &str = "CLAUDE.md";
 const MOST_HOPS: usize = 5;
+const OPENING_MARKS: [char; 5] = ['(', '[', '"', '\'', '*'];
+const CLOSING_MARKS: [char; 11] = [')', ']', '"', '\'', '*', '.', ',', ';', ':', '!', '?'];
 
 pub struct ContextFile {
     pub path: PathBuf,
@@ -53,8 +55,12 @@ pub fn in_folder(folder: &Path) -> Option<PathBuf> {
 
 /// Imports must lie in `bounds`, or a cloned project could have any of the user's files sent out.
 fn add(found: &mut Vec<ContextFile>, path: PathBuf, bounds: &Path) -> Result<()> {
-    let name = path.file_name().unwrap_or_default();
-    let imports = name.eq_ignore_ascii_case(IMPORTING_NAME);
+    // `AGENTS.md` is often a link to the file that imports.
+    let target = files::without_links(&path);
+    let name = target.file_name().unwrap_or_default();
+    let imports = [name, path.file_name().unwrap_or_default()]
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(IMPORTING_NAME));
     let hops = if imports { MOST_HOPS } else { 0 };
     add_with_imports(found, path, &files::without_links(bounds), hops)
 }
@@ -65,6 +71,13 @@ fn add_with_imports(
     bounds: &Path,
     hops_left: usize,
 ) -> Result<()> {
+    let target = files::without_links(&path);
+    if found
+        .iter()
+        .any(|file| files::without_links(&file.path) == target)
+    {
+        return Ok(());
+    }
     let content = text::read_authored(&path)?;
     let mentioned = if hops_left > 0 {
         mentioned_files(&content, files::parent(&path))
@@ -76,10 +89,6 @@ fn add_with_imports(
         content,
     });
     for import in mentioned {
-        let is_known = |file: &ContextFile| files::without_links(&file.path) == import;
-        if found.iter().any(is_known) {
-            continue;
-        }
         let added = if import.starts_with(bounds) {
             add_with_imports(found, import, bounds, hops_left - 1)
         } else {
@@ -101,23 +110,25 @@ fn add_with_imports(
 
 /// The files named as `@path` outside code. A word that names no file, such as `@team`, is only a word.
 fn mentioned_files(markdown: &str, folder: &Path) -> Vec<PathBuf> {
+    // A NUL holds the place of an escaped space, which does not end a word.
+    let prose = without_code(markdown).replace("\\ ", "\0");
     let file_named_by = |word: &str| {
-        let written = word.strip_prefix('@')?;
-        let without_punctuation = written.trim_end_matches(['.', ',', ';', ':', ')', '!', '?']);
-        let path = folder.join(files::expand_home(without_punctuation));
+        let written = word.trim_start_matches(OPENING_MARKS).strip_prefix('@')?;
+        let written = written.split('#').next()?.trim_end_matches(CLOSING_MARKS);
+        let path = folder.join(files::expand_home(&written.replace('\0', " ")));
         path.is_file().then(|| files::without_links(&path))
     };
-    let mut paths = Vec::new();
-    let mut is_in_code = false;
-    for event in TextMergeStream::new(Parser::new(markdown)) {
-        match event {
-            Event::Start(Tag::CodeBlock(_)) => is_in_code = true,
-            Event::End(TagEnd::CodeBlock) => is_in_code = false,
-            Event::Text(text) if !is_in_code => {
-                paths.extend(text.split_whitespace().filter_map(file_named_by));
-            }
-            _ => {}
+    prose.split_whitespace().filter_map(file_named_by).collect()
+}
+
+fn without_code(markdown: &str) -> String {
+    let mut prose = String::new();
+    let mut copied = 0;
+    for (event, range) in Parser::new(markdown).into_offset_iter() {
+        if matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_))) {
+            prose.extend([&markdown[copied..range.start], " "]);
+            copied = range.end;
         }
     }
-    paths
+    prose + &markdown[copied..]
 }

@@ -169,7 +169,7 @@ fn config_dir(environment: &Environment) -> Option<PathBuf> {
 }
 
 /// The names and the values, as written, in the file that our units read.
-pub fn variables_for_systemd(environment: &Environment) -> Vec<(String, String)> {
+fn variables_for_systemd(environment: &Environment) -> Vec<(String, String)> {
     let file = config_dir(environment).and_then(|folder| std::fs::read(folder.join("env")).ok());
     let variable = |line: &str| {
         let (before, value) = line.split_once('=')?;

@@ -11,6 +11,12 @@ use crate::sys::stdio::note;
 /// Deep enough for any grouping, and an end to a cycle of links.
 const MAX_DEPTH: usize = 6;
 const USUAL_FOLDERS: [&str; 2] = [".agents/skills", ".claude/skills"];
+const KEYS_OFTEN_NOT_YAML: [&str; 4] = [
+    "argument_hint",
+    "allowed_tools",
+    "when_to_use",
+    "description",
+];
 
 pub struct Skill {
     pub name: String,
@@ -49,7 +55,7 @@ pub fn discover(places: &[PathBuf]) -> Vec<Skill> {
     skills
 }
 
-fn files_under(place: &Path, depth: usize) -> Vec<PathBuf> {
+pub fn files_under(place: &Path, depth: usize) -> Vec<PathBuf> {
     let candidates = [place.join("SKILL.md"), place.join("skill.md")]
         .into_iter()
         .chain((depth == 0).then(|| place.into()));
@@ -74,16 +80,21 @@ fn files_under(place: &Path, depth: usize) -> Vec<PathBuf> {
         .collect()
 }
 
-fn read(path: &Path) -> Result<Skill> {
-    let mut document = Document::read(path)?;
-    let front: FrontMatter = document.front_matter().or_else(|error| {
-        // People write `description: Use when: asked`, which is not YAML and yet is plain.
-        let Some(written) = document.rest_of_line("description") else {
-            return Err(error);
-        };
-        document.set("description", Some(&written.into()));
-        document.front_matter()
-    })?;
+/// People write `description: Use when: asked` and `argument-hint: [a] [b]`, which are not YAML and
+/// yet are plain. So each such line is taken as text.
+fn front_matter(mut document: Document) -> Result<FrontMatter> {
+    let mut parsed = document.front_matter();
+    for key in KEYS_OFTEN_NOT_YAML {
+        if let Some(written) = document.rest_of_line(key).filter(|_| parsed.is_err()) {
+            document.set(key, Some(&written.into()));
+            parsed = document.front_matter();
+        }
+    }
+    parsed
+}
+
+pub fn read(path: &Path) -> Result<Skill> {
+    let front = front_matter(Document::read(path)?)?;
     let description = front
         .description
         .with_context(|| format!("{} has no description", path.display()))?;

@@ -23,6 +23,7 @@ const MOST_SOURCE_PIXELS: u64 = 120_000_000;
 const MOST_BYTES: usize = 3_750_000;
 /// Anthropic's limit for a request with more than 20 images.
 const LONGEST_SIDE: u32 = 2000;
+const JPEG_END: &[u8] = b"\xff\xd9";
 const JPEG_QUALITIES: [u8; 3] = [80, 55, 30];
 /// The decoded image, its copy in RGBA, and the rows that scaling works on.
 const WORKING_BYTES_PER_PIXEL: u64 = 24;
@@ -40,10 +41,15 @@ pub fn fit(bytes: &[u8]) -> Result<Fitted> {
         size(MOST_SOURCE_BYTES)
     );
     let media_type = Image::sniff(bytes).context("it is no PNG, JPEG, GIF or WebP")?;
+    // The decoder would fill what is missing with grey.
+    let is_cut = media_type == "image/jpeg" && memchr::memmem::rfind(bytes, JPEG_END).is_none();
+    ensure!(!is_cut, "it is cut short");
     let decoder = ImageReader::new(Cursor::new(bytes))
         .with_guessed_format()?
         .into_decoder()?;
     let (width, height) = decoder.dimensions();
+    // Also for one that fits, as a provider refuses a damaged image.
+    let source = upright(decoder)?;
     if width.max(height) <= LONGEST_SIDE && bytes.len() <= MOST_BYTES {
         return Ok(Fitted {
             image: in_base64(media_type, bytes),
@@ -51,7 +57,6 @@ pub fn fit(bytes: &[u8]) -> Result<Fitted> {
         });
     }
 
-    let source = upright(decoder)?;
     let (width, height) = source.dimensions();
     let scale = (f64::from(width.max(height)) / f64::from(LONGEST_SIDE)).max(1.0);
     let scaled = |side: u32| ((f64::from(side) / scale).round() as u32).max(1);
@@ -108,10 +113,14 @@ fn upright(mut decoder: impl ImageDecoder) -> Result<RgbaImage> {
     Ok(image.into_rgba8())
 }
 
-/// As PNG or as JPEG, whichever is smaller.
+/// As PNG or as JPEG, whichever is smaller. Transparency is kept if that fits.
 fn encode(image: &RgbaImage) -> Result<Image> {
     let mut png = Vec::new();
     image.write_with_encoder(PngEncoder::new(&mut png))?;
+    let is_opaque = image.pixels().all(|Rgba([.., alpha])| *alpha == u8::MAX);
+    if !is_opaque && png.len() <= MOST_BYTES {
+        return Ok(in_base64("image/png", &png));
+    }
     // JPEG has no transparency, and dark text on nothing would become black on black.
     let mut on_white = RgbaImage::from_pixel(image.width(), image.height(), Rgba([255; 4]));
     imageops::overlay(&mut on_white, image, 0, 0);

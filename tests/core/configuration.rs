@@ -183,17 +183,21 @@ fn context_files_come_outermost_first_and_skills_are_indexed() {
 #[test]
 fn claude_md_imports_files_of_its_own_project_and_claude_skills_are_found() {
     let home = Home::new(json!({}));
-    let imports = "See @docs/a_b_c.md, ask @team.\r\n`@span.md`\n```\n@block.md\n```\n@../outside.md @link.md";
+    let imports = "See (@docs/__a__.md#top), ask @team.\r\n`@span.md`\n```\n@block.md\n```\n@../outside.md @link.md";
     home.write("CLAUDE.md", imports);
-    home.write("docs/a_b_c.md", "FIRST @deeper.md");
-    home.write("docs/deeper.md", "SECOND @../CLAUDE.md @a_b_c.md");
+    home.write(
+        "docs/__a__.md",
+        "FIRST\n<important>\n@deeper\\ one.md\n</important>",
+    );
+    home.write("docs/deeper one.md", "SECOND @../CLAUDE.md @__a__.md");
     for name in ["span.md", "block.md", "../outside.md"] {
         home.write(name, "UNWANTED");
     }
-    home.shell("ln -s ../outside.md link.md").success();
+    home.shell("ln -s ../outside.md link.md; ln -s CLAUDE.md AGENTS.md")
+        .success();
     home.write(
         ".claude/skills/ship/SKILL.md",
-        "---\ndescription: THIRD\n---\n",
+        "---\ndescription: THIRD\nargument-hint: [a] [b]\n---\n",
     );
     home.agent(&["hi"])
         .success()

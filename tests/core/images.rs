@@ -68,15 +68,25 @@ fn a_photograph_keeps_its_way_up() {
 #[test]
 fn a_broken_or_endless_image_is_an_error_and_is_never_sent() {
     let read = |path| call("read", json!({"path": path}));
-    let home = Home::replying(json!([read("cut.png"), read("endless.gif")]));
-    home.write("cut.png", &picture(9, 9, ImageFormat::Png)[..20]);
+    let home = Home::replying(json!([
+        read("cut.png"),
+        read("cut.jpg"),
+        read("endless.gif")
+    ]));
+    for (name, format) in [
+        ("cut.png", ImageFormat::Png),
+        ("cut.jpg", ImageFormat::Jpeg),
+    ] {
+        let whole = picture(200, 200, format);
+        home.write(name, &whole[..whole.len() * 3 / 4]);
+    }
     let mut endless = picture(1, 1, ImageFormat::Gif);
     endless[6..10].fill(0xff);
     home.write("endless.gif", endless);
     let events = home.converse(&[], &["look"]);
     assert_eq!(
         column(&events, "tool_result", "success"),
-        json!([false, false])
+        json!([false, false, false])
     );
     assert!(
         texts(&home.last_received())

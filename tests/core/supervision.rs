@@ -304,6 +304,10 @@ fn the_unit_keeps_the_way_to_the_provider_and_never_a_password() {
         .stdout(contains("\nOOMPolicy=continue\n"));
 
     let with_password = "HTTPS_PROXY=http://me:sesame@proxy agentd unit a";
+    home.write(
+        "../.config/agent/env",
+        "# HTTPS_PROXY=a\nexport HTTPS_PROXY=b\nHTTPS_PROXY=\n",
+    );
     home.shell(with_password)
         .failure()
         .stderr(contains("add the line HTTPS_PROXY="));

@@ -1,11 +1,11 @@
 //! A systemd user unit for one agent.
 
-use anyhow::{Result, ensure};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
 
 use crate::agentd::store::folder::Folder;
-use crate::common::files;
-use crate::common::secrets::Environment;
-use crate::runner::credentials;
+use crate::common::{files, text};
 
 const CARRIED_VARIABLES: [&str; 17] = [
     "PATH",
@@ -49,11 +49,9 @@ fn environment_lines() -> Result<String> {
         let is_address = variable.ends_with("_URL") || variable.to_uppercase().ends_with("_PROXY");
         if is_address && value.contains('@') {
             // Without it the agent would go round the proxy, so it cannot just be left out.
-            ensure!(
-                is_in_key_file(variable),
-                "{variable} holds a password, which does not belong in a unit; \
-                 first add the line {variable}=... to ~/.config/agent/env"
-            );
+            ensure_in_key_file(variable)?;
+        } else if variable.starts_with("SSL_CERT_") {
+            lines += &line(variable, &std::path::absolute(value)?.to_string_lossy());
         } else {
             lines += &line(variable, &value);
         }
@@ -61,15 +59,35 @@ fn environment_lines() -> Result<String> {
     Ok(lines)
 }
 
-fn is_in_key_file(variable: &str) -> bool {
-    let variables = credentials::variables_for_systemd(&Environment::own());
-    variables.iter().any(|(name, _)| name == variable)
+fn key_file() -> Result<PathBuf> {
+    let folder = files::config_dir().context("there is no home folder")?;
+    Ok(folder.join("env"))
+}
+
+/// Only a line that systemd obeys counts.
+fn ensure_in_key_file(variable: &str) -> Result<()> {
+    let path = key_file()?;
+    let content = std::fs::read_to_string(&path).unwrap_or_default();
+    let sets_it = |line: &str| {
+        let assignment = line.split_once('=');
+        assignment.is_some_and(|(name, value)| name.trim() == variable && !text::is_blank(value))
+    };
+    ensure!(
+        content.lines().any(sets_it),
+        "{variable} holds a password, which does not belong in a unit; \
+         first add the line {variable}=... to {}",
+        path.display()
+    );
+    Ok(())
 }
 
 pub fn render(folder: &Folder) -> Result<String> {
     let name = &folder.name;
     let program = quote(&std::env::current_exe()?.to_string_lossy());
     let environment = environment_lines()?;
+    // This setting takes no quotes.
+    let key_file = quote(&key_file()?.to_string_lossy());
+    let key_file = key_file.trim_matches('"');
     Ok(format!(
         "\
 [Unit]
@@ -80,7 +98,7 @@ Type=exec
 ExecStart={program} start {name} --foreground
 {environment}\
 # Keys belong in this file or in models.yaml, never in a unit.
-EnvironmentFile=-%E/agent/env
+EnvironmentFile=-{key_file}
 # Only the supervisor gets SIGTERM, and the turn may take its time.
 KillMode=mixed
 TimeoutStopSec=infinity
