@@ -26,6 +26,7 @@ pub struct Pipes {
     child: Child,
     stdin: Option<ChildStdin>,
     unsent: Bytes,
+    is_input_over: bool,
     lines: Frames<ChildStdout>,
 }
 
@@ -42,6 +43,7 @@ impl Pipes {
             stdin: child.stdin.take(),
             child,
             unsent: Bytes::new(),
+            is_input_over: false,
             lines,
         })
     }
@@ -64,6 +66,11 @@ impl Pipes {
         };
     }
 
+    /// Closes stdin once all that was sent has been written.
+    pub fn end_input(&mut self) {
+        self.is_input_over = true;
+    }
+
     pub fn close_stdin(&mut self) {
         self.stdin = None;
     }
@@ -71,6 +78,9 @@ impl Pipes {
     /// `None` when the child has exited or closed its stdout. Dropping this future loses nothing.
     pub async fn next_line(&mut self) -> Option<Vec<u8>> {
         loop {
+            if self.is_input_over && self.unsent.is_empty() {
+                self.close_stdin();
+            }
             let write = async { self.stdin.as_mut()?.write(&self.unsent).await.ok() };
             let frame = tokio::select! {
                 biased;
@@ -203,6 +213,11 @@ impl Driver {
     /// Ends the wait of a suspended turn. Only a runner that has suspended one knows this signal.
     pub fn ask_to_look_again(&mut self) {
         self.signal(Signal::SIGUSR2);
+    }
+
+    /// Cancels a turn that works, leaves one that waits, and ends the runner.
+    pub fn hang_up(&mut self) {
+        self.signal(Signal::SIGHUP);
     }
 
     /// Ends an idle runner as the end of its input does.

@@ -6,15 +6,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
 
-use super::plan::is_on_pi;
-use super::say;
+use super::current::adapter_of;
+use super::plan::{Plan, Wishes};
+use super::{replacements, say};
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::spec::Spec;
 use crate::common::text;
-use crate::compat::usage;
+use crate::compat::pi::needs::Need;
+use crate::compat::{host, usage};
 
 /// The flag as a shell or an argument list spells it, the steering file, and our own adapters.
-const MENTION: &str = r#"--mode["'`\s,=\\-]{1,80}rpc\b|AGENT_STEERING_FILE|\bpi-(shim|runner)\b|agent-migrate\s+steering"#;
+const MENTION: &str = r#"--mode["'`\s,=\\-]{1,80}rpc\b|AGENT_STEERING_FILE|\bpi-(shim|runner|host)\b|agent-migrate\s+steering"#;
 const NOT_CALLERS: [&str; 3] = [".git", "node_modules", "target"];
 
 /// Returns whether nothing blocks the deletion.
@@ -22,7 +24,10 @@ pub fn audit(dir: Option<&Path>, days: u32) -> Result<bool> {
     let mut blockers = Vec::new();
     for folder in Folder::all()? {
         match Spec::read(&folder) {
-            Ok(spec) if is_on_pi(&spec) => blockers.push(format!(
+            Ok(spec) if adapter_of(&spec) == Some(host::NAME) => {
+                blockers.push(what_keeps_host(&folder, &spec));
+            }
+            Ok(spec) if adapter_of(&spec).is_some() => blockers.push(format!(
                 "{0} is on pi; `agent-migrate cutover {0}` moves it",
                 folder.name
             )),
@@ -61,6 +66,21 @@ pub fn audit(dir: Option<&Path>, days: u32) -> Result<bool> {
         ))?,
     }
     Ok(blockers.is_empty())
+}
+
+fn what_keeps_host(folder: &Folder, spec: &Spec) -> String {
+    let name = &folder.name;
+    match Plan::make(folder, spec, &Wishes::default()) {
+        Ok(Plan::Host(needs)) => {
+            let line = |need: &Need| format!("\n  - {need}: {}", replacements::of(need));
+            let lines: String = needs.iter().map(line).collect();
+            format!("{name} is on pi-host, which weighs as much as pi, for:{lines}")
+        }
+        Ok(Plan::Agent(_)) => {
+            format!("{name} no longer needs pi-host; `agent-migrate cutover {name}` moves it")
+        }
+        Err(error) => format!("{name} is on pi-host: {error:#}"),
+    }
 }
 
 fn mentions(dir: &Path) -> Result<Vec<String>> {

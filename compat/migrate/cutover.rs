@@ -1,22 +1,21 @@
-//! `cutover` and `rollback`: a change of runner in `agent.md`, which the supervisor takes up
-//! between two turns. The trace and the inbox are not touched, so history and queue carry over.
-//!
-//! Each switch is noted before it is made and confirmed after, so a rerun can finish what a kill cut short.
-
-use std::path::PathBuf;
+//! `cutover` and `rollback`: which agents move, the checks before, and what is said of each.
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
 
-use super::plan::{Plan, is_on_pi};
-use super::{models_file, preflight, say};
-use crate::agentd::client::change;
+use super::current::{self, adapter_of};
+use super::plan::{Plan, Wishes};
+use super::preflight::Preflight;
+use super::switch::{Direction, Switch};
+use super::{models_file, say};
 use crate::agentd::store::folder::Folder;
-use crate::agentd::store::spec::{Edit, Spec};
-use crate::common::{files, json};
-use crate::compat::runner;
+use crate::agentd::store::spec::Spec;
+use crate::common::files;
+use crate::compat::parity::allowed;
+use crate::compat::{host, runner};
 use crate::sys;
-use crate::trace::read;
+
+/// These hold after any cutover, and no one request shows them.
+const ROWS_OF_THE_LOOP: [&str; 3] = ["call-order", "compaction", "refused-prompt"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,75 +32,23 @@ pub struct Options {
     dry_run: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    ToAgent,
-    ToPi,
-}
-
-/// The latest switch of one agent.
-#[derive(Serialize, Deserialize)]
-struct Switch {
-    direction: Direction,
-    before: Vec<Edit>,
-    after: Vec<Edit>,
-    /// The id of the model that the new runner must report.
-    model: Option<String>,
-    confirmed: bool,
-}
-
-impl Switch {
-    fn path(folder: &Folder) -> PathBuf {
-        folder.path.join("switch.json")
-    }
-
-    fn read(folder: &Folder) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(Self::path(folder)).ok()?).ok()
-    }
-
-    fn save(&self, folder: &Folder) -> Result<()> {
-        files::save(&Self::path(folder), &json::line(self))
-    }
-}
-
-enum Standing {
-    Arrived,
-    /// `agent.md` has changed, but nobody has seen the new runner come up.
-    Unconfirmed(Switch),
-    ToMove(Spec),
-}
-
-fn standing(folder: &Folder, direction: Direction) -> Result<Standing> {
-    let spec = Spec::read(folder)?;
-    if is_on_pi(&spec) != (direction == Direction::ToPi) {
-        return Ok(Standing::ToMove(spec));
-    }
-    Ok(Switch::read(folder)
-        .filter(|switch| switch.direction == direction && !switch.confirmed)
-        .map_or(Standing::Arrived, Standing::Unconfirmed))
-}
-
-/// Returns whether every agent moved.
-pub async fn main(options: Options, direction: Direction) -> Result<bool> {
+/// With no wishes, this is a rollback. Returns whether every agent moved.
+pub async fn main(options: Options, wishes: Option<Wishes>) -> Result<bool> {
     files::create_private_dir(&files::state_dir()?)?;
     let lock = files::open_private(&files::state_dir()?.join("migration.lock"))?;
     ensure!(
         sys::lock::try_take(&lock)?,
         "another cutover or rollback is running"
     );
-    let mut folders = options
-        .names
-        .iter()
-        .map(|name| Folder::existing(name))
-        .collect::<Result<Vec<_>>>()?;
+    let errand = Errand {
+        wishes,
+        dry_run: options.dry_run,
+    };
+    let named = options.names.iter().map(|name| Folder::existing(name));
+    let mut folders = named.collect::<Result<Vec<_>>>()?;
     if folders.is_empty() {
         folders = Folder::all()?;
-        // An agent that was never on pi has nothing to roll back to, unless it is named.
-        folders.retain(|folder| {
-            !matches!(standing(folder, direction), Ok(Standing::Arrived))
-                && (direction == Direction::ToAgent || Switch::read(folder).is_some())
-        });
+        folders.retain(|folder| errand.concerns(folder));
     }
     folders.truncate(options.canary.unwrap_or(usize::MAX));
     if folders.is_empty() {
@@ -109,140 +56,113 @@ pub async fn main(options: Options, direction: Direction) -> Result<bool> {
     }
     let mut all_moved = true;
     for folder in &folders {
-        let moved = move_one(folder, direction, options.dry_run).await;
+        let moved = errand.move_one(folder).await;
         all_moved &= moved.is_ok();
-        say(format_args!(
-            "{}: {}",
-            folder.name,
-            moved.unwrap_or_else(|error| format!("refused: {error:#}"))
-        ))?;
+        let said = moved.unwrap_or_else(|error| format!("refused: {error:#}"));
+        say(format_args!("{}: {said}", folder.name))?;
     }
     Ok(all_moved)
 }
 
-async fn move_one(folder: &Folder, direction: Direction, dry_run: bool) -> Result<String> {
-    let target = if direction == Direction::ToAgent {
-        crate::runner::NAME
-    } else {
-        runner::NAME
-    };
-    let spec = match standing(folder, direction)? {
-        Standing::Arrived => {
-            return Ok(format!(
-                "already on {}",
-                if direction == Direction::ToPi {
-                    target
-                } else {
-                    "another runner than pi"
-                }
-            ));
+struct Errand {
+    wishes: Option<Wishes>,
+    dry_run: bool,
+}
+
+impl Errand {
+    fn direction(&self) -> Direction {
+        match self.wishes {
+            Some(_) => Direction::ToAgent,
+            None => Direction::ToPi,
         }
-        Standing::Unconfirmed(_) if dry_run => {
-            return Ok(format!("would finish its move to {target}"));
-        }
-        Standing::Unconfirmed(switch) => {
-            return confirm(folder, switch)
-                .await
-                .map(|()| format!("now on {target}"));
-        }
-        Standing::ToMove(spec) => spec,
-    };
-    let (after, model, checked) = if direction == Direction::ToAgent {
-        let plan = Plan::make(folder, &spec)?;
-        let compared = preflight::compare(&folder.trace(), &plan).await?;
-        let name = if dry_run {
-            plan.entry.name.clone()
-        } else {
-            models_file::add(&plan.models_file()?, &plan.entry)?
+    }
+
+    /// Whether it has yet to move. One that cannot be read is kept, so that it is reported.
+    fn concerns(&self, folder: &Folder) -> bool {
+        let Ok(spec) = Spec::read(folder) else {
+            return true;
         };
-        let after = [
-            ("runner", Some(plan.runner)),
-            ("provider", plan.entry.provider),
-            ("model", Some(name)),
-            ("base_url", plan.entry.base_url),
-            ("thinking", Some(plan.thinking.into())),
-        ];
-        (
-            after
-                .map(|(key, value)| (key.into(), value.map(Into::into)))
-                .into(),
-            Some(plan.model.id),
-            format!("; {compared}"),
-        )
-    } else {
-        (way_back(folder, &spec), None, String::new())
-    };
-    if dry_run {
-        return Ok(format!("would move to {target}{checked}"));
-    }
-    let before = after
-        .iter()
-        .map(|(key, _): &Edit| (key.clone(), spec.get(key)))
-        .collect();
-    let switch = Switch {
-        direction,
-        before,
-        after,
-        model,
-        confirmed: false,
-    };
-    switch.save(folder)?;
-    change::write(folder, &switch.after)?;
-    confirm(folder, switch).await.map(|()| {
-        format!(
-            "now on {target}{checked}{}",
-            if folder.is_alive() {
-                ""
-            } else {
-                "; it is stopped, so the new runner is untried"
+        let has_to_move = match (&self.wishes, adapter_of(&spec)) {
+            (Some(wishes), Some(host::NAME)) => {
+                let plan = Plan::make(folder, &spec, wishes);
+                wishes.no_extensions || matches!(plan, Ok(Plan::Agent(_)))
             }
-        )
-    })
-}
-
-/// The settings that the agent had under pi. A model or a level chosen since then stays.
-fn way_back(folder: &Folder, spec: &Spec) -> Vec<Edit> {
-    let (on_pi, on_agent) = match Switch::read(folder) {
-        Some(Switch {
-            direction: Direction::ToAgent,
-            before,
-            after,
-            ..
-        }) => (before, after),
-        Some(Switch { before, after, .. }) => (after, before),
-        None => return vec![("runner".into(), Some(runner::NAME.into()))],
-    };
-    let unchanged =
-        |key: &String| key == "runner" || on_agent.contains(&(key.clone(), spec.get(key)));
-    on_pi
-        .into_iter()
-        .filter(|(key, _)| unchanged(key))
-        .collect()
-}
-
-/// Waits for the turn to end and the new runner to come up, and restores the old one if it does not.
-async fn confirm(folder: &Folder, mut switch: Switch) -> Result<()> {
-    let came_up = change::until_applied(folder).await.and_then(|()| {
-        let running = read::session(&folder.trace(), None)?
-            .map(|session| session.configuration.model)
-            .filter(|_| folder.is_alive());
-        let mismatch = running
-            .zip(switch.model.as_ref())
-            .filter(|(running, wanted)| running != *wanted);
-        mismatch.map_or(Ok(()), |(running, wanted)| {
-            Err(anyhow::anyhow!("it runs {running} and not {wanted}"))
-        })
-    });
-    if let Err(error) = came_up {
-        change::write(folder, &switch.before)?;
-        let restored = change::until_applied(folder).await.map_or_else(
-            |error| format!("is back in agent.md, but fails too ({error:#})"),
-            |()| "is restored".into(),
-        );
-        return Err(error.context(format!(
-            "the new runner did not come up, and the old one {restored}"
-        )));
+            (Some(_), adapter) => adapter.is_some(),
+            // An agent that was never on pi has nothing to roll back to, unless it is named.
+            (None, adapter) => adapter != Some(runner::NAME) && Switch::read(folder).is_some(),
+        };
+        has_to_move || Switch::unconfirmed(folder, &spec, self.direction()).is_some()
     }
-    switch.confirmed = true;
-    switch.save(folder)
+
+    async fn move_one(&self, folder: &Folder) -> Result<String> {
+        let spec = Spec::read(folder)?;
+        let adapter = adapter_of(&spec);
+        if let Some(switch) = Switch::unconfirmed(folder, &spec, self.direction()) {
+            let target = adapter.unwrap_or(crate::runner::NAME);
+            if self.dry_run {
+                return Ok(format!("would finish its move to {target}"));
+            }
+            switch.confirm(folder).await?;
+            return Ok(format!("now on {target}"));
+        }
+        match (&self.wishes, adapter) {
+            (Some(_), None) => Ok("already on another runner than pi".into()),
+            (Some(wishes), Some(_)) => self.cut_over(folder, &spec, wishes).await,
+            (None, Some(runner::NAME)) => Ok(format!("already on {}", runner::NAME)),
+            (None, _) => {
+                let switch = Switch::back(folder, &spec)?;
+                self.switch(folder, switch, runner::NAME).await
+            }
+        }
+    }
+
+    async fn cut_over(&self, folder: &Folder, spec: &Spec, wishes: &Wishes) -> Result<String> {
+        let plan = Plan::make(folder, spec, wishes)?;
+        let mut differences = Vec::new();
+        let mut rows = ROWS_OF_THE_LOOP.to_vec();
+        let switch = match &plan {
+            Plan::Host(_) if adapter_of(spec) == Some(host::NAME) => {
+                return Ok("already on pi-host; `agent-migrate audit` says what keeps it".into());
+            }
+            Plan::Host(needs) => {
+                Preflight::new(folder, spec)?.with_host().await?;
+                let kept = needs
+                    .iter()
+                    .map(|need| format!("pi's code stays for {need}"));
+                differences.extend(kept);
+                rows.push("host");
+                let runner = current::with_adapter(&spec.runner(), host::NAME)?;
+                let edits = vec![("runner".into(), Some(runner.into()))];
+                Switch::new(Direction::ToAgent, spec, edits, None)
+            }
+            Plan::Agent(alone) => {
+                rows.push("trials");
+                rows.extend(Preflight::new(folder, spec)?.with_agent(alone).await?);
+                differences.clone_from(&alone.losses);
+                let name = match self.dry_run {
+                    true => alone.entry.name.clone(),
+                    false => models_file::add(&alone.models_file()?, &alone.entry)?,
+                };
+                let model = Some(alone.model.id.clone());
+                Switch::new(Direction::ToAgent, spec, alone.edits(name)?, model)
+            }
+        };
+        differences.extend(rows.into_iter().map(allowed::describe));
+        let moved = self.switch(folder, switch, plan.runner_name()).await?;
+        let differences = differences.join("\n  - ");
+        Ok(format!(
+            "{moved}. Its next request has been compared. What differs from pi:\n  - {differences}"
+        ))
+    }
+
+    async fn switch(&self, folder: &Folder, switch: Switch, target: &str) -> Result<String> {
+        if self.dry_run {
+            return Ok(format!("would move to {target}"));
+        }
+        switch.make(folder).await?;
+        Ok(match folder.is_alive() {
+            true => format!("now on {target}"),
+            false => format!("now on {target}, and still stopped"),
+        })
+    }
 }

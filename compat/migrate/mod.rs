@@ -1,11 +1,14 @@
 //! `agent-migrate`: the operator's commands for each stage of the migration.
 
 mod audit;
+mod current;
 mod cutover;
 mod models_file;
 mod plan;
 mod preflight;
+mod replacements;
 mod steering;
+mod switch;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -35,8 +38,13 @@ pub enum Cli {
         trace: String,
         pi_session: PathBuf,
     },
-    /// Move agents from pi-runner to agent
-    Cutover(cutover::Options),
+    /// Move agents from pi-runner to agent, or to pi-host if they need pi's own code
+    Cutover {
+        #[command(flatten)]
+        options: cutover::Options,
+        #[command(flatten)]
+        wishes: plan::Wishes,
+    },
     /// Move agents back to pi-runner, with all that has happened since
     Rollback(cutover::Options),
     /// Steer an agent with whatever old writers put in a file
@@ -58,8 +66,8 @@ pub async fn main(cli: Cli) -> Result<u8> {
         Cli::Export { trace, pi_session } => {
             export(&trace_of(&trace)?, &pi_session).map(|()| true)?
         }
-        Cli::Cutover(options) => cutover::main(options, cutover::Direction::ToAgent).await?,
-        Cli::Rollback(options) => cutover::main(options, cutover::Direction::ToPi).await?,
+        Cli::Cutover { options, wishes } => cutover::main(options, Some(wishes)).await?,
+        Cli::Rollback(options) => cutover::main(options, None).await?,
         Cli::Steering { file, name } => steering::bridge(&file, &Folder::existing(&name)?)
             .await
             .map(|()| true)?,

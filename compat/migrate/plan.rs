@@ -1,194 +1,221 @@
-//! Works out the settings under which `agent` does what an agent's pi does now.
+//! Works out where an agent goes: to `agent` alone, with the settings that do what its pi does now,
+//! or to `pi-host`, if its set-up needs pi's own code.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Parser;
 
+use super::current::{self, Current};
 use crate::agentd::store::folder::Folder;
-use crate::agentd::store::launch::Launch;
-use crate::agentd::store::report::Report;
-use crate::agentd::store::spec::Spec;
-use crate::common::secrets;
-use crate::compat::pi::flags::Flags;
-use crate::compat::pi::model::{Model, split_level};
+use crate::agentd::store::spec::{Edit, Spec};
+use crate::common::files;
+use crate::compat::pi::agent_settings::{self, Choices};
+use crate::compat::pi::model::Model;
+use crate::compat::pi::needs::{self, Need};
+use crate::compat::pi::providers;
 use crate::compat::pi::registry::Registry;
-use crate::compat::pi::resources;
-use crate::compat::pi::setup::{Environment, Setup, own_environment};
-use crate::compat::runner;
+use crate::compat::pi::setting_names::Review;
+use crate::compat::pi::setup::Setup;
+use crate::compat::pi::{choice, entries};
+use crate::compat::{host, runner};
 use crate::provider::entries::Entry;
 use crate::settings::Settings;
-use crate::trace::read;
+use crate::trace::{Configuration, read};
 
-pub struct Plan {
+/// What the operator may decide.
+#[derive(clap::Args, Default)]
+pub struct Wishes {
+    /// Leave pi's extensions and MCP servers behind, permission gates included
+    #[arg(long)]
+    pub no_extensions: bool,
+    /// Move to pi-host even if agent alone would do
+    #[arg(long, conflicts_with = "no_extensions")]
+    pub host: bool,
+    /// Go on without this setting of pi's, which is unknown here
+    #[arg(long, value_name = "NAME")]
+    pub ignore_setting: Vec<String>,
+}
+
+pub enum Plan {
+    Agent(Box<Alone>),
+    Host(Vec<Need>),
+}
+
+/// How `agent` does without pi.
+pub struct Alone {
     pub setup: Setup,
     pub model: Model,
     pub entry: Entry,
     pub thinking: &'static str,
     /// The new `runner` of `agent.md`.
-    pub runner: String,
-}
-
-fn is_program(word: &str, name: &str) -> bool {
-    Path::new(word)
-        .file_name()
-        .is_some_and(|found| found == name)
-}
-
-pub fn is_on_pi(spec: &Spec) -> bool {
-    shlex::split(&spec.runner())
-        .unwrap_or_default()
-        .iter()
-        .any(|word| is_program(word, runner::NAME))
-}
-
-/// A live agent has the environment that it was started in, which need not be ours.
-fn environment(folder: &Folder) -> Environment {
-    let pid = Report::read(folder)
-        .supervisor_pid
-        .filter(|_| folder.is_alive());
-    pid.and_then(secrets::Environment::of_process)
-        .map_or_else(own_environment, |found| found.0)
+    pub runner: Vec<String>,
+    /// A sentence for each thing that is left behind.
+    pub losses: Vec<String>,
 }
 
 impl Plan {
-    /// Fails, by name, on a feature of that pi which we lack.
-    pub fn make(folder: &Folder, spec: &Spec) -> Result<Self> {
-        let command = Launch::of(spec)?.bare_command();
-        let mut environment = environment(folder);
-        let words = [command.get_program()]
-            .into_iter()
-            .chain(command.get_args())
-            .map(|word| word.to_string_lossy().into_owned());
-        let words: Vec<String> = words.collect();
-        let (wrapper, own) = words.split_at(
-            words
-                .iter()
-                .position(|word| is_program(word, runner::NAME))
-                .unwrap_or(0),
-        );
-        // Any other wrapper may be a sandbox, and must not be dropped in silence.
-        for word in wrapper.iter().filter(|word| !is_program(word, "env")) {
-            let (name, value) = word.split_once('=').with_context(|| {
-                format!("its runner is wrapped in {word}; change the runner by hand")
-            })?;
-            environment.insert(name.into(), value.into());
+    pub fn make(folder: &Folder, spec: &Spec, wishes: &Wishes) -> Result<Self> {
+        if wishes.host {
+            return Ok(Self::Host(Vec::new()));
         }
-        let pi = runner::command_words(environment.get("PI_COMMAND").map(String::as_str))?;
-        let (program, pi_flags) =
-            pi.split_at(pi.iter().take_while(|word| !word.starts_with('-')).count());
-        let is_plain = match program {
-            [pi] => is_program(pi, "pi") || is_program(pi, "cli.js"),
-            [node, _script] => is_program(node, "node"),
-            _ => false,
-        };
-        ensure!(
-            is_plain,
-            "PI_COMMAND wraps pi in {}; change the runner by hand",
-            program.join(" ")
-        );
-        let own = runner::Flags::try_parse_from(own)?;
-        let mut flags = Flags::read(pi_flags.iter().cloned().chain(own.for_pi()))
-            .context("PI_COMMAND has a flag that we lack")?;
-        // What `agent.md` appends goes on reaching the runner from there.
-        let appended = spec.settings.to_group::<Settings>()?.append_system_prompt;
-        flags
-            .append_system_prompt
-            .retain(|text| text != spec.instructions() && !appended.contains(text));
-
-        let setup = Setup::load(flags, environment, spec.cwd()?)?;
-        setup.refuse_unsupported()?;
-        let mut registry = Registry::load(&setup)?;
-        let last = read::session(&folder.trace(), None)?
-            .filter(|session| session.runner == runner::NAME)
-            .map(|session| session.configuration);
-        let model = registry.choose(
-            &setup,
-            last.as_ref()
-                .map(|session| (session.provider.clone(), session.model.clone())),
-        )?;
-        registry.take_key_from_flags(&setup, &model);
-        let asked = setup.flags.thinking.as_deref().or(setup
-            .flags
-            .model
-            .as_deref()
-            .and_then(|model| split_level(model).1));
-        let used = last
-            .as_ref()
-            .filter(|session| session.model == model.id)
-            .and_then(|session| session.thinking.as_deref());
-        let thinking = model.clamp(
-            asked
-                .or(used)
-                .or(setup.setting("/defaultThinkingLevel").as_str())
-                .unwrap_or("medium"),
-        );
-        // Behind `env`, a bare name would be looked up on PATH.
-        let agent = if wrapper.is_empty() {
-            crate::runner::NAME.into()
-        } else {
-            crate::common::files::sibling_program(crate::runner::NAME)
-                .display()
-                .to_string()
-        };
-        let limit = (own.max_iter > 0).then(|| format!("--max-iter={}", own.max_iter));
-        let words: Vec<String> = wrapper
-            .iter()
-            .cloned()
-            .chain([agent])
-            .chain(resources::agent_settings(&setup)?.to_flags::<Settings>())
-            .chain(limit)
-            .collect();
-        let quote = |word: &String| {
-            if word
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-=,./_".contains(c))
-            {
-                Ok(word.clone())
-            } else {
-                shlex::try_quote(word).map(String::from)
+        let mut current = Current::read(folder, spec)?;
+        let mut losses = Vec::new();
+        if wishes.no_extensions {
+            let before = needs::of(&current.setup)?;
+            current.setup.flags.no_extensions = true;
+            current.setup.flags.extension.clear();
+            let lost = before.iter().filter(|need| need.is_extension());
+            losses.extend(lost.map(|need| format!("{need} is left behind")));
+        }
+        let mut needs = needs::of(&current.setup)?;
+        match model_of(folder, &current.setup).map_err(anyhow::Error::downcast::<Need>) {
+            Ok(chosen) if needs.is_empty() => {
+                let mut alone = Alone::new(current, chosen, &folder.name, wishes)?;
+                alone.losses.append(&mut losses);
+                return Ok(Self::Agent(Box::new(alone)));
             }
-        };
-        let runner = words
-            .iter()
-            .map(quote)
-            .collect::<Result<Vec<_>, _>>()?
-            .join(" ");
-
-        let entry = registry.entry(&setup, &model)?;
-        // pi takes a bare name for a variable if one is set. A stopped agent's may be, though ours is not.
-        let looks_like_variable = |key: &&String| {
-            key.contains("KEY")
-                && key
-                    .chars()
-                    .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
-        };
-        if let Some(name) = entry.api_key.as_ref().filter(looks_like_variable) {
-            bail!(
-                "its key seems to be in ${name}, which is not set; set it, or start the agent first"
-            );
+            Err(Ok(need)) => needs.push(need),
+            Err(Err(error)) if needs.is_empty() => return Err(error),
+            // An extension may bring the model.
+            Ok(_) | Err(Err(_)) => {}
         }
+        if let Some(need) = needs.first().filter(|_| wishes.no_extensions) {
+            bail!("{need} needs pi's own code even so; leave out --no-extensions");
+        }
+        Ok(Self::Host(needs))
+    }
+
+    pub fn runner_name(&self) -> &'static str {
+        match self {
+            Self::Agent(_) => crate::runner::NAME,
+            Self::Host(_) => host::NAME,
+        }
+    }
+}
+
+/// The model in use, with its entry and its thinking level.
+fn model_of(folder: &Folder, setup: &Setup) -> Result<(Model, Entry, &'static str)> {
+    let mut registry = Registry::load(setup)?;
+    let last: Option<Configuration> = read::session(&folder.trace(), None)?
+        .filter(|session| session.runner == runner::NAME)
+        .map(|session| session.configuration);
+    let remembered = last
+        .as_ref()
+        .map(|last| (last.provider.clone(), last.model.clone()));
+    let model = registry.choose(setup, remembered)?;
+    if providers::has_other_api(&model) {
+        bail!(Need::Model(format!("the API of {}", model.reference())));
+    }
+    registry.take_key_from_flags(setup, &model);
+    let used = last.filter(|last| last.model == model.id);
+    let used = used.and_then(|last| last.thinking);
+    let thinking = choice::starting_level(setup, &model, used.as_deref());
+    let mut entry = registry.entry(setup, &model, thinking)?;
+    entries::name_session(&mut entry, &model, &folder.name);
+    Ok((model, entry, thinking))
+}
+
+impl Alone {
+    fn new(
+        current: Current,
+        (model, entry, thinking): (Model, Entry, &'static str),
+        name: &str,
+        wishes: &Wishes,
+    ) -> Result<Self> {
+        let Current {
+            wrapper,
+            flags,
+            setup,
+        } = current;
+        ensure_key_is_found(&entry)?;
+        let choices = Choices {
+            model: &model,
+            thinking,
+            session_id: name,
+            session_file: None,
+        };
+        let mut settings = agent_settings::of(&setup, &choices)?;
+        settings.overlay(&flags.settings()?);
+        let mut runner = agent_behind(wrapper, &setup);
+        runner.extend(settings.to_flags::<Settings>());
         Ok(Self {
-            entry,
+            losses: unfollowed_settings(&setup, wishes)?,
             setup,
             model,
+            entry,
             thinking,
             runner,
         })
     }
 
+    /// For `agent.md`, once the entry has that name in `models.yaml`.
+    pub fn edits(&self, entry_name: String) -> Result<Vec<Edit>> {
+        let values = [
+            ("runner", Some(current::command_line(&self.runner)?)),
+            ("provider", self.entry.provider.clone()),
+            ("model", Some(entry_name)),
+            ("base_url", self.entry.base_url.clone()),
+            ("thinking", Some(self.thinking.into())),
+        ];
+        let edit = |(key, value): (&str, Option<String>)| (key.into(), value.map(Into::into));
+        Ok(values.map(edit).into())
+    }
+
     /// The `models.yaml` that the agent's runner will read.
     pub fn models_file(&self) -> Result<PathBuf> {
-        let config = self
-            .setup
-            .variable("XDG_CONFIG_HOME")
-            .map(PathBuf::from)
-            .or(self
-                .setup
-                .variable("HOME")
-                .map(|home| Path::new(home).join(".config")));
+        let named = self.setup.variable("XDG_CONFIG_HOME").map(PathBuf::from);
+        let usual = self.setup.variable("HOME");
+        let config = named.or(usual.map(|home| Path::new(home).join(".config")));
         Ok(config
             .context("the agent has no home folder")?
             .join("agent/models.yaml"))
     }
+}
+
+/// The words that start `agent` with the variables that it needs.
+fn agent_behind(mut wrapper: Vec<String>, setup: &Setup) -> Vec<String> {
+    let variables = agent_settings::environment(setup);
+    if wrapper.is_empty() && variables.is_empty() {
+        return vec![crate::runner::NAME.into()];
+    }
+    if wrapper.is_empty() {
+        wrapper.push("env".into());
+    }
+    wrapper.extend(
+        variables
+            .iter()
+            .map(|(name, text)| format!("{name}={text}")),
+    );
+    // Behind `env`, a bare name would be looked up on PATH.
+    let agent = files::sibling_program(crate::runner::NAME);
+    wrapper.push(agent.display().to_string());
+    wrapper
+}
+
+/// Fails on one that is unknown, as it might matter.
+fn unfollowed_settings(setup: &Setup, wishes: &Wishes) -> Result<Vec<String>> {
+    if let Some(flag) = setup.flags.unknown.first() {
+        bail!("PI_COMMAND has the flag {flag}, which we lack; remove it, or pass --host");
+    }
+    let mut review = Review::of(setup);
+    for name in review.unknown {
+        ensure!(
+            wishes.ignore_setting.contains(&name),
+            "pi's setting {name} is unknown here; \
+             pass --ignore-setting {name} to go on without it, or --host to keep it"
+        );
+        let sentence = format!("pi's setting {name} is ignored");
+        review.differences.push(sentence);
+    }
+    Ok(review.differences)
+}
+
+/// pi takes a bare name for a variable if one is set. A stopped agent's may be, though ours is not.
+fn ensure_key_is_found(entry: &Entry) -> Result<()> {
+    let is_of_name = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+    let is_name = |key: &&String| key.contains("KEY") && key.chars().all(is_of_name);
+    if let Some(name) = entry.api_key.as_ref().filter(is_name) {
+        bail!("its key seems to be in ${name}, which is not set; set it, or start the agent first");
+    }
+    Ok(())
 }

@@ -18,39 +18,69 @@ pub enum Scope<'a> {
     /// `agent` against this release of pi.
     Pi(&'a str),
     /// The check before a cutover.
-    History,
-    /// The shim's responses and events against pi's.
-    Rpc,
+    Cutover,
+    /// The shim's responses and events against those of this release.
+    Rpc(&'a str),
+}
+
+struct Row {
+    id: &'static str,
+    places: Vec<&'static str>,
+    difference: &'static str,
+}
+
+fn table() -> impl Iterator<Item = Row> {
+    let sections = RUNBOOK.split("\n## ");
+    let section = sections.filter(|text| text.starts_with("Allowed differences"));
+    section.flat_map(str::lines).filter_map(|line| {
+        let mut cells = line.strip_prefix("| `")?.split('|').map(str::trim);
+        Some(Row {
+            id: cells.next()?.trim_end_matches('`'),
+            places: cells.next()?.split(", ").collect(),
+            difference: cells.next()?,
+        })
+    })
+}
+
+fn version_numbers(version: &str) -> Option<Vec<u64>> {
+    let release = version.split('-').next()?;
+    release.split('.').map(|part| part.parse().ok()).collect()
+}
+
+/// The release whose rows hold for this one: itself if the table names it, and otherwise the nearest.
+pub fn listed_release(version: &str) -> &'static str {
+    let own = version_numbers(version).unwrap_or_default();
+    let distance = |listed: &&str| {
+        let numbers = version_numbers(listed).unwrap_or_default();
+        let pairs = numbers.iter().zip(&own);
+        pairs.map(|(a, b)| a.abs_diff(*b)).collect::<Vec<_>>()
+    };
+    let places = table().flat_map(|row| row.places);
+    let releases = places.filter(|place| version_numbers(place).is_some());
+    releases.min_by_key(distance).unwrap_or_default()
 }
 
 /// The ids of the rows that name this scope.
 pub fn rows(scope: Scope) -> Vec<&'static str> {
     let label = match scope {
-        Scope::Pi(version) => version,
-        Scope::History => "cutover",
-        Scope::Rpc => "shim",
+        Scope::Pi(version) => listed_release(version).into(),
+        Scope::Cutover => "cutover".into(),
+        Scope::Rpc(version) => format!("shim {version}"),
     };
-    let table = RUNBOOK
-        .split_once("## Allowed differences")
-        .map_or("", |(_, rest)| rest.split("\n## ").next().unwrap_or(rest));
-    let row = |line: &'static str| {
-        let (id, rest) = line.strip_prefix("| `")?.split_once("` |")?;
-        rest.split('|')
-            .next()?
-            .split(',')
-            .any(|place| place.trim() == label)
-            .then_some(id)
-    };
-    table.lines().filter_map(row).collect()
+    let named = table().filter(|row| row.places.contains(&&*label));
+    named.map(|row| row.id).collect()
 }
 
-/// A release that the table does not name may differ in any way that the named ones do.
 pub fn rules(scope: Scope) -> Vec<Rule> {
     let ids = rows(scope);
-    RULES
-        .into_iter()
-        .filter(|(id, _)| ids.is_empty() || ids.contains(id))
-        .collect()
+    let named = RULES.into_iter().filter(|(id, _)| ids.contains(id));
+    named.collect()
+}
+
+/// What that row says, for a person.
+pub fn describe(id: &str) -> String {
+    let row = table().find(|row| row.id == id);
+    format!("{id}: {}", row.map_or("", |row| row.difference))
 }
 
 pub struct Judgement {

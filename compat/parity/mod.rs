@@ -9,15 +9,18 @@ mod observe;
 mod play;
 mod random;
 mod report;
+pub mod request;
 mod rules;
 pub mod sandbox;
 pub mod scenario;
+mod witness;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
+use serde_json::Value;
 
 use crate::common::{files, json};
 use crate::program::misuse;
@@ -69,7 +72,7 @@ enum Path {
 impl Path {
     fn pi(command: String) -> Self {
         let version = || {
-            let words = super::runner::command_words(Some(&command)).ok()?;
+            let words = super::pi::program::command_words(Some(&command)).ok()?;
             let home = tempfile::tempdir().ok()?;
             let mut pi = Command::new(&words[0]);
             pi.args(&words[1..])
@@ -163,47 +166,43 @@ async fn run_case(
     let mut reference = None;
     let mut verdicts = Vec::new();
     for path in paths {
-        let observed = match (path, &reference) {
-            (
-                Path::Pi {
-                    version: None,
-                    command,
-                },
-                _,
-            ) => Err(anyhow::anyhow!(
-                "`{command} --version` fails; pass --pi COMMAND or --no-pi"
-            )),
-            (Path::Shim | Path::Pi { .. }, None) => {
-                Err(anyhow::anyhow!("agent gave nothing to compare with"))
-            }
-            _ => play::play(scenario, api, path, keep).await,
-        };
-        verdicts.push(match (observed, path, &reference) {
-            (Err(error), ..) => Verdict::NotRun {
-                cause: format!("{error:#}"),
-            },
-            (Ok(observed), _, None) => Verdict::from(scenario.check(reference.insert(observed))),
-            (
-                Ok(observed),
-                Path::Pi {
-                    version: Some(version),
-                    ..
-                },
-                Some(reference),
-            ) => allowed::judge(
-                reference.as_received(),
-                observed.as_received(),
-                allowed::rules(Scope::Pi(version)),
-            )
-            .into(),
-            (Ok(observed), _, Some(reference)) => {
-                allowed::judge(reference.as_sent(), observed.as_sent(), Vec::new()).into()
-            }
-        });
+        let verdict = try_path(scenario, api, path, keep, &mut reference).await;
+        verdicts.push(verdict.unwrap_or_else(|error| Verdict::NotRun {
+            cause: format!("{error:#}"),
+        }));
     }
     Row {
         scenario: scenario.name.clone(),
         api,
         verdicts,
     }
+}
+
+/// What `agent` does becomes the reference.
+async fn try_path(
+    scenario: &Scenario,
+    api: Api,
+    path: &Path,
+    keep: Option<&std::path::Path>,
+    reference: &mut Option<Value>,
+) -> Result<Verdict> {
+    let rules = match path {
+        Path::Agent => {
+            let played = play::play(scenario, api, path, keep).await?;
+            return Ok(scenario.check(reference.insert(played.side)).into());
+        }
+        Path::Shim => Vec::new(),
+        Path::Pi { version, command } => {
+            let advice = format!("`{command} --version` fails; pass --pi COMMAND or --no-pi");
+            allowed::rules(Scope::Pi(version.as_ref().context(advice)?))
+        }
+    };
+    let reference = reference.clone();
+    let reference = reference.context("agent gave nothing to compare with")?;
+    let played = play::play(scenario, api, path, keep).await?;
+    let judgement = allowed::judge(reference, played.side, rules);
+    Ok(match played.contradiction {
+        Some(diff) if judgement.difference.is_none() => Verdict::Differs { diff },
+        _ => judgement.into(),
+    })
 }

@@ -6,10 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::Path;
-use super::observe::Observed;
 use super::sandbox::{Sandbox, Stage};
 use super::scenario::{Action, Scenario, Step};
+use super::{Path, observe, witness};
 use crate::common::{files, json, text};
 use crate::driver::{Driver, Pipes, frameable};
 use crate::sys::process;
@@ -29,9 +28,17 @@ struct Player<'a> {
     path: &'a Path,
     link: Option<Link>,
     events: Vec<Value>,
+    /// The shim's, in pi's protocol.
+    translated: Vec<Value>,
     /// Turns that have been asked for and have not ended.
     turns_due: usize,
     is_ending: bool,
+}
+
+pub struct Played {
+    pub side: Value,
+    /// How the trace differs from what the path has said in pi's terms, if it does.
+    pub contradiction: Option<String>,
 }
 
 pub(super) async fn play(
@@ -39,15 +46,12 @@ pub(super) async fn play(
     api: Api,
     path: &Path,
     keep: Option<&std::path::Path>,
-) -> Result<Observed> {
+) -> Result<Played> {
     let thinking = scenario.thinking.clone().unwrap_or("off".into());
-    let tools = crate::tools::all_names().join(",");
     let stage = Stage {
         api,
-        model: "m1".into(),
         thinking,
-        images: true,
-        tools,
+        flags: scenario.flags.clone(),
         window: scenario.window.unwrap_or(100_000_000),
     };
     let mut script = scenario.model.clone();
@@ -70,6 +74,7 @@ pub(super) async fn play(
         path,
         link: None,
         events: Vec::new(),
+        translated: Vec::new(),
         turns_due: 0,
         is_ending: false,
     };
@@ -78,7 +83,8 @@ pub(super) async fn play(
         .context("the scenario did not end")
         .flatten();
     played.map_err(|error| sandbox.explain(error))?;
-    let observed = Observed::gather(scenario, &sandbox, player.events)?;
+    let contradiction = player.hear_witness().err().map(|error| error.to_string());
+    let side = observe::gather(scenario, &sandbox, player.events)?;
     if let Some(keep) = keep {
         let kept = keep.join(format!(
             "{}-{}-{}",
@@ -88,12 +94,12 @@ pub(super) async fn play(
         ));
         files::create_private_dir(&kept)?;
         std::fs::copy(sandbox.trace(), kept.join(files::TRACE))?;
-        std::fs::write(
-            kept.join("observed.json"),
-            format!("{:#}\n", observed.as_received()),
-        )?;
+        std::fs::write(kept.join("observed.json"), format!("{side:#}\n"))?;
     }
-    Ok(observed)
+    Ok(Played {
+        side,
+        contradiction,
+    })
 }
 
 fn inside(sandbox: &Sandbox, name: &str) -> Result<std::path::PathBuf> {
@@ -105,6 +111,15 @@ fn inside(sandbox: &Sandbox, name: &str) -> Result<std::path::PathBuf> {
 }
 
 impl Player<'_> {
+    fn hear_witness(&self) -> Result<()> {
+        let messages = match self.path {
+            Path::Agent => return Ok(()),
+            Path::Shim => witness::messages_in(&self.translated)?,
+            Path::Pi { .. } => self.sandbox.messages_kept_by_pi()?,
+        };
+        witness::check(&self.events, &messages)
+    }
+
     async fn play(&mut self, steps: &[Step]) -> Result<()> {
         self.start().await?;
         for step in steps {
@@ -191,7 +206,7 @@ impl Player<'_> {
                 // Once the shim answers this, it has sent the signals for all that came before.
                 if let Link::Shim(pipes) = link {
                     pipes.send(json::line(&json!({"type": "get_state"})));
-                    while self.next().await.context("pi-shim ended early")?["type"] != "response" {}
+                    while self.next().await.context("pi-shim ended")?["command"] != "get_state" {}
                 }
                 std::fs::write(inside(self.sandbox, name)?, "")?;
             }
@@ -220,10 +235,12 @@ impl Player<'_> {
                 driver.ask_to_yield();
             }
         }
+        let is_trace_event = event["timestamp"].is_string();
         // A refusal counts as an event, which the other paths will lack.
-        if event["custom_type"] != "delta"
-            && (event["type"] != "response" || event["success"] == false)
-        {
+        let is_refusal = event["type"] == "response" && event["success"] == false;
+        if !is_trace_event && !is_refusal {
+            self.translated.push(event.clone());
+        } else if event["custom_type"] != "delta" {
             self.events.push(event.clone());
         }
         Some(event)

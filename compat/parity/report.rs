@@ -25,6 +25,12 @@ pub enum Verdict {
     },
 }
 
+impl Verdict {
+    fn needs(&self, row: &str) -> bool {
+        matches!(self, Self::Same { allowed } if allowed.contains(&row))
+    }
+}
+
 impl From<Judgement> for Verdict {
     fn from(judgement: Judgement) -> Self {
         judgement.difference.map_or(
@@ -51,6 +57,8 @@ pub struct Report {
     rows: Vec<Row>,
     /// Rows of the table that no scenario needed.
     stale: Vec<String>,
+    /// For each release that the table does not name, whose rows it was given.
+    borrowed_rows: Vec<String>,
 }
 
 impl Report {
@@ -60,11 +68,8 @@ impl Report {
             .flat_map(|row| &row.verdicts)
             .all(|verdict| matches!(verdict, Verdict::Same { .. }));
         let mut stale = Vec::new();
-        for (column, path) in paths
-            .iter()
-            .enumerate()
-            .filter(|_| is_whole_suite && all_same)
-        {
+        let mut borrowed_rows = Vec::new();
+        for (column, path) in paths.iter().enumerate() {
             let Path::Pi {
                 version: Some(version),
                 ..
@@ -72,21 +77,24 @@ impl Report {
             else {
                 continue;
             };
-            let is_used = |id: &&str| {
-                rows.iter().any(|row| matches!(&row.verdicts[column], Verdict::Same { allowed } if allowed.contains(id)))
-            };
-            stale.extend(
-                allowed::rows(Scope::Pi(version))
-                    .into_iter()
-                    .filter(|id| !is_used(id))
-                    .map(|id| format!("{id} for pi {version}")),
-            );
+            let listed = allowed::listed_release(version);
+            if listed != version {
+                borrowed_rows.push(format!(
+                    "pi {version} is not in the table, and was judged by the rows of {listed}"
+                ));
+            } else if is_whole_suite && all_same {
+                let is_used = |id: &&str| rows.iter().any(|row| row.verdicts[column].needs(id));
+                let ids = allowed::rows(Scope::Pi(version)).into_iter();
+                let unused = ids.filter(|id| !is_used(id));
+                stale.extend(unused.map(|id| format!("{id} for pi {version}")));
+            }
         }
         Self {
             passed: all_same && stale.is_empty(),
             paths: paths.iter().map(Path::title).collect(),
             rows,
             stale,
+            borrowed_rows,
         }
     }
 
@@ -153,6 +161,9 @@ impl Report {
                 "\nstale row in the table of allowed differences: {row}"
             )
         })?;
+        for remark in &self.borrowed_rows {
+            writeln!(out, "\n{remark}")?;
+        }
         let verdict = if self.passed {
             "equivalent"
         } else {

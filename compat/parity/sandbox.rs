@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::edits;
 use crate::common::files;
 use crate::compat::pi::message;
 use crate::compat::runner;
+use crate::compat::runner::kept_session::KeptSession;
 use crate::mock::MockModel;
 use crate::provider::entries::INLINE_VARIABLE;
 use crate::provider::presets;
@@ -24,17 +26,16 @@ pub const OFFLINE: [(&str, &str); 3] = [
 ];
 /// No real set-up has this name, so a pi that ignores our folder fails to start.
 const PROVIDER: &str = "omni-agent-scripted";
-const MAX_OUTPUT: u64 = 16_384;
+const MODEL: &str = "m1";
+pub const MAX_OUTPUT: u64 = 16_384;
 /// Dollars per million tokens.
 const PRICES: [f64; 4] = [2.0, 8.0, 0.5, 4.0];
 
 /// What every path is set up with.
 pub struct Stage {
     pub api: Api,
-    pub model: String,
     pub thinking: String,
-    pub images: bool,
-    pub tools: String,
+    pub flags: Vec<String>,
     pub window: u64,
 }
 
@@ -42,7 +43,6 @@ pub struct Sandbox {
     pub stage: Stage,
     pub model: MockModel,
     pub root: PathBuf,
-    pub search_path: String,
     _folder: TempDir,
 }
 
@@ -55,31 +55,21 @@ impl Sandbox {
             .try_for_each(|name| std::fs::create_dir_all(root.join(name)))?;
         let model = MockModel::start(&files::sibling_program("agentd"), script, &[])?;
 
-        let base_url = if stage.api == Api::Messages {
-            model.base_url.trim_end_matches("/v1")
-        } else {
-            &model.base_url
-        };
-        let input = if stage.images {
-            json!(["text", "image"])
-        } else {
-            json!(["text"])
-        };
-        let cost: serde_json::Value = message::PRICED.into_iter().zip(PRICES).collect();
-        let listed = json!({"id": stage.model, "reasoning": stage.thinking != "off", "input": input, "contextWindow": stage.window, "maxTokens": MAX_OUTPUT, "cost": cost});
-        let provider = json!({"baseUrl": base_url, "api": message::api_name(stage.api), "apiKey": "dummy", "models": [listed]});
         std::fs::write(
             root.join("pi/models.json"),
-            json!({"providers": {PROVIDER: provider}}).to_string(),
+            pis_models(&stage, &model).to_string(),
         )?;
-        let retry = json!({"baseDelayMs": 200, "maxRetries": 2, "provider": {"maxRetries": 0}});
-        let settings = json!({"enableInstallTelemetry": false, "cacheWarming": "off", "retry": retry, "compaction": {"keepRecentTokens": 2000}, "images": {"autoResize": false}});
+        let settings = json!({
+            "enableInstallTelemetry": false,
+            "cacheWarming": "off",
+            "defaultProjectTrust": "always",
+            "retry": {"baseDelayMs": 200, "maxRetries": 2, "provider": {"maxRetries": 0}},
+        });
         std::fs::write(root.join("pi/settings.json"), settings.to_string())?;
         Ok(Self {
             stage,
             model,
             root,
-            search_path: files::env("PATH").unwrap_or_default(),
             _folder: folder,
         })
     }
@@ -97,7 +87,7 @@ impl Sandbox {
         command
             .current_dir(self.work())
             .env_clear()
-            .env("PATH", &self.search_path)
+            .env("PATH", files::env("PATH").unwrap_or_default())
             .envs(OFFLINE);
         command.envs(
             [
@@ -113,8 +103,9 @@ impl Sandbox {
             "--thinking",
             &self.stage.thinking,
             "--tools",
-            &self.stage.tools,
+            &crate::tools::all_names().join(","),
         ]);
+        command.args(&self.stage.flags);
         command.stderr(files::open_private(&self.root.join("stderr"))?);
         Ok(command)
     }
@@ -123,16 +114,34 @@ impl Sandbox {
     pub fn agent(&self) -> Result<Command> {
         let provider = presets::for_api(self.stage.api);
         let [input, output, cache_read, cache_write] = PRICES;
-        let entry = json!({
-            "name": self.stage.model, "provider": provider, "base_url": self.model.base_url, "api_key": "dummy",
-            "context": self.stage.window, "max_output": MAX_OUTPUT, "max_output_field": "max_completion_tokens", "images": self.stage.images,
-            "input": input, "output": output, "cache_read": cache_read, "cache_write": cache_write,
+        let mut entry = json!({
+            "name": MODEL,
+            "provider": provider,
+            "base_url": self.model.base_url,
+            "api_key": "dummy",
+            "context": self.stage.window,
+            "max_output": MAX_OUTPUT,
+            "max_output_field": "max_completion_tokens",
+            "images": true,
+            "input": input,
+            "output": output,
+            "cache_read": cache_read,
+            "cache_write": cache_write,
         });
+        if self.stage.thinking == "off" {
+            entry["thinking_format"] = json!("none");
+        } else if self.stage.api == Api::Messages {
+            entry["headers"] = json!({"anthropic-beta": "interleaved-thinking-2025-05-14"});
+            entry["body"] = json!({"thinking": {"display": "summarized"}});
+        }
+        if self.stage.api == Api::Chat {
+            entry["body"] = json!({"store": false});
+        }
         let mut command = self.command(crate::runner::NAME)?;
         command.env(INLINE_VARIABLE, json!({"models": [entry]}).to_string());
         command.args([
             "--model",
-            &self.stage.model,
+            MODEL,
             "--max-iter=0",
             "--context-budget=0",
             "--sandbox=off",
@@ -147,12 +156,12 @@ impl Sandbox {
         let mut command = self.command("pi-shim")?;
         command.args([
             "--mode=rpc",
-            "--emit=trace",
+            "--emit=both",
             "--session-id=parity",
             "--provider",
             PROVIDER,
             "--model",
-            &self.stage.model,
+            MODEL,
         ]);
         Ok(command)
     }
@@ -164,9 +173,19 @@ impl Sandbox {
             "--provider",
             PROVIDER,
             "--model",
-            &self.stage.model,
+            MODEL,
         ]);
         Ok(command)
+    }
+
+    /// From pi's own session file.
+    pub fn messages_kept_by_pi(&self) -> Result<Vec<Value>> {
+        let file = KeptSession::first_file(&self.trace());
+        let mut messages = Vec::new();
+        for line in std::fs::read_to_string(file)?.lines() {
+            messages.extend(edits::take(&mut line.parse()?, "message"));
+        }
+        Ok(messages)
     }
 
     /// Adds what the program said on stderr.
@@ -174,4 +193,26 @@ impl Sandbox {
         let said = std::fs::read_to_string(self.root.join("stderr")).unwrap_or_default();
         anyhow::anyhow!("{error:#} {}", crate::common::text::tail(said.trim(), 1000))
     }
+}
+
+fn pis_models(stage: &Stage, model: &MockModel) -> Value {
+    let base_url = match stage.api {
+        Api::Messages => model.base_url.trim_end_matches("/v1"),
+        _ => &model.base_url,
+    };
+    let listed = json!({
+        "id": MODEL,
+        "reasoning": stage.thinking != "off",
+        "input": ["text", "image"],
+        "contextWindow": stage.window,
+        "maxTokens": MAX_OUTPUT,
+        "cost": message::PRICED.into_iter().zip(PRICES).collect::<Value>(),
+    });
+    let provider = json!({
+        "baseUrl": base_url,
+        "api": message::api_name(stage.api),
+        "apiKey": "dummy",
+        "models": [listed],
+    });
+    json!({"providers": {PROVIDER: provider}})
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::allowed::{self, Judgement};
-use super::observe::Observed;
 use crate::common::document;
+use crate::common::json::items;
 use crate::mock::script::Script;
 use crate::trace::{Api, Outcome};
 
@@ -30,6 +30,9 @@ pub struct Scenario {
     pub apis: Vec<Api>,
     #[serde(default)]
     pub files: BTreeMap<String, Content>,
+    /// Any that all three programs have.
+    #[serde(default)]
+    pub flags: Vec<String>,
     pub thinking: Option<String>,
     pub window: Option<u64>,
     #[serde(default)]
@@ -108,10 +111,8 @@ pub fn load(files: &[PathBuf]) -> Result<Vec<Scenario>> {
 }
 
 impl Scenario {
-    pub(super) fn check(&self, observed: &Observed) -> Judgement {
-        let outcomes: Vec<_> = observed
-            .events
-            .iter()
+    pub(super) fn check(&self, side: &Value) -> Judgement {
+        let outcomes: Vec<_> = items(&side["events"])
             .filter_map(|event| event.get("outcome"))
             .collect();
         allowed::judge(

@@ -34,62 +34,78 @@ pub fn import(session: &Session, trace: &Path) -> Result<()> {
     events.into_iter().try_for_each(|kind| log.record(kind))
 }
 
-/// Gives the trace the session's history, by adding as little as it can. The session is the
-/// authority, since real pi may have gone on with it.
-pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result<()> {
-    let wanted = Context::of(session).history(secrets);
-    let held = if trace.exists() {
-        read::state(trace, None)?.history
+fn held_by(trace: &Path) -> Result<History> {
+    if trace.exists() {
+        Ok(read::state(trace, None)?.history)
     } else {
-        History::default()
-    };
-    let wanted = wanted.entries();
-    let held = held.entries();
-    let shared = wanted
-        .iter()
-        .zip(held)
+        Ok(History::default())
+    }
+}
+
+fn count_shared(one: &History, other: &History) -> usize {
+    let pairs = one.entries().iter().zip(other.entries());
+    pairs
         .take_while(|(a, b)| a.measure() == b.measure())
-        .count();
-    if shared == wanted.len() && shared == held.len() {
+        .count()
+}
+
+pub fn is_in_step(wanted: &History, trace: &Path) -> Result<bool> {
+    Ok(held_by(trace)?.measure() == wanted.measure())
+}
+
+/// Gives the trace a session's history, by adding as little as it can. The session is the
+/// authority, since real pi may have gone on with it.
+pub fn synchronise(wanted: &History, trace: &Path, secrets: &Secrets) -> Result<()> {
+    let held = held_by(trace)?;
+    let shared = count_shared(wanted, &held);
+    let mut events = Vec::new();
+    if shared == held.entries().len() {
+        events.extend(events_of(&wanted.entries()[shared..]));
+    } else {
+        let reason = "the pi session differs".into();
+        events.push(Reset { reason }.into());
+        events.extend(events_of(wanted.entries()));
+    }
+    append(events, trace, secrets)
+}
+
+pub fn append(events: Vec<Kind>, trace: &Path, secrets: &Secrets) -> Result<()> {
+    if events.is_empty() {
         return Ok(());
     }
     let mut log = Log::open_between_runs(trace, IMPORTER, Some(Ending::Crashed))?;
     log.mask(secrets.clone());
-    let start = if shared == held.len() {
-        shared
-    } else {
-        log.record(Reset {
-            reason: "the pi session differs".into(),
-        })
-        .map(|()| 0)?
-    };
-    for entry in &wanted[start..] {
+    events.into_iter().try_for_each(|kind| log.record(kind))
+}
+
+/// The events that add these to a history.
+pub fn events_of(entries: &[Entry]) -> Vec<Kind> {
+    let mut events: Vec<Kind> = Vec::new();
+    for entry in entries {
         match entry.item.clone() {
             Item::Summary {
                 preface,
                 summary,
                 prompts,
-            } => log.record(Compaction {
+            } => events.push(Kind::from(Compaction {
                 preface: Some(preface),
                 summary,
                 prompts,
                 ..Compaction::default()
-            })?,
-            Item::User(content) => log.record(Message::User { content })?,
+            })),
+            Item::User(content) => events.push(Message::User { content }.into()),
             Item::Reply {
                 content,
                 origin,
                 results,
             } => {
-                log.record(Message::Assistant { content, origin })?;
-                results
-                    .into_iter()
-                    .flatten()
-                    .try_for_each(|result| log.record(Message::Tool(result)))?;
+                events.push(Message::Assistant { content, origin }.into());
+                let results = results.into_iter().flatten();
+                events.extend(results.map(|result| Message::Tool(result).into()));
             }
         }
     }
-    Ok(())
+    events
 }
 
 /// Follows the trace where it has taken back what a provider refused. The session goes on from a new
@@ -97,10 +113,7 @@ pub fn synchronise(session: &Session, trace: &Path, secrets: &Secrets) -> Result
 pub fn follow_withdrawals(session: &mut Session, held: &History, secrets: &Secrets) -> Result<()> {
     let context = Context::of(session);
     let own = context.history(secrets);
-    let pairs = own.entries().iter().zip(held.entries());
-    let shared = pairs
-        .take_while(|(own, held)| own.measure() == held.measure())
-        .count();
+    let shared = count_shared(&own, held);
     let Some(first_other) = own.entries().get(shared) else {
         return Ok(());
     };

@@ -1,204 +1,248 @@
-//! Turns pi's models and keys into entries of `models.yaml`.
+//! Turns one of pi's models into the entry of `models.yaml` that makes the same requests.
+//!
+//! What an entry cannot express is a [`Need`], and is never left out.
 
-use std::process::{Command, Stdio};
+use anyhow::Result;
+use serde_json::{Map, Value, json};
 
-use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
-
-use super::message;
 use super::model::Model;
-use super::registry::{Registry, preset_of};
+use super::needs::Need;
+use super::providers;
+use super::registry::Registry;
 use super::setup::Setup;
+use super::{message, thinking};
 use crate::common::json::{items, string};
 use crate::provider::entries::Entry;
+use crate::provider::thinking::ThinkingFormat;
 use crate::provider::{catalogue, presets};
 use crate::trace::Api;
 
-impl Registry {
-    /// `--api-key` is for the provider of the model at start-up, and for no other.
-    pub fn take_key_from_flags(&mut self, setup: &Setup, model: &Model) {
-        if let Some(key) = &setup.flags.api_key {
-            self.logins[&model.provider] =
-                serde_json::json!({"key": key.replace('$', "$$").replace('!', "$!")});
-        }
-    }
+pub const THINKING_BETWEEN_CALLS: &str = "interleaved-thinking-2025-05-14";
+const PROVIDER_FIELDS: [&str; 11] = [
+    "api",
+    "apiKey",
+    "authHeader",
+    "baseUrl",
+    "classifierModelOverrides",
+    "compat",
+    "headers",
+    "imageModelOverrides",
+    "modelOverrides",
+    "models",
+    "name",
+];
+const MODEL_FIELDS: [&str; 16] = [
+    "api",
+    "baseUrl",
+    "compat",
+    "contextWindow",
+    "cost",
+    "headers",
+    "id",
+    "input",
+    "maxTokens",
+    "name",
+    "promptCache",
+    "reasoning",
+    "samplingParams",
+    "samplingParamsByThinkingLevel",
+    "thinkingLevelMap",
+    "type",
+];
 
-    /// The model as `agent` takes it. This is where an API or a login that we lack is refused.
-    pub fn entry(&self, setup: &Setup, model: &Model) -> Result<Entry> {
-        let provider = &model.provider;
-        let shared = &self.providers[&model.provider];
+impl Registry {
+    /// Some of its fields are for that thinking level only.
+    pub fn entry(&self, setup: &Setup, model: &Model, level: &str) -> Result<Entry> {
+        self.ensure_expressible(setup, model)?;
         let api = message::api_of(&model.api);
-        let vendor = preset_of(provider);
-        let usual = presets::for_api(api).with_context(|| {
-            format!(
-                "{} uses the API {}, which is not one that we speak",
-                model.reference(),
-                model.api
-            )
-        })?;
-        let key = match self.logins[provider]["key"]
-            .as_str()
-            .or(shared["apiKey"].as_str())
-        {
-            _ if self.logins[provider]["type"] == "oauth" => bail!(
-                "{provider} uses a subscription login, which is not supported; use an API key"
-            ),
-            Some(key) => resolve(setup, key)?,
-            None => {
-                let variable = vendor
-                    .map(|preset| preset.key_variable)
-                    .filter(|name| setup.variable(name).is_some());
-                format!(
-                    "${}",
-                    variable.with_context(|| format!("No API key found for {provider}"))?
-                )
-            }
-        };
-        let headers = [&shared["headers"], &model.own["headers"]]
-            .into_iter()
-            .filter_map(Value::as_object)
-            .flatten();
-        let mut headers = headers
-            .map(|(name, value)| {
-                Ok((
-                    name.clone(),
-                    for_header(setup, &resolve(setup, string(value))?),
-                ))
-            })
-            .collect::<Result<std::collections::BTreeMap<_, _>>>()?;
-        if shared["authHeader"] == true && api == Api::Messages {
-            headers.insert(
-                "authorization".into(),
-                format!("Bearer {}", for_header(setup, &key)),
-            );
-        }
+        let compat = compat_of(model);
+        let (thinking_format, thinking_levels) = thinking::format_and_levels(model, &compat)?;
         // pi's default price is zero, and means unknown. Listed models keep the catalogue's tiers.
         let is_priced = message::PRICED
             .iter()
             .any(|kind| model.own["cost"][kind].as_f64() > Some(0.0));
         let [input, output, cache_read, cache_write] =
             message::PRICED.map(|kind| model.cost[kind].as_f64().filter(|_| is_priced));
-        let field = [&model.own, shared]
-            .into_iter()
-            .find_map(|part| part["compat"]["maxTokensField"].as_str());
-        Ok(Entry {
+        let version = if api == Api::Messages { "/v1" } else { "" };
+        let max_output_field = compat["maxTokensField"].as_str();
+        let takes_images = items(&model.input).any(|kind| kind == "image");
+        let mut entry = Entry {
             name: model.reference(),
-            provider: Some(
-                vendor
-                    .filter(|preset| {
-                        catalogue::find(preset.name, &model.id)
-                            .and_then(|listing| listing.api)
-                            .unwrap_or(preset.api)
-                            == api
-                    })
-                    .map_or(usual, |preset| preset.name)
-                    .into(),
-            ),
-            base_url: Some(format!(
-                "{}{}",
-                model.base_url.trim_end_matches('/'),
-                if api == Api::Messages { "/v1" } else { "" }
-            )),
-            api_key: Some(key),
+            provider: our_provider(model, api).map(String::from),
+            base_url: Some(format!("{}{version}", model.base_url.trim_end_matches('/'))),
             api_id: Some(model.id.clone()),
             context: Some(model.context_window),
             max_output: Some(model.max_tokens),
-            max_output_field: field
-                .or((api == Api::Chat && vendor.is_none()).then_some("max_completion_tokens"))
-                .map(String::from),
-            images: Some(
-                items(&model.input).any(|kind| kind == "image")
-                    && *setup.setting("/images/blockImages") != true,
-            ),
+            max_output_field: (api == Api::Chat)
+                .then(|| max_output_field.unwrap_or("max_completion_tokens").into()),
+            images: Some(takes_images && *setup.setting("/images/blockImages") != true),
+            thinking_format: Some(thinking_format),
+            thinking_levels,
             input,
             output,
             cache_read,
             cache_write,
-            headers,
-            ..Entry::default()
-        })
-    }
-
-    /// Entries that only name pi's other keys, so that `agent` hides those too.
-    pub fn other_keys(&self, setup: &Setup) -> Vec<Entry> {
-        let stored = self
-            .logins
-            .as_object()
-            .into_iter()
-            .flatten()
-            .flat_map(|(_, login)| ["key", "access", "refresh"].map(|field| &login[field]));
-        let keys = stored
-            .chain(self.configured().map(|(_, shared)| &shared["apiKey"]))
-            .filter_map(Value::as_str);
-        let resolved = keys
-            .filter(|key| !key.starts_with('!'))
-            .filter_map(|key| resolve(setup, key).ok());
-        resolved
-            .map(|key| Entry {
-                api_key: Some(key),
-                ..Entry::default()
-            })
-            .collect()
-    }
-}
-
-/// In a header of `models.yaml`, a literal dollar sign is doubled.
-fn for_header(setup: &Setup, resolved: &str) -> String {
-    let is_variable = resolved
-        .strip_prefix('$')
-        .is_some_and(|name| setup.variable(name).is_some());
-    if is_variable {
-        resolved.into()
-    } else {
-        resolved.replace('$', "$$")
-    }
-}
-
-/// Turns one of pi's values into one for `models.yaml`: a literal, or `$NAME`.
-fn resolve(setup: &Setup, value: &str) -> Result<String> {
-    if let Some(script) = value.strip_prefix('!') {
-        let mut command = Command::new("sh");
-        let output = command
-            .args(["-c", script])
-            .envs(&setup.environment)
-            .stdin(Stdio::null())
-            .stderr(Stdio::inherit())
-            .output()?;
-        ensure!(
-            output.status.success(),
-            "the command for a key failed ({}): {script}",
-            output.status
-        );
-        return Ok(crate::common::text::decode(output.stdout).trim().into());
-    }
-    let bare = value
-        .trim_start_matches('$')
-        .trim_start_matches('{')
-        .trim_end_matches('}');
-    if setup.variable(bare).is_some() {
-        return Ok(format!("${bare}"));
-    }
-    let mut resolved = String::new();
-    let mut rest = value;
-    while let Some((before, after)) = rest.split_once('$') {
-        let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        let braced = after
-            .strip_prefix('{')
-            .and_then(|inner| inner.split_once('}'));
-        let (name, tail) = braced
-            .unwrap_or_else(|| after.split_at(after.find(|c| !is_name(c)).unwrap_or(after.len())));
-        let (piece, tail) = match name {
-            "" if after.starts_with(['$', '!']) => after.split_at(1),
-            "" => ("$", after),
-            name => (
-                setup.variable(name).with_context(|| {
-                    format!("pi's configuration refers to ${name}, which is not set")
-                })?,
-                tail,
-            ),
+            body: body(model, &compat, level),
+            ..self.access(setup, model)?
         };
-        resolved.extend([before, piece]);
-        rest = tail;
+        for (name, value) in compat["headers"].as_object().into_iter().flatten() {
+            add_header(&mut entry, name, string(value));
+        }
+        if thinking_format == ThinkingFormat::Budget && level != "off" {
+            add_header(&mut entry, "anthropic-beta", THINKING_BETWEEN_CALLS);
+            let shown = json!({"display": "summarized"});
+            entry.body.insert("thinking".into(), shown);
+        }
+        Ok(entry)
     }
-    Ok(resolved + rest)
+
+    fn ensure_expressible(&self, setup: &Setup, model: &Model) -> Result<(), Need> {
+        let need = |what: String| Err(Need::Model(format!("{what} of {}", model.reference())));
+        let shared = &self.providers[&model.provider];
+        let api = message::api_of(&model.api);
+        // A URL that was given for pi's API would not answer ours.
+        let is_moved = providers::has_other_api(model) && !shared["baseUrl"].is_null();
+        if api == Api::Other || (is_moved && model.listed_format.is_some()) {
+            return need("the API".into());
+        }
+        for (fields, known) in [(shared, &PROVIDER_FIELDS[..]), (&model.own, &MODEL_FIELDS)] {
+            let mut names = fields.as_object().into_iter().flat_map(Map::keys);
+            if let Some(name) = names.find(|name| !known.contains(&name.as_str())) {
+                return need(format!("the field {name}"));
+            }
+        }
+        if !model.own["cost"]["tiers"].is_null() {
+            return need("cost.tiers".into());
+        }
+        if api == Api::Messages && !setup.setting("/thinkingBudgets").is_null() {
+            return Err(Need::Setting("thinkingBudgets"));
+        }
+        for (name, value) in model.own["compat"].as_object().into_iter().flatten() {
+            if !is_followed(api, name, value) {
+                return need(format!("compat.{name}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The user's own has the last word.
+fn add_header(entry: &mut Entry, name: &str, value: &str) {
+    if !entry
+        .headers
+        .keys()
+        .any(|own| own.eq_ignore_ascii_case(name))
+    {
+        entry.headers.insert(name.into(), value.into());
+    }
+}
+
+/// Some providers send a session's requests to the server that has its cache.
+pub fn name_session(entry: &mut Entry, model: &Model, session_id: &str) {
+    if let Some(name) = compat_of(model)["sessionHeader"].as_str() {
+        add_header(entry, name, session_id);
+    }
+}
+
+/// Whether our requests are what this `compat` field asks for, or can be made so.
+fn is_followed(api: Api, name: &str, value: &Value) -> bool {
+    match name {
+        "forceAdaptiveThinking"
+        | "maxTokensField"
+        | "openRouterRouting"
+        | "supportsFinishReason"
+        | "supportsReasoningEffort"
+        | "supportsStore"
+        | "supportsUsageInStreaming"
+        | "thinkingFormat"
+        | "vercelGatewayRouting"
+        | "vllmPriority"
+        | "zaiToolStream" => true,
+        // In chat completions we always say `system`, which every server takes.
+        "supportsDeveloperRole" => api != Api::Responses || *value == true,
+        // These allow something that we never send.
+        "supportsStrictMode" | "supportsStrictTools" | "supportsTemperature" => true,
+        "supportsEagerToolInputStreaming" => *value == true,
+        "supportsLongCacheRetention" => api != Api::Messages || *value == true,
+        _ => name.starts_with("requires") && *value == false,
+    }
+}
+
+/// The user's `compat`, laid over what pi assumes of that vendor.
+fn compat_of(model: &Model) -> Value {
+    let vendor = providers::named(&model.provider).or_else(|| providers::serving(&model.base_url));
+    let mut compat = vendor.map_or(json!({}), |vendor| vendor.compat());
+    if model.listed_format.is_none() {
+        // pi has this for the models that it lists, and does not assume it of others.
+        compat["zaiToolStream"] = Value::Null;
+    }
+    if model.own["compat"].is_object() {
+        json_patch::merge(&mut compat, &model.own["compat"]);
+    }
+    compat
+}
+
+/// The vendor's own preset if that speaks this API, and otherwise the API's usual one.
+fn our_provider(model: &Model, api: Api) -> Option<&'static str> {
+    let vendor = providers::preset_of(&model.provider).or(presets::serving(&model.base_url));
+    let speaks_it = |preset: &&presets::Preset| {
+        let listed = catalogue::find(preset.name, &model.id).and_then(|listing| listing.api);
+        listed.unwrap_or(preset.api) == api
+    };
+    let own = vendor.filter(speaks_it).map(|preset| preset.name);
+    own.or(presets::for_api(api))
+}
+
+fn body(model: &Model, compat: &Value, level: &str) -> Map<String, Value> {
+    let mut body = match message::api_of(&model.api) {
+        Api::Chat => chat_fields(model, compat, level),
+        Api::Responses if model.api == message::CODEX_API => json!({
+            "text": {"verbosity": "low"},
+            "tool_choice": "auto",
+            "parallel_tool_calls": true,
+        }),
+        _ => json!({}),
+    };
+    // pi sends these with OpenAI's APIs only.
+    if message::api_of(&model.api) != Api::Messages {
+        let by_level = &model.own["samplingParamsByThinkingLevel"][level];
+        let given = [&model.own["samplingParams"], by_level];
+        for (name, value) in given.into_iter().filter_map(Value::as_object).flatten() {
+            body[name] = value.clone();
+        }
+    }
+    serde_json::from_value(body).unwrap_or_default()
+}
+
+fn chat_fields(model: &Model, compat: &Value, level: &str) -> Value {
+    let mut fields = json!({});
+    if compat["supportsStore"] != false {
+        fields["store"] = json!(false);
+    }
+    if compat["supportsUsageInStreaming"] == false {
+        fields["stream_options"] = Value::Null;
+    }
+    if compat["zaiToolStream"] == true {
+        fields["tool_stream"] = json!(true);
+    }
+    for (name, field) in [
+        ("openRouterRouting", "provider"),
+        ("vllmPriority", "priority"),
+    ] {
+        if !compat[name].is_null() {
+            fields[field] = compat[name].clone();
+        }
+    }
+    for name in ["only", "order"] {
+        if let Some(list) = compat["vercelGatewayRouting"].get(name) {
+            fields["providerOptions"]["gateway"][name] = list.clone();
+        }
+    }
+    match string(&compat["thinkingFormat"]) {
+        _ if !model.reasoning => {}
+        "zai" if level != "off" => fields["thinking"] = json!({"clear_thinking": false}),
+        "qwen-chat-template" => fields["chat_template_kwargs"] = json!({"preserve_thinking": true}),
+        _ => {}
+    }
+    fields
 }

@@ -1,6 +1,7 @@
-//! pi's command line, as far as RPC mode uses it.
+//! pi's command line, but for what only its terminal uses.
 
-use clap::Parser;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{CommandFactory, Parser};
 
 /// pi's short flags of more than one letter.
 const SHORT_FLAGS: [(&str, &str); 8] = [
@@ -18,11 +19,18 @@ const SHORT_FLAGS: [(&str, &str); 8] = [
 #[derive(Clone, Default, Parser)]
 #[command(name = "pi-shim", args_override_self = true)]
 pub struct Flags {
-    /// Must be rpc
-    #[arg(long)]
+    #[arg(long, value_parser = ["rpc", "text", "json"])]
     pub mode: Option<String>,
-    /// Print Trace.Events in place of pi's events
-    #[arg(long, value_parser = ["pi", "trace"])]
+    /// Answer the messages, and exit
+    #[arg(short, long)]
+    pub print: bool,
+    /// With --print: prompts, and files as @PATH
+    pub messages: Vec<String>,
+    /// List the models that have a key
+    #[arg(long, value_name = "SEARCH", num_args = 0..=1)]
+    pub list_models: Option<Option<String>>,
+    /// Print Trace.Events in place of pi's events, or beside them
+    #[arg(long, value_parser = ["pi", "trace", "both"])]
     pub emit: Option<String>,
     /// With --emit trace, also print deltas
     #[arg(long)]
@@ -69,7 +77,6 @@ pub struct Flags {
     pub exclude_tools: Vec<String>,
     #[arg(long, alias = "no-builtin-tools")]
     pub no_tools: bool,
-    /// Refused: extensions cannot run here
     #[arg(short, long)]
     pub extension: Vec<String>,
     /// Go on without the extensions that pi would load
@@ -87,7 +94,7 @@ pub struct Flags {
     pub no_prompt_templates: bool,
     #[arg(long)]
     pub no_context_files: bool,
-    #[arg(short, long)]
+    #[arg(short, long, overrides_with = "no_approve")]
     pub approve: bool,
     #[arg(long)]
     pub no_approve: bool,
@@ -97,9 +104,27 @@ pub struct Flags {
     offline: bool,
     #[arg(long, hide = true, aliases = ["use-theme", "tui-mode"])]
     theme: Vec<String>,
+
+    /// As `--append-system-prompt` does, for when its texts reach `agent` by another way.
+    #[arg(skip)]
+    pub hides_appended_file: bool,
+    /// Flags that pi leaves to its extensions.
+    #[arg(skip)]
+    pub unknown: Vec<String>,
 }
 
 impl Flags {
+    pub fn is_rpc(&self) -> bool {
+        self.mode.as_deref() == Some("rpc")
+    }
+
+    /// Whether this is one of pi's own long flags.
+    pub fn has(flag: &str) -> bool {
+        let command = Self::command();
+        let mut names = command.get_arguments().filter_map(clap::Arg::get_long);
+        names.any(|name| flag.strip_prefix("--") == Some(name))
+    }
+
     pub fn read(arguments: impl IntoIterator<Item = String>) -> Result<Self, clap::Error> {
         let long = |word: String| {
             SHORT_FLAGS
@@ -107,10 +132,32 @@ impl Flags {
                 .find(|(short, _)| *short == word)
                 .map_or(word, |(_, long)| (*long).into())
         };
-        Self::try_parse_from(
-            ["pi-shim".into()]
-                .into_iter()
-                .chain(arguments.into_iter().map(long)),
-        )
+        let mut words = vec!["pi-shim".to_owned()];
+        words.extend(arguments.into_iter().map(long));
+        let mut unknown = Vec::new();
+        loop {
+            let error = match Self::try_parse_from(&words) {
+                Ok(flags) => return Ok(Self { unknown, ..flags }),
+                Err(error) => error,
+            };
+            unknown.push(take_unknown_flag(&mut words, &error).ok_or(error)?);
+        }
     }
+}
+
+/// Removes the long flag that the error is about, with its value, and returns its name.
+fn take_unknown_flag(words: &mut Vec<String>, error: &clap::Error) -> Option<String> {
+    let name = error.get(ContextKind::InvalidArg)?.to_string();
+    let is_it = |word: &String| word.split('=').next() == Some(&name);
+    let is_unknown = error.kind() == ErrorKind::UnknownArgument && name.starts_with("--");
+    let at = words.iter().position(is_it).filter(|_| is_unknown)?;
+    let has_own_value = words.remove(at).contains('=');
+    if !has_own_value
+        && words
+            .get(at)
+            .is_some_and(|next| !next.starts_with(['-', '@']))
+    {
+        words.remove(at);
+    }
+    Some(name)
 }

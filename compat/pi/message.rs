@@ -13,10 +13,14 @@ pub const PRICED: [&str; 4] = ["input", "output", "cacheRead", "cacheWrite"];
 /// A field that we add to a stored reply, for what pi's format cannot hold. pi leaves it alone.
 pub const OUR_FIELD: &str = "omniAgent";
 
-const APIS: [(Api, &str); 3] = [
+/// Responses, as the server behind a ChatGPT login has it.
+pub const CODEX_API: &str = "openai-codex-responses";
+
+const APIS: [(Api, &str); 4] = [
     (Api::Chat, "openai-completions"),
     (Api::Messages, "anthropic-messages"),
     (Api::Responses, "openai-responses"),
+    (Api::Responses, CODEX_API),
 ];
 const STOPS: [(StopReason, &str); 5] = [
     (StopReason::Stop, "stop"),
@@ -124,7 +128,7 @@ pub fn assistant(end: &InferEnd, provider: &str, prices: &Value) -> Value {
     without_nulls(json!({
         "role": "assistant",
         "content": content(&end.content),
-        "api": api_name(end.origin.api),
+        "api": if provider == "openai-codex" { CODEX_API } else { api_name(end.origin.api) },
         "provider": provider,
         "model": end.origin.model,
         "usage": usage,

@@ -1,15 +1,29 @@
 //! What pi keeps and says: its flags, settings, models, messages and session files.
 
+pub mod agent_settings;
+pub mod choice;
+pub mod commands;
 pub mod context;
 pub mod convert;
-mod entries;
+mod discovery;
+pub mod entries;
 pub mod flags;
+mod instructions;
+pub mod keys;
 pub mod message;
 pub mod model;
+pub mod needs;
+mod packages;
+mod patterns;
+pub mod program;
+pub mod providers;
 pub mod registry;
-pub mod resources;
+mod scan;
 pub mod session;
+pub mod setting_names;
 pub mod setup;
+mod thinking;
+mod tools;
 
 use serde_json::Value;
 

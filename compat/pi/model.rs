@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::message;
+use crate::provider::thinking::ThinkingFormat;
 use crate::trace::Origin;
 
 pub const LEVELS: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
@@ -22,7 +23,10 @@ pub struct Model {
     pub cost: Value,
     pub context_window: u64,
     pub max_tokens: u64,
-    /// Its own part of `models.json`.
+    /// Set for a model of the catalogue.
+    #[serde(skip)]
+    pub(super) listed_format: Option<ThinkingFormat>,
+    /// All that `models.json` says of it, and its levels.
     #[serde(skip)]
     pub(super) own: Value,
 }

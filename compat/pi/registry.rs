@@ -1,40 +1,22 @@
-//! The models that pi knows, from `models.json` and `auth.json`, and the choice among them.
+//! The models that pi knows: its built-in ones, and those of `models.json`.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::message;
-use super::model::{LEVELS, Model, split_level};
+use super::model::{LEVELS, Model};
+use super::providers::{self, preset_of};
 use super::setup::{Setup, read_json};
 use crate::common::json::{self, items, string};
 use crate::common::{files, scalar};
 use crate::provider::catalogue::{self, Listing};
-use crate::provider::presets::{PRESETS, Preset};
+use crate::provider::presets::{Dialect, Preset};
 use crate::provider::thinking::ThinkingFormat;
 use crate::trace::Api;
 
-/// The providers that both we and pi know by name.
-fn built_in() -> impl Iterator<Item = (&'static str, &'static Preset)> {
-    let vendors = PRESETS
-        .iter()
-        .filter(|preset| !preset.key_variable.is_empty());
-    vendors.map(|preset| {
-        (
-            if preset.name == "gemini" {
-                "google"
-            } else {
-                preset.name
-            },
-            preset,
-        )
-    })
-}
-
-pub(super) fn preset_of(provider: &str) -> Option<&'static Preset> {
-    built_in()
-        .find(|(name, _)| *name == provider)
-        .map(|(_, preset)| preset)
-}
+/// What pi assumes of a model that says nothing.
+const USUAL_WINDOW: u64 = 128_000;
+const USUAL_MAX_TOKENS: u64 = 16_384;
 
 /// Makes each size and price a plain number, however it was written.
 fn read_numbers(value: &mut Value) -> Result<()> {
@@ -49,7 +31,7 @@ fn read_numbers(value: &mut Value) -> Result<()> {
                             .into();
                     }
                     "cost" => read_prices(field)?,
-                    "headers" | "compat" => {}
+                    "headers" | "compat" | "samplingParams" | "samplingParamsByThinkingLevel" => {}
                     _ => read_numbers(field)?,
                 }
             }
@@ -91,93 +73,52 @@ impl Registry {
     }
 
     /// Any id is taken, as pi takes it, so long as the provider is known.
-    fn describe(&self, provider: &str, id: &str) -> Option<Model> {
+    pub(super) fn describe(&self, provider: &str, id: &str) -> Option<Model> {
         let shared = &self.providers[provider];
         let preset = preset_of(provider);
         let declared = items(&shared["models"]).find(|model| model["id"] == id);
-        let mut own = declared
-            .or(shared["modelOverrides"].get(id))
-            .cloned()
-            .unwrap_or_default();
         let vendor = preset.filter(|_| declared.is_none());
         let listing = vendor
             .and_then(|preset| catalogue::find(preset.name, id))
             .unwrap_or_default();
-        let prices = listing.tiers.first().map_or([0.0; 4], |tier| {
-            [tier.input, tier.output, tier.cache_read, tier.cache_write]
-        });
-        let cost = message::PRICED.iter().zip(prices).map(|(kind, listed)| {
-            (
-                *kind,
-                message::number(own["cost"][kind].as_f64().unwrap_or(listed)),
-            )
-        });
-        let cost: Value = cost.collect();
-        let api = listing.api.or(preset.map(|preset| preset.api));
-        let listed_url = Some(listing.base_url).filter(|url| !url.is_empty());
-        let usual_url = listed_url
-            .or(preset.map(|preset| preset.base_url))
-            .map(|url| {
-                // pi's URLs for Anthropic's API leave out the version.
-                let url = if api == Some(Api::Messages) {
-                    url.trim_end_matches("/v1")
-                } else {
-                    url
-                };
-                shellexpand::env_with_context_no_errors(url, files::env).into_owned()
-            });
+
+        let mut own = super::without_nulls(json!({
+            "compat": shared["compat"],
+            "thinkingLevelMap": level_map(&listing),
+        }));
+        for given in declared.into_iter().chain(shared["modelOverrides"].get(id)) {
+            lay_over(&mut own, given);
+        }
+        let field = |name: &str| own[name].as_str().or(shared[name].as_str());
+        let listed_api = listing.api.or(preset.map(|preset| preset.api));
+        let api = match preset {
+            Some(preset) if preset.dialect == Dialect::Codex => Some(message::CODEX_API),
+            _ => listed_api.map(message::api_name),
+        };
         let reasons = listing
             .thinking_format
             .is_some_and(|format| format != ThinkingFormat::None);
-        let takes_images = listing.takes_images.unwrap_or(vendor.is_some());
-        if !listing.thinking_levels.is_empty() && own.get("thinkingLevelMap").is_none() {
-            let word = |name: &str| {
-                let level = listing
-                    .thinking_levels
-                    .iter()
-                    .find(|one| json::name(&one.level) == name);
-                level.map(|level| level.word.clone())
-            };
-            own["thinkingLevelMap"] = LEVELS.map(|name| (name, word(name))).into_iter().collect();
-        }
-        let field = |name: &str| {
-            own[name]
-                .as_str()
-                .or(shared[name].as_str())
-                .map(str::to_owned)
+        let usual_input = if listing.takes_images.unwrap_or(vendor.is_some()) {
+            json!(["text", "image"])
+        } else {
+            json!(["text"])
         };
+        let size = |name: &str, listed: Option<u64>| own[name].as_u64().or(listed);
         Some(Model {
             id: id.into(),
             name: own["name"].as_str().unwrap_or(id).into(),
-            api: field("api").or(api.map(|api| message::api_name(api).into()))?,
+            api: field("api").or(api)?.into(),
             provider: provider.into(),
-            base_url: field("baseUrl").or(usual_url)?,
+            base_url: (field("baseUrl").map(String::from))
+                .or_else(|| Some(usual_url(preset?, &listing)))?,
             reasoning: own["reasoning"].as_bool().unwrap_or(reasons),
-            input: own.get("input").cloned().unwrap_or_else(|| {
-                if takes_images {
-                    json!(["text", "image"])
-                } else {
-                    json!(["text"])
-                }
-            }),
-            cost,
-            context_window: own["contextWindow"]
-                .as_u64()
-                .or(listing.window)
-                .unwrap_or(128_000),
-            max_tokens: own["maxTokens"]
-                .as_u64()
-                .or(listing.max_output)
-                .unwrap_or(16_384),
+            input: own.get("input").cloned().unwrap_or(usual_input),
+            cost: prices(&own["cost"], &listing),
+            context_window: size("contextWindow", listing.window).unwrap_or(USUAL_WINDOW),
+            max_tokens: size("maxTokens", listing.max_output).unwrap_or(USUAL_MAX_TOKENS),
+            listed_format: listing.thinking_format,
             own,
         })
-    }
-
-    fn has_key(&self, setup: &Setup, provider: &str) -> bool {
-        self.logins[provider].is_object()
-            || self.providers[provider]["apiKey"].is_string()
-            || preset_of(provider)
-                .is_some_and(|preset| setup.variable(preset.key_variable).is_some())
     }
 
     /// The models that have a key.
@@ -185,14 +126,12 @@ impl Registry {
         let declared = self.configured().flat_map(|(provider, shared)| {
             items(&shared["models"]).map(|model| (provider.as_str(), string(&model["id"])))
         });
-        let listed = built_in()
-            .filter(|(name, _)| self.has_key(setup, name))
+        let listed = providers::all()
+            .filter(|provider| self.has_key(setup, provider.name))
+            .filter_map(|provider| Some((provider.name, provider.preset()?)))
             .flat_map(|(name, preset)| {
                 let current = catalogue::of_provider(preset.name).filter(Listing::is_complete);
-                let ids = [preset.default_model]
-                    .into_iter()
-                    .chain(current.map(|listing| listing.id));
-                ids.filter(|id| !id.is_empty()).map(move |id| (name, id))
+                current.map(move |listing| (name, listing.id))
             });
         let mut seen = std::collections::HashSet::new();
         let wanted = declared
@@ -212,83 +151,48 @@ impl Registry {
         self.describe(provider, id)
             .filter(|_| known && self.has_key(setup, provider))
     }
+}
 
-    /// The model of the flags, else the one `remembered` by a session, else the default.
-    pub fn choose(&self, setup: &Setup, remembered: Option<(String, String)>) -> Result<Model> {
-        let named = setup.flags.provider.as_deref();
-        let unknown = |provider: &str| match self.logins[provider]["type"].as_str() {
-            Some("oauth") => format!(
-                "{provider} uses a subscription login, which is not supported; use an API key"
-            ),
-            _ => format!(
-                "the provider {provider} is not in pi's models.json, and its API is not one that we speak"
-            ),
-        };
-        let Some((pattern, _)) = setup.flags.model.as_deref().map(split_level) else {
-            let suits = |provider: &str| named.is_none_or(|named| named == provider);
-            if let Some(model) = remembered
-                .and_then(|(provider, id)| self.find(setup, &provider, &id))
-                .filter(|model| suits(&model.provider))
-            {
-                return Ok(model);
+/// Objects are merged field by field. A null stays, as it says that a level is missing.
+fn lay_over(base: &mut Value, over: &Value) {
+    match (base, over) {
+        (Value::Object(fields), Value::Object(more)) => {
+            for (name, value) in more {
+                lay_over(fields.entry(name).or_insert(Value::Null), value);
             }
-            return match (setup.setting("/defaultProvider").as_str().filter(|name| suits(name)), setup.setting("/defaultModel").as_str()) {
-                (Some(provider), Some(id)) => self.describe(provider, id).with_context(|| unknown(provider)),
-                _ => self.scope(setup).into_iter().find(|model| suits(&model.provider)).context("no model has a key; add one to pi's models.json or auth.json, or set a provider's variable"),
-            };
-        };
-        let prefixed = pattern.split_once('/').filter(|(provider, id)| {
-            named.is_none_or(|named| named == *provider) && self.describe(provider, id).is_some()
-        });
-        let exact = prefixed.or(named.map(|provider| (provider, pattern)));
-        if let Some(model) = exact.and_then(|(provider, id)| self.find(setup, provider, id)) {
-            return Ok(model);
         }
-        // An older model is not on the list, and is found only by its whole name.
-        let by_name: Vec<Model> = built_in()
-            .filter_map(|(name, _)| self.find(setup, name, pattern))
-            .collect();
-        let candidates = by_name
-            .into_iter()
-            .chain(self.available(setup))
-            .filter(|model| {
-                named.is_none_or(|named| named == model.provider) && model.matches(pattern)
-            });
-        // Of equals this takes the last, which is the first in the list: a vendor before its resellers.
-        match (
-            candidates
-                .rev()
-                .max_by_key(|model| (model.id == pattern, model.id.clone())),
-            exact,
-        ) {
-            (Some(model), _) => Ok(model),
-            (None, Some((provider, id))) => self
-                .describe(provider, id)
-                .with_context(|| unknown(provider)),
-            (None, None) => bail!("Model \"{pattern}\" not found"),
-        }
+        (base, over) => *base = over.clone(),
     }
+}
 
-    pub fn patterns(setup: &Setup) -> Vec<&str> {
-        let from_flag: Vec<&str> = setup.flags.models.iter().map(String::as_str).collect();
-        if from_flag.is_empty() {
-            items(setup.setting("/enabledModels")).map(string).collect()
-        } else {
-            from_flag
-        }
-    }
+fn level_map(listing: &Listing) -> Option<Value> {
+    let levels = &listing.thinking_levels;
+    let word = |name: &str| {
+        let level = levels.iter().find(|one| json::name(&one.level) == name);
+        level.map(|level| level.word.clone())
+    };
+    let pairs = LEVELS.map(|name| (name, word(name)));
+    (!levels.is_empty()).then(|| pairs.into_iter().collect())
+}
 
-    /// The models to cycle through.
-    pub fn scope(&self, setup: &Setup) -> Vec<Model> {
-        let patterns = Self::patterns(setup);
-        let mut models = self.available(setup);
-        let rank = |model: &Model| {
-            patterns
-                .iter()
-                .position(|pattern| model.matches(split_level(pattern).0))
-        };
-        models.retain(|model| patterns.is_empty() || rank(model).is_some());
-        models.sort_by_cached_key(rank);
-        models
+fn usual_url(preset: &Preset, listing: &Listing) -> String {
+    let mut url = match listing.base_url {
+        "" => preset.base_url,
+        listed => listed,
+    };
+    if listing.api.unwrap_or(preset.api) == Api::Messages {
+        // pi's URLs for Anthropic's API leave out the version.
+        url = url.trim_end_matches("/v1");
     }
+    shellexpand::env_with_context_no_errors(url, files::env).into_owned()
+}
+
+fn prices(own: &Value, listing: &Listing) -> Value {
+    let listed = listing.tiers.first().map_or([0.0; 4], |tier| {
+        [tier.input, tier.output, tier.cache_read, tier.cache_write]
+    });
+    let price = |(kind, listed): (&&'static str, f64)| {
+        (*kind, message::number(own[kind].as_f64().unwrap_or(listed)))
+    };
+    message::PRICED.iter().zip(listed).map(price).collect()
 }

@@ -102,14 +102,19 @@ impl Session {
 
     /// A missing or empty file is a new session. The file changes only when something is appended.
     pub fn open(path: &Path, cwd: &Path) -> Result<Self> {
+        let content = match std::fs::read(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        Self::parse(path, content, cwd)
+    }
+
+    pub fn parse(path: &Path, content: Vec<u8>, cwd: &Path) -> Result<Self> {
         let mut session = Self {
             path: Some(path.into()),
             ..Self::new(cwd, None, None)
         };
-        let content = match std::fs::read(path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(session),
-            read => text::decode(read.with_context(|| format!("cannot read {}", path.display()))?),
-        };
+        let content = text::decode(content);
         let content = content.trim_start_matches('\u{feff}');
         let mut lines = content
             .lines()
@@ -262,6 +267,13 @@ impl Session {
             message["toolCallId"] = id.clone();
         }
         self.append("message", [("message", message)].into_iter().collect())
+    }
+
+    pub fn save_whole_as(&mut self, path: PathBuf) -> Result<()> {
+        self.path = Some(path);
+        self.written = 0;
+        self.file = None;
+        self.save()
     }
 
     /// Writes what the file lacks.

@@ -1,4 +1,4 @@
-//! pi's folders and settings, and what in them `agent` cannot honour.
+//! pi's folders and settings, and whether it trusts the project.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,6 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::flags::Flags;
-use crate::agentd::store::folder::names_in;
-use crate::common::json::{items, string};
 use crate::common::{files, text};
 
 pub type Environment = HashMap<String, String>;
@@ -42,7 +40,28 @@ pub fn read_json(path: &Path) -> Result<Value> {
     }
 }
 
+/// With nobody to ask, pi trusts a project only if it has been told to.
+fn trusts_project(flags: &Flags, agent_dir: &Path, users: &Value, cwd: &Path) -> Result<bool> {
+    if flags.approve || flags.no_approve {
+        return Ok(flags.approve);
+    }
+    let decisions = read_json(&agent_dir.join("trust.json"))?;
+    let decided = files::without_links(cwd)
+        .ancestors()
+        .find_map(|folder| decisions[&*folder.to_string_lossy()].as_bool());
+    Ok(decided.unwrap_or(users["defaultProjectTrust"] == "always"))
+}
+
 impl Setup {
+    /// As pi would find it here, with these flags.
+    pub fn own(flags: Vec<String>) -> Result<Self> {
+        Self::load(
+            Flags::read(flags)?,
+            own_environment(),
+            files::working_dir()?,
+        )
+    }
+
     pub fn load(flags: Flags, environment: Environment, cwd: PathBuf) -> Result<Self> {
         let named = flags
             .agent_dir
@@ -64,13 +83,7 @@ impl Setup {
             agent_dir.clone(),
             read_json(&agent_dir.join("settings.json"))?,
         )];
-        let decisions = read_json(&agent_dir.join("trust.json"))?;
-        let decided = cwd
-            .ancestors()
-            .find_map(|folder| decisions[&*folder.to_string_lossy()].as_bool());
-        if !flags.no_approve
-            && (flags.approve || decided.unwrap_or(scopes[0].1["defaultProjectTrust"] != "never"))
-        {
+        if trusts_project(&flags, &agent_dir, &scopes[0].1, &cwd)? {
             scopes.insert(
                 0,
                 (cwd.join(".pi"), read_json(&cwd.join(".pi/settings.json"))?),
@@ -92,8 +105,31 @@ impl Setup {
             .filter(|value| !value.is_empty())
     }
 
-    pub fn trusts_project(&self) -> bool {
-        self.scopes.len() > 1
+    pub fn home(&self) -> Option<PathBuf> {
+        self.variable("HOME")
+            .map(PathBuf::from)
+            .or_else(files::home)
+    }
+
+    /// Those that a flag names are loaded even so.
+    pub fn skips_extensions(&self) -> bool {
+        self.flags.no_extensions || self.variable("PI_SHIM_NO_EXTENSIONS") == Some("1")
+    }
+
+    /// For a setting that a project cannot make.
+    pub fn users_setting(&self, name: &str) -> &Value {
+        self.scopes
+            .last()
+            .map_or(&Value::Null, |(_, users)| &users[name])
+    }
+
+    /// How many messages a queue gives at once: `all` or `one-at-a-time`.
+    pub fn queue_mode(&self, pointer: &str) -> &str {
+        let older = self.setting("/queueMode").as_str();
+        self.setting(pointer)
+            .as_str()
+            .or(older.filter(|_| pointer == "/steeringMode"))
+            .unwrap_or("one-at-a-time")
     }
 
     /// By its JSON pointer, such as `/retry/enabled`.
@@ -141,67 +177,5 @@ impl Setup {
             || self.agent_dir.join(format!("sessions/--{project}--")),
             |dir| self.cwd.join(files::expand_home(dir)),
         )
-    }
-
-    /// Fails on anything that pi would run and we cannot. It may be a permission gate or a sandbox,
-    /// so leaving it out in silence is not safe.
-    pub fn refuse_unsupported(&self) -> Result<()> {
-        if let Some(extension) = self.flags.extension.first() {
-            bail!("pi extensions cannot run here, and one was asked for: {extension}");
-        }
-        if let Some(name) = ["shellPath", "shellCommandPrefix"]
-            .iter()
-            .find(|name| !string(self.setting(&format!("/{name}"))).is_empty())
-        {
-            bail!(
-                "pi's setting {name} is not supported: commands run in plain bash. Remove it from settings.json"
-            );
-        }
-        if self.flags.no_extensions || self.variable("PI_SHIM_NO_EXTENSIONS") == Some("1") {
-            return Ok(());
-        }
-        let mut found = Vec::new();
-        for (folder, settings) in &self.scopes {
-            let discovered = names_in(&folder.join("extensions"))
-                .into_iter()
-                .map(|name| folder.join("extensions").join(name));
-            let is_code = |path: &PathBuf| {
-                path.is_dir()
-                    || path
-                        .extension()
-                        .is_some_and(|end| end == "ts" || end == "js")
-            };
-            found.extend(
-                discovered
-                    .filter(is_code)
-                    .map(|path| path.display().to_string()),
-            );
-            let listed = items(&settings["extensions"])
-                .chain(items(&settings["packages"]))
-                .map(|entry| string(entry.get("source").unwrap_or(entry)));
-            found.extend(
-                listed
-                    .filter(|entry| !entry.starts_with(['!', '-']))
-                    .map(String::from),
-            );
-            let servers = if self.flags.no_mcp {
-                Value::Null
-            } else {
-                read_json(&folder.join("mcp.json"))?
-            };
-            found.extend(
-                servers["mcpServers"]
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .map(|(name, _)| format!("the MCP server {name}")),
-            );
-        }
-        anyhow::ensure!(
-            found.is_empty(),
-            "pi extensions cannot run here, and pi would load: {}. To go on without them, pass --no-extensions or set PI_SHIM_NO_EXTENSIONS=1",
-            found.join(", ")
-        );
-        Ok(())
     }
 }

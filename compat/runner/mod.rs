@@ -1,27 +1,34 @@
 //! `pi-runner`: real `pi --mode rpc`, presented as a runner.
 //!
-//! The trace is the record here too. At each start its history is written out as a pi session, which
-//! lives only as long as this process.
+//! The trace is the record here too. The runner `pi-host` shares all but `turn.rs` and `approvals.rs`.
 
-mod process;
+mod approvals;
+pub mod command_turn;
+pub mod dialog;
+pub mod kept_session;
+pub mod probe;
+pub mod process;
 mod turn;
+mod wakes;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use serde_json::Value;
 
+use super::pi::context::Context;
+use super::pi::{convert, keys, message};
 use crate::common::files;
-use crate::common::secrets::Environment;
+use crate::common::json::string;
 use crate::program::misuse;
-use crate::provider::entries::Entries;
 use crate::runner::control::Control;
-use crate::runner::credentials;
 use crate::runner::printer::{Printer, Style};
 use crate::runner::prompts::{Prompt, Prompts};
 use crate::runner::session::Session;
-use crate::trace::{AgentStart, Ending, Log, SessionStart};
-use process::Pi;
-pub use process::command_words;
+use crate::trace::{AgentStart, Configuration, Ending, Limits, Log, Reset, SessionStart};
+use dialog::Dialog;
+use kept_session::KeptSession;
+use process::{Heard, Pi};
 
 pub const NAME: &str = "pi-runner";
 
@@ -31,6 +38,12 @@ pub const NAME: &str = "pi-runner";
 #[derive(clap::Parser)]
 #[command(name = NAME, version, args_override_self = true)]
 pub struct Flags {
+    #[command(flatten)]
+    pub common: PiFlags,
+}
+
+#[derive(clap::Args)]
+pub struct PiFlags {
     /// As pi names it
     #[arg(long)]
     pub provider: Option<String>,
@@ -58,9 +71,20 @@ pub struct Flags {
     pub deltas: bool,
     #[arg(long)]
     pub driven: bool,
+    #[arg(long, hide = true, value_parser = probe::Probe::parse)]
+    pub probe: Option<probe::Probe>,
 }
 
-impl Flags {
+impl PiFlags {
+    pub fn run_id_and_trace(&self) -> Result<(String, PathBuf)> {
+        let run_id = self.run_id.clone().unwrap_or_else(files::new_run_id);
+        let trace = match &self.trace {
+            Some(path) => std::path::absolute(path)?,
+            None => files::run_dir(&run_id)?.join(files::TRACE),
+        };
+        Ok((run_id, trace))
+    }
+
     /// The same choices in pi's own flags.
     pub fn for_pi(&self) -> Vec<String> {
         let tools = match self.tools.as_deref() {
@@ -91,68 +115,109 @@ impl Flags {
     }
 }
 
-pub async fn main(flags: Flags) -> Result<u8> {
+pub fn is_supervised(trace: &Path) -> bool {
+    files::env(crate::runner::SUPERVISED_TRACE).is_some_and(|named| Path::new(&named) == trace)
+}
+
+pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
     let control = Control::new(flags.driven)?;
-    let run_id = flags.run_id.clone().unwrap_or_else(files::new_run_id);
-    let trace = flags
-        .trace
-        .clone()
-        .map_or_else(
-            || files::run_dir(&run_id).map(|run| run.join(files::TRACE)),
-            Ok,
-        )
-        .map_err(misuse)?;
+    let (run_id, trace) = flags.run_id_and_trace().map_err(misuse)?;
     let log = Log::open(&trace).map_err(misuse)?;
-    let launch = Pi::launch(&flags, &trace, log.state());
+    let mut kept = KeptSession::catch_up(&flags, &trace, log.state(), false)?;
+    let launch = Pi::launch(Pi::command(&flags, "gate.ts", &kept)?, &trace);
     let Some(launched) = control.unless(|asked| asked.exit.is_some(), launch).await else {
         return Ok(0);
     };
-    let (mut pi, configuration) = launched.map_err(misuse)?;
+    let (mut pi, state) = launched.map_err(misuse)?;
 
-    let secrets = credentials::secrets(
-        &Entries {
-            default_model: None,
-            models: Some(process::keys()),
-        },
-        Vec::new(),
-        &Environment::own(),
-        &[],
-    );
-    let printer = Printer::new(
-        Style::Events {
-            deltas: flags.deltas,
-        },
-        control.stdout.clone(),
-    );
-    let model = configuration.model.clone();
+    let style = Style::Events {
+        deltas: flags.deltas,
+    };
+    let printer = Printer::new(style, control.stdout.clone());
     let mut session = Session::new(control, printer, log);
-    session.mask(&secrets);
-    session.begin(SessionStart::new(NAME, run_id, configuration))?;
+    session.mask(&keys::secrets(keys::of_own_setup()));
+    session.begin(SessionStart::new(NAME, run_id, configuration(&state)?))?;
     let mut prompts = Prompts::new(flags.driven);
-    // If pi dies while idle, so must we, before a supervisor spends a prompt on us.
-    while let Some(prompt) = tokio::select! {
-        biased;
-        () = async { while pi.next().await.is_some() {} } => anyhow::bail!("pi ended"),
-        prompt = prompts.next(&session.control) => prompt?,
-    } {
-        let ending = match prompt {
+    while let Some(prompt) = next_prompt(&mut session, &mut pi, &mut prompts).await? {
+        match prompt {
             Prompt::Text(prompt) => {
-                turn::run(&mut session, &mut pi, &model, flags.max_iter, prompt).await?
+                let place = turn::Place {
+                    trace: &trace,
+                    session_file: &kept.path,
+                    max_iterations: flags.max_iter,
+                };
+                turn::run(&mut session, &mut pi, place, prompt).await?;
             }
             Prompt::Refused(cause) => {
                 session.record(AgentStart {
                     prompt: String::new(),
                 })?;
-                Ending::rejected(cause)
+                session.end_turn(Ending::rejected(cause))?;
             }
-        };
-        let has_died = ending == Ending::Crashed;
-        session.end_turn(ending)?;
-        if has_died {
-            session.control.stdout.finish().await?;
-            anyhow::bail!("pi ended in the middle of a turn");
         }
+        if let Some(file) = pi.session_file().filter(|file| *file != kept.path) {
+            follow_to(file, &mut session)?;
+        }
+        kept.mark(&trace, pi.session_file())?;
     }
     pi.close().await?;
     session.shut_down().await
+}
+
+fn configuration(state: &Value) -> Result<Configuration> {
+    let model = &state["model"];
+    Ok(Configuration {
+        provider: string(&model["provider"]).into(),
+        api: message::api_of(string(&model["api"])),
+        model: string(&model["id"]).into(),
+        thinking: state["thinkingLevel"].as_str().map(String::from),
+        cwd: files::working_dir()?.display().to_string(),
+        limits: Limits {
+            context_window: model["contextWindow"].as_u64(),
+            ..Limits::default()
+        },
+        ..Configuration::default()
+    })
+}
+
+/// Meanwhile it records what extensions add to the history.
+async fn next_prompt(
+    session: &mut Session,
+    pi: &mut Pi,
+    prompts: &mut Prompts,
+) -> Result<Option<Prompt>> {
+    loop {
+        if let Some(text) = pi.own_next_prompt()
+            && session.control.forget_steering().is_none()
+        {
+            return Ok(Some(Prompt::Text(text)));
+        }
+        let event = tokio::select! {
+            biased;
+            heard = pi.next() => match heard {
+                Some(Heard::Event(event)) => event,
+                Some(Heard::Settled | Heard::Wake) => continue,
+                // If pi dies while idle, so must we, before a supervisor spends a prompt on us.
+                None => bail!("pi ended"),
+            },
+            prompt = prompts.next(&session.control) => return prompt,
+        };
+        if let Some(dialog) = Dialog::of(&event) {
+            pi.send(dialog.response(false));
+        } else if event["type"] == "message_end" {
+            turn::record_added(&event["message"], session)?;
+        }
+    }
+}
+
+/// An extension has put another session in the place of ours.
+fn follow_to(file: &Path, session: &mut Session) -> Result<()> {
+    let other = super::pi::session::Session::open(file, Path::new("/"))?;
+    let history = Context::of(&other).history(session.secrets());
+    session.record(Reset {
+        reason: "an extension changed the pi session".into(),
+    })?;
+    convert::events_of(history.entries())
+        .into_iter()
+        .try_for_each(|kind| session.record(kind))
 }

@@ -1,137 +1,149 @@
-//! Starts real pi on a trace's history, and talks to it.
+//! Starts real pi for a runner, gives it prompts, and knows when it is done with each.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use super::Flags;
+use super::PiFlags;
+use super::kept_session::KeptSession;
+use super::wakes::{WAKE, WOKEN, Wakes};
 use crate::common::json::string;
 use crate::common::{files, json};
-use crate::compat::pi::registry::Registry;
-use crate::compat::pi::session::Session;
-use crate::compat::pi::setup::{Setup, own_environment};
-use crate::compat::pi::{convert, message};
+use crate::compat::node;
+use crate::compat::pi::{message, program};
 use crate::driver::Pipes;
-use crate::provider::entries::Entry;
 use crate::sys::process::{self, Tether};
-use crate::trace::*;
+use crate::trace::content::{parse_prompt, text_of};
 
-/// The title of the question that `gate.ts` asks.
-pub const GATE: &str = "pi-runner";
+pub enum Heard {
+    Event(Value),
+    /// pi has done all that it will for the prompt in hand.
+    Settled,
+    /// An extension wants a turn of its own.
+    Wake,
+}
 
 pub struct Pi {
     pipes: Pipes,
-    folder: TempDir,
+    /// What pi said while it started.
+    backlog: VecDeque<Value>,
+    wakes: Wakes,
+    prompt: Option<InHand>,
+    session_file: Option<PathBuf>,
     _tether: Tether,
 }
 
-/// The words of a `PI_COMMAND`.
-pub fn command_words(given: Option<&str>) -> Result<Vec<String>> {
-    let given = given.unwrap_or("pi");
-    let words = if Path::new(given).is_file() {
-        Some(vec![given.into()])
-    } else {
-        shlex::split(given)
-    };
-    words
-        .filter(|words| !words.is_empty())
-        .with_context(|| format!("PI_COMMAND is not a command: {given}"))
-}
-
-fn setup(flags: Vec<String>) -> Result<(Setup, Registry)> {
-    let setup = Setup::load(
-        crate::compat::pi::flags::Flags::read(flags)?,
-        own_environment(),
-        files::working_dir()?,
-    )?;
-    Registry::load(&setup).map(|registry| (setup, registry))
-}
-
-/// pi's keys, to be kept out of the trace. pi itself complains of files that it cannot read.
-pub fn keys() -> Vec<Entry> {
-    setup(Vec::new())
-        .map(|(setup, registry)| registry.other_keys(&setup))
-        .unwrap_or_default()
+#[derive(Default)]
+struct InHand {
+    has_run_begun: bool,
+    /// Whether pi has more to do after an `agent_end`.
+    goes_on: bool,
+    /// The id of the latest question whether it has.
+    question: String,
+    /// How many wakes have been let go and are not over.
+    wakes_running: usize,
 }
 
 impl Pi {
-    pub async fn launch(
-        flags: &Flags,
-        trace: &Path,
-        state: &State,
-    ) -> Result<(Self, Configuration)> {
-        let folder = tempfile::tempdir()?;
-        let cwd = files::working_dir()?;
-        let gate = folder.path().join("gate.ts");
-        std::fs::write(&gate, include_str!("gate.ts"))?;
-        write_session(
-            flags,
-            trace,
-            state,
-            &cwd,
-            folder.path().join("session.jsonl"),
-        )?;
-
-        let words = command_words(files::env("PI_COMMAND").as_deref())?;
-        let mut command = Command::new(&words[0]);
+    /// With that extension of ours.
+    pub fn command(flags: &PiFlags, extension: &str, session: &KeptSession) -> Result<Command> {
+        let words = program::command_words(files::env("PI_COMMAND").as_deref())?;
+        let (program, own_flags) = program::split(&words);
+        let mut command = Command::new(&program[0]);
         command
-            .args(&words[1..])
+            .args(&program[1..])
+            .args(node::flags_for(&["wakes.ts", extension])?);
+        match &flags.probe {
+            Some(probe) => probe.add_to(&mut command, own_flags)?,
+            None => _ = command.args(own_flags),
+        }
+        command
             .args(["--mode", "rpc"])
-            .args(flags.for_pi());
-        command
-            .arg("-e")
-            .arg(gate)
+            .args(flags.for_pi())
             .arg("--session")
-            .arg(folder.path().join("session.jsonl"));
+            .arg(&session.path);
+        Ok(command)
+    }
+
+    /// Returns once pi is ready, with its state.
+    pub async fn launch(mut command: Command, trace: &Path) -> Result<(Self, Value)> {
         // pi leaves its commands running when it ends.
         process::adopt_orphans()?;
         let tether = Tether::tie(&mut command)?;
-        let pipes = Pipes::spawn(command).context("set PI_COMMAND to the pi to run")?;
         let mut pi = Self {
-            pipes,
-            folder,
+            pipes: Pipes::spawn(command).context("set PI_COMMAND to the pi to run")?,
+            backlog: VecDeque::new(),
+            wakes: Wakes::new(trace),
+            prompt: None,
+            session_file: None,
             _tether: tether,
         };
-
         pi.send(json!({"type": "get_state"}));
         let state = loop {
-            match pi.next().await {
-                Some(mut response) if response["command"] == "get_state" => {
-                    break response["data"].take();
+            match pi.read().await {
+                Some(mut answer) if answer["command"] == "get_state" => {
+                    break answer["data"].take();
                 }
-                Some(_) => {}
+                Some(event) => pi.backlog.push_back(event),
                 None => bail!("pi did not start ({})", pi.pipes.wait().await?),
             }
         };
-        let model = &state["model"];
-        anyhow::ensure!(
-            model["id"].is_string() && model["id"] != "unknown",
+        let model_id = &state["model"]["id"];
+        ensure!(
+            model_id.is_string() && model_id != "unknown",
             "pi has no model; pass --provider and --model"
         );
-        let configuration = Configuration {
-            provider: string(&model["provider"]).into(),
-            api: message::api_of(string(&model["api"])),
-            model: string(&model["id"]).into(),
-            thinking: state["thinkingLevel"].as_str().map(String::from),
-            cwd: cwd.display().to_string(),
-            limits: Limits {
-                context_window: model["contextWindow"].as_u64(),
-                ..Limits::default()
-            },
-            ..Configuration::default()
-        };
-        Ok((pi, configuration))
+        Ok((pi, state))
     }
 
     pub fn send(&mut self, command: Value) {
         self.pipes.send(json::line(&command));
     }
 
-    /// `None` when pi has ended.
-    pub async fn next(&mut self) -> Option<Value> {
+    pub fn own_next_prompt(&self) -> Option<String> {
+        self.wakes.own_next_prompt()
+    }
+
+    pub fn prompt(&mut self, prompt: &str) {
+        // The jobs that pi's commands have left to us.
+        while process::reap(self.pipes.pid()).is_some() {}
+        self.prompt = Some(InHand::default());
+        if let Some(id) = self.wakes.take(prompt) {
+            return self.let_go(id);
+        }
+        let blocks = parse_prompt(prompt);
+        let images = blocks.iter().filter(|block| block.as_text().is_none());
+        let images: Value = images.filter_map(message::block).collect();
+        self.send(json!({"type": "prompt", "message": text_of(&blocks), "images": images}));
+    }
+
+    /// For a run that pi begins with no prompt of ours.
+    pub fn follow_run(&mut self) {
+        self.prompt = Some(InHand::default());
+    }
+
+    /// As of the last prompt. An extension may have begun another session.
+    pub fn session_file(&self) -> Option<&Path> {
+        self.session_file.as_deref()
+    }
+
+    /// `None` when pi has ended. Dropping this future loses nothing.
+    pub async fn next(&mut self) -> Option<Heard> {
+        loop {
+            let event = match self.backlog.pop_front() {
+                Some(event) => event,
+                None => self.read().await?,
+            };
+            if let Some(heard) = self.take(event) {
+                return Some(heard);
+            }
+        }
+    }
+
+    async fn read(&mut self) -> Option<Value> {
         loop {
             if let Ok(event) = json::parse(&self.pipes.next_line().await?) {
                 return Some(event);
@@ -139,13 +151,70 @@ impl Pi {
         }
     }
 
-    /// Collects the jobs that pi's commands have left to us.
-    pub fn reap_orphans(&self) {
-        while process::reap(self.pipes.pid()).is_some() {}
+    /// `None` for what concerns only this file.
+    fn take(&mut self, event: Value) -> Option<Heard> {
+        let kind = string(&event["type"]);
+        let is_request = kind == "extension_ui_request";
+        if is_request && event["title"] == WAKE {
+            // A command may start a run, which is then its turn.
+            if self.prompt.as_ref().is_some_and(|one| !one.has_run_begun) {
+                self.let_go(event["id"].clone());
+                return None;
+            }
+            self.wakes
+                .hold(event["id"].clone(), string(&event["message"]));
+            return Some(Heard::Wake);
+        }
+        let Some(prompt) = &mut self.prompt else {
+            return Some(Heard::Event(event));
+        };
+        match kind {
+            _ if is_request && event["message"] == WOKEN => {
+                prompt.wakes_running = prompt.wakes_running.saturating_sub(1);
+                self.ask_if_settled();
+                return None;
+            }
+            "response" if event["id"] == prompt.question => return self.take_state(&event["data"]),
+            "agent_start" => {
+                prompt.has_run_begun = true;
+                prompt.goes_on = true;
+            }
+            "auto_retry_start" | "compaction_start" => prompt.goes_on = true,
+            "response" if event["command"] == "prompt" => self.ask_if_settled(),
+            "compaction_end" if prompt.has_run_begun && event["willRetry"] == true => {}
+            // Older releases have no `agent_settled`. What follows an `agent_end` there is announced
+            // before the answer to any later command.
+            "agent_end" | "agent_settled" => self.ask_if_settled(),
+            "compaction_end" if prompt.has_run_begun => self.ask_if_settled(),
+            "compaction_end" if event["reason"] == "manual" => self.ask_if_settled(),
+            "auto_retry_end" if event["success"] == false => self.ask_if_settled(),
+            _ => {}
+        }
+        Some(Heard::Event(event))
     }
 
-    pub fn session(&self) -> Result<Session> {
-        Session::open(&self.folder.path().join("session.jsonl"), Path::new("/"))
+    fn take_state(&mut self, state: &Value) -> Option<Heard> {
+        let is_busy = state["isStreaming"] == true || state["isCompacting"] == true;
+        self.prompt
+            .take_if(|prompt| !is_busy && !prompt.goes_on && prompt.wakes_running == 0)?;
+        self.session_file = state["sessionFile"].as_str().map(PathBuf::from);
+        Some(Heard::Settled)
+    }
+
+    fn ask_if_settled(&mut self) {
+        let question = files::random_hex(16);
+        self.send(json!({"type": "get_state", "id": question}));
+        if let Some(prompt) = &mut self.prompt {
+            prompt.goes_on = false;
+            prompt.question = question;
+        }
+    }
+
+    fn let_go(&mut self, id: Value) {
+        self.send(json!({"type": "extension_ui_response", "id": id, "confirmed": true}));
+        if let Some(prompt) = &mut self.prompt {
+            prompt.wakes_running += 1;
+        }
     }
 
     pub async fn close(mut self) -> Result<()> {
@@ -153,45 +222,4 @@ impl Pi {
         process::kill_children(&[]);
         Ok(())
     }
-}
-
-fn write_session(
-    flags: &Flags,
-    trace: &Path,
-    state: &State,
-    cwd: &Path,
-    path: PathBuf,
-) -> Result<()> {
-    // pi resends thinking only if the reply names the provider in use.
-    let chosen = setup(flags.for_pi())
-        .and_then(|(setup, registry)| registry.choose(&setup, None))
-        .ok();
-    let mut session = Session::new(cwd, None, None);
-    convert::export(
-        trace,
-        read::live_start(trace, None)?,
-        &mut session,
-        |reply, recorded| {
-            let author = chosen
-                .as_ref()
-                .filter(|model| model.id == reply.origin.model);
-            // pi would pass off another model's thinking as text, and resend what was signed over our prompt.
-            if author.is_none() && chosen.is_some()
-                || reply.origin.api == Api::Messages && reply.origin.provider.is_some()
-            {
-                reply
-                    .content
-                    .retain(|block| !matches!(block, Block::Thinking { .. }));
-            }
-            author.map_or(recorded, |model| &model.provider).into()
-        },
-    )?;
-    // The trace gets these only after `session_start`, and pi needs them now.
-    for kind in state.closing(Ending::Crashed) {
-        if let Kind::ToolResult(result) = kind {
-            session.append_message(message::tool_result(&result))?;
-        }
-    }
-    session.path = Some(path);
-    session.save()
 }

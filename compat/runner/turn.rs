@@ -1,26 +1,41 @@
 //! One turn under pi: its events become the trace's, and signals become its commands.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::process::{GATE, Pi};
+use super::approvals::Approvals;
+use super::command_turn::{self, Remarks};
+use super::dialog::Dialog;
+use super::process::{Heard, Pi};
 use crate::common::json::string;
 use crate::compat::pi::context::Context;
-use crate::compat::pi::message;
+use crate::compat::pi::{self, message};
 use crate::provider::failure;
+use crate::runner::control::Requests;
 use crate::runner::session::Session;
-use crate::trace::content::{calls_of, parse_prompt, text_of};
+use crate::trace::content::{calls_of, text_of};
 use crate::trace::*;
+
+/// The title of the question that `gate.ts` asks.
+const GATE: &str = "omni-agent: gate";
+
+pub struct Place<'a> {
+    pub trace: &'a Path,
+    pub session_file: &'a Path,
+    pub max_iterations: u64,
+}
 
 struct Turn<'a> {
     session: &'a mut Session,
     pi: &'a mut Pi,
-    model: &'a str,
-    max_iterations: u64,
+    place: Place<'a>,
+    approvals: Approvals<'a>,
+    remarks: Remarks,
     iteration: u64,
     /// How the turn ends if pi stops here.
     ending: Ending,
@@ -35,34 +50,30 @@ struct Turn<'a> {
     tools_started: Instant,
     /// How much of each command's output has been shown.
     shown: HashMap<String, String>,
+    /// The call that pi began on last, until its result.
+    begun_call: Option<ToolCall>,
     has_begun: bool,
-    /// Whether pi has more to do after an `agent_end`.
-    goes_on: bool,
-    /// The id of the latest question whether it has.
-    question: String,
+    /// Whether pi has repeated the prompt, which the trace already has.
+    has_had_prompt: bool,
+    /// Whether pi has kept its latest reply.
+    has_reply: bool,
 }
 
+/// Records the whole turn. If pi dies in it, that is an error.
 pub async fn run(
     session: &mut Session,
     pi: &mut Pi,
-    model: &str,
-    max_iterations: u64,
+    place: Place<'_>,
     prompt: String,
-) -> Result<Ending> {
-    let blocks = parse_prompt(&prompt);
+) -> Result<()> {
+    pi.prompt(&prompt);
     session.record(AgentStart { prompt })?;
-    let images: Value = blocks
-        .iter()
-        .filter(|block| block.as_text().is_none())
-        .filter_map(message::block)
-        .collect();
-    pi.reap_orphans();
-    pi.send(json!({"type": "prompt", "message": text_of(&blocks), "images": images}));
     let mut turn = Turn {
         session,
         pi,
-        model,
-        max_iterations,
+        approvals: Approvals::new(place.trace),
+        place,
+        remarks: Remarks::default(),
         iteration: 0,
         ending: Ending::rejected("pi gave no reply"),
         stopped_by: None,
@@ -72,79 +83,119 @@ pub async fn run(
         calls: Vec::new(),
         tools_started: Instant::now(),
         shown: HashMap::new(),
+        begun_call: None,
         has_begun: false,
-        goes_on: false,
-        question: String::new(),
+        has_had_prompt: false,
+        has_reply: false,
     };
-    turn.follow().await
+    if !turn.follow().await? {
+        session.end_turn(Ending::Crashed)?;
+        session.control.stdout.finish().await?;
+        bail!("pi ended in the middle of a turn");
+    }
+    turn.close()
+}
+
+/// For a message that an extension has added.
+pub fn record_added(message: &Value, session: &mut Session) -> Result<()> {
+    match message::for_model(message) {
+        Some(Message::User { content }) if content.iter().any(Block::is_substantial) => {
+            session.record(Message::User { content })
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Turn<'_> {
-    async fn follow(&mut self) -> Result<Ending> {
+    /// Returns whether pi is still there.
+    async fn follow(&mut self) -> Result<bool> {
         loop {
-            // Before its first model call pi can lose an abort, so the gate takes care of that one.
-            let may_abort = self.iteration > 0 && self.stopped_by.is_none();
-            let control = &self.session.control;
             let is_stopping = self.stopped_by.is_some();
-            let event = async {
+            // pi cannot leave a dialog open for another process, so a stop ends that wait too.
+            let is_waiting = self.approvals.is_waiting();
+            // Before its first model call pi can lose an abort, so the gate takes care of that one.
+            let may_abort = !is_stopping && (self.iteration > 0 || is_waiting);
+            let must_abort = |asked: Requests| {
+                let ends_wait = is_waiting && (asked.exit.is_some() || asked.yield_turn);
+                may_abort && (asked.cancel || ends_wait)
+            };
+            let control = &self.session.control;
+            let hearing = async {
                 if is_stopping {
                     self.pi.next().await
                 } else {
                     control.paced(self.pi.next()).await
                 }
             };
-            match control
-                .unless(|asked| asked.cancel && may_abort, event)
-                .await
-            {
+            let has_news = |asked: Requests| must_abort(asked) || asked.look_again;
+            match control.unless(has_news, hearing).await {
+                None if must_abort(control.requests()) => self.abort()?,
                 None => {
-                    self.stopped_by = Some(Ending::Cancelled);
-                    self.pi.send(json!({"type": "abort_retry"}));
-                    self.pi.send(json!({"type": "abort"}));
+                    control.forget_look_again();
+                    self.approvals.look_for_answer(self.session, self.pi)?;
                 }
-                Some(None) => return Ok(Ending::Crashed),
-                Some(Some(event)) if self.take(&event)? => break,
-                Some(Some(_)) => self.answer_gate()?,
+                Some(None) => return Ok(false),
+                Some(Some(Heard::Settled)) => return Ok(true),
+                Some(Some(Heard::Wake)) => {}
+                Some(Some(Heard::Event(event))) => {
+                    self.take(&event)?;
+                    self.answer_gate()?;
+                }
             }
         }
-        Ok(match (self.stopped_by.take(), self.ending.clone()) {
+    }
+
+    fn abort(&mut self) -> Result<()> {
+        let asked = self.session.control.requests();
+        let is_steered = asked.yield_turn && !asked.cancel;
+        self.stopped_by = Some(if is_steered {
+            Ending::Yielded
+        } else {
+            Ending::Cancelled
+        });
+        self.pi.send(json!({"type": "abort_retry"}));
+        self.pi.send(json!({"type": "abort"}));
+        self.approvals.give_up(self.session, self.pi)
+    }
+
+    fn close(mut self) -> Result<()> {
+        self.approvals.give_up(self.session, self.pi)?;
+        if !self.has_begun {
+            let ending = self.stopped_by.unwrap_or(self.remarks.ending());
+            let mut events = command_turn::closing(self.session.state(), ending).into_iter();
+            return events.try_for_each(|kind| self.session.record(kind));
+        }
+        self.session.end_turn(match (self.stopped_by, self.ending) {
             (Some(stop), ending) if !matches!(ending, Ending::Completed(_)) => stop,
             (_, ending) => ending,
         })
     }
 
-    /// Returns whether the turn is over.
-    fn take(&mut self, event: &Value) -> Result<bool> {
+    fn take(&mut self, event: &Value) -> Result<()> {
         let message = &event["message"];
+        self.remarks.hear(event);
         match string(&event["type"]) {
             "extension_ui_request" if event["title"] == GATE => {
                 self.gate = Some(event["id"].clone())
             }
-            // Nobody is there to answer another extension.
-            "extension_ui_request" => self.pi.send(
-                json!({"type": "extension_ui_response", "id": event["id"], "cancelled": true}),
-            ),
-            "response" if event["command"] == "prompt" && event["success"] == false => {
-                self.ending = Ending::Failed(self.failure_in(string(&event["error"])));
-                return Ok(true);
+            _ if let Some(dialog) = Dialog::of(event) => {
+                let call = self.begun_call.clone();
+                self.approvals.add(dialog, call, self.session, self.pi)?;
+                if self.stopped_by.is_some() {
+                    self.approvals.give_up(self.session, self.pi)?;
+                }
             }
-            // An extension's slash command starts no run.
-            "response" if event["command"] == "prompt" => self.ask_if_settled(),
-            "agent_start" => (self.has_begun, self.goes_on) = (true, true),
+            "agent_start" => self.has_begun = true,
             "turn_start" => self.announced = true,
             "message_update" => self.show(&event["assistantMessageEvent"], message),
-            "tool_execution_update" => self.show_output(event),
-            "message_end" if message["role"] == "assistant" => self.end_reply(message)?,
-            "message_end" if message["role"] == "toolResult" => {
-                let duration_ms = self.tools_started.elapsed().as_millis() as u64;
-                self.session.record(ToolResult {
-                    iteration: self.iteration,
-                    duration_ms,
-                    ..message::read_result(message)
-                })?;
+            "tool_execution_start" => {
+                let (id, _) = message::split_call_id(&event["toolCallId"]);
+                let call = self.calls.iter().find(|call| call.id == id);
+                self.begun_call = call.map(|call| ToolCall::of(call, self.iteration));
             }
+            "tool_execution_update" => self.show_output(event),
+            "message_end" => self.end_message(message)?,
             "auto_retry_start" => {
-                self.goes_on = true;
                 let number = |field: &str| event[field].as_u64().unwrap_or(0);
                 let error = self.failure_in(string(&event["errorMessage"])).message;
                 self.session.record(Retry {
@@ -154,32 +205,32 @@ impl Turn<'_> {
                     error,
                 })?;
             }
-            "compaction_start" => self.goes_on = true,
-            "compaction_end" => {
-                self.record_compaction(event)?;
-                if self.has_begun && event["willRetry"] != true {
-                    self.ask_if_settled();
-                }
-            }
-            // Older releases have no `agent_settled`. What follows an `agent_end` there is announced
-            // before the answer to any later command.
-            "agent_end" | "agent_settled" => self.ask_if_settled(),
-            "auto_retry_end" if event["success"] == false => self.ask_if_settled(),
-            "response" if event["id"] == self.question => {
-                let is_busy =
-                    event["data"]["isStreaming"] == true || event["data"]["isCompacting"] == true;
-                return Ok(!self.goes_on && !is_busy);
-            }
+            "compaction_end" => self.record_compaction(event)?,
             _ => {}
         }
-        Ok(false)
+        Ok(())
     }
 
-    fn ask_if_settled(&mut self) {
-        self.goes_on = false;
-        self.question = crate::common::files::random_hex(16);
-        self.pi
-            .send(json!({"type": "get_state", "id": self.question}));
+    fn end_message(&mut self, message: &Value) -> Result<()> {
+        match string(&message["role"]) {
+            "assistant" => self.end_reply(message),
+            "toolResult" => {
+                // A dialog may have a time limit of its own.
+                self.approvals.give_up(self.session, self.pi)?;
+                self.begun_call = None;
+                self.session.record(ToolResult {
+                    iteration: self.iteration,
+                    duration_ms: self.tools_started.elapsed().as_millis() as u64,
+                    ..message::read_result(message)
+                })
+            }
+            "system" => Ok(()),
+            _ if self.has_begun && !self.has_had_prompt => {
+                self.has_had_prompt = true;
+                Ok(())
+            }
+            _ => record_added(message, self.session),
+        }
     }
 
     fn answer_gate(&mut self) -> Result<()> {
@@ -192,18 +243,18 @@ impl Turn<'_> {
         let stop = match () {
             () if asked.cancel => Some(Ending::Cancelled),
             () if after_tools && asked.yield_turn => Some(Ending::Yielded),
-            () if after_tools && self.iteration == self.max_iterations => {
+            () if after_tools && self.iteration == self.place.max_iterations => {
                 Some(Ending::Exhausted(Resource::Iterations))
             }
             () => None,
         };
         self.stopped_by = self.stopped_by.take().or(stop);
         if self.stopped_by.is_none() || self.iteration == 0 {
-            self.iteration += u64::from(after_tools || self.iteration == 0);
+            self.iteration += u64::from(self.has_reply || self.iteration == 0);
             self.inferring = Some(Instant::now());
             let digest = self.session.state().history.measure().digest_in_hex();
             self.session.record(InferStart {
-                model: self.model.into(),
+                model: self.session.state().configuration().model.clone(),
                 iteration: self.iteration,
                 digest,
                 purpose: Purpose::default(),
@@ -228,6 +279,7 @@ impl Turn<'_> {
         }
         end.error = (end.stop_reason == StopReason::Error)
             .then(|| self.failure_in(string(&message["errorMessage"])));
+        self.has_reply = end.stop_reason.is_kept();
         self.calls = calls_of(&end.content)
             .filter(|_| end.stop_reason.is_kept())
             .cloned()
@@ -236,32 +288,21 @@ impl Turn<'_> {
             (StopReason::Error, _) => Ending::Failed(end.error.clone().unwrap_or_default()),
             (StopReason::Cancelled, _) => Ending::Cancelled,
             (StopReason::Length, _) => Ending::Exhausted(Resource::Output),
-            (_, text) if self.calls.is_empty() && !crate::common::text::is_blank(&text) => {
-                Ending::Completed(text)
-            }
-            _ => Ending::empty_reply(),
+            // If pi stops after these, a tool has asked it to.
+            _ if !self.calls.is_empty() => Ending::Yielded,
+            (_, text) if crate::common::text::is_blank(&text) => Ending::empty_reply(),
+            (_, text) => Ending::Completed(text),
         };
         self.session.record(end)?;
         self.tools_started = Instant::now();
-        for Call {
-            id,
-            name,
-            arguments,
-            ..
-        } in self.calls.clone()
-        {
-            self.session.record(ToolCall {
-                iteration: self.iteration,
-                call_id: id,
-                tool_name: name,
-                tool_args: arguments,
-            })?;
+        for call in &self.calls {
+            self.session.record(ToolCall::of(call, self.iteration))?;
         }
         Ok(())
     }
 
     fn record_compaction(&mut self, event: &Value) -> Result<()> {
-        let session = self.pi.session()?;
+        let session = pi::session::Session::open(self.place.session_file, Path::new("/"))?;
         let context = Context::of(&session);
         let Some(compaction) = context.compaction().filter(|_| event["result"].is_object()) else {
             return Ok(());

@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Shim;
 use super::output::data;
-use crate::compat::pi::{message, without_nulls};
+use crate::compat::pi::{agent_settings, message, without_nulls};
+use crate::runner::tool_setup;
 use crate::tools::shell::{CommandEnd, Invocation, Shell};
 
 #[derive(Default)]
@@ -43,6 +44,8 @@ impl Shim {
     pub(super) fn start_bash(&mut self, command: Value) {
         let shell = self.bash.shell.clone();
         let cwd = self.setup.cwd.clone();
+        let shell_setup = agent_settings::given(agent_settings::shell(&self.setup))
+            .and_then(|given| tool_setup::shell_setup(&given.to_group()?, &cwd));
         let secrets = self.engine.secrets.clone();
         let cancel = self.bash.cancel.clone();
         let out = self.out.clone();
@@ -58,7 +61,7 @@ impl Shim {
                 let invocation = Invocation {
                     sandbox: None,
                     script,
-                    setup: &Default::default(),
+                    setup: &shell_setup?,
                     cwd: &cwd,
                     secrets: &secrets,
                     limit: None,

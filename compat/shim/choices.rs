@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::Shim;
 use super::output::{Data, data};
 use crate::common::json::string;
-use crate::compat::pi::model::{Model, split_level};
+use crate::compat::pi::choice;
+use crate::compat::pi::model::Model;
 use crate::compat::pi::registry::Registry;
 use crate::sys::stdio::note;
 
@@ -18,29 +19,14 @@ impl Shim {
         }
     }
 
-    fn default_thinking(&self) -> &str {
-        self.setup
-            .setting("/defaultThinkingLevel")
-            .as_str()
-            .unwrap_or("medium")
-    }
-
     /// Takes the thinking level from the flags or the session, and notes in it what is in use.
     pub(super) fn take_up_session(&mut self) -> Result<()> {
-        let flags = &self.setup.flags;
         let stored = self
             .session
             .latest(|entry| entry.kind == "thinking_level_change")
             .unwrap_or_default();
-        let asked = flags.thinking.as_deref().or(flags
-            .model
-            .as_deref()
-            .and_then(|model| split_level(model).1));
-        self.thinking = self.model.clamp(
-            asked
-                .or(stored["thinkingLevel"].as_str())
-                .unwrap_or(self.default_thinking()),
-        );
+        let remembered = stored["thinkingLevel"].as_str();
+        self.thinking = choice::starting_level(&self.setup, &self.model, remembered);
         if self.session.entries.is_empty() {
             self.record_model()?;
             self.record_thinking()?;
@@ -64,14 +50,9 @@ impl Shim {
 
     fn change_model(&mut self, model: Model) -> Result<()> {
         self.engine.use_model(&self.setup, &self.registry, &model)?;
-        let level = if self.model.reasoning {
-            self.thinking
-        } else {
-            self.default_thinking()
-        }
-        .to_owned();
-        self.remember("/defaultProvider", json!(model.provider));
-        self.remember("/defaultModel", json!(model.id));
+        let level = choice::level_for(&self.setup, &model)
+            .unwrap_or(self.thinking)
+            .to_owned();
         self.model = model;
         self.record_model()?;
         self.set_thinking(&level)
@@ -80,6 +61,7 @@ impl Shim {
     pub(super) fn set_model(&mut self, command: &Value) -> Result<Data> {
         let provider = string(&command["provider"]);
         let id = string(&command["modelId"]);
+        self.registry.ensure_reachable(provider)?;
         self.change_model(
             self.registry
                 .find(&self.setup, provider, id)
@@ -108,9 +90,6 @@ impl Shim {
         if std::mem::replace(&mut self.thinking, level) != level {
             self.engine.settings_are_stale = true;
             self.record_thinking()?;
-            if self.model.reasoning {
-                self.remember("/defaultThinkingLevel", json!(level));
-            }
             self.out
                 .event(json!({"type": "thinking_level_changed", "level": level}));
         }

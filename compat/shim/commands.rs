@@ -1,12 +1,13 @@
 //! Reads a command, and hands it to the code that carries it out.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde_json::{Value, json};
 
 use super::output::{Data, data};
 use super::queues::Lane;
 use super::{Activity, Leaving, Shim};
 use crate::common::json::string;
+use crate::compat::pi::needs::Need;
 
 /// These end the run before they act.
 const INTERRUPTING: [&str; 6] = [
@@ -17,6 +18,16 @@ const INTERRUPTING: [&str; 6] = [
     "clone",
     "compact",
 ];
+
+/// The host cannot take over in the middle of a process.
+fn explain_need(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast::<Need>() {
+        Ok(need) => {
+            anyhow!("{need} needs pi's own code; start pi-shim again with that model or session")
+        }
+        Err(other) => other,
+    }
+}
 
 impl Shim {
     pub(super) async fn take_line(&mut self, line: &[u8]) -> Result<()> {
@@ -48,14 +59,14 @@ impl Shim {
         }
         match name {
             "extension_ui_response" => {}
-            "prompt" | "steer" | "follow_up" | "compact" | "bash" if self.leaving.is_some() => self
-                .out
-                .respond(&command, Err(anyhow::anyhow!("Shutting down"))),
+            "prompt" | "steer" | "follow_up" | "compact" | "bash" if self.leaving.is_some() => {
+                self.out.respond(&command, Err(anyhow!("Shutting down")))
+            }
             "prompt" => self.prompt(&command).await?,
             "compact" => self.compact(command).await,
             "bash" => self.start_bash(command),
             _ => {
-                let result = self.answer(name, &command).await;
+                let result = self.answer(name, &command).await.map_err(explain_need);
                 self.out.respond(&command, result);
             }
         }

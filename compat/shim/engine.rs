@@ -1,25 +1,24 @@
 //! The `agent` child and its trace. It takes up new settings by itself, and is replaced only when
 //! the history changes behind its back.
 
-use std::fs::File;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
 use super::output::Output;
-use super::settings_files::{SettingsFiles, path_of};
-use crate::common::files;
-use crate::common::secrets::{Environment, Secrets};
+use crate::common::secrets::Secrets;
+use crate::compat::child::{self, TraceFile};
+use crate::compat::pi::agent_settings::{self, Choices};
+use crate::compat::pi::context::Context;
+use crate::compat::pi::entries::name_session;
 use crate::compat::pi::model::Model;
 use crate::compat::pi::registry::Registry;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::setup::Setup;
-use crate::compat::pi::{convert, resources};
+use crate::compat::pi::{convert, keys};
+use crate::compat::settings_files::SettingsFiles;
 use crate::driver::{Driver, Printed};
-use crate::provider::entries::Entries;
-use crate::runner::credentials;
-use crate::sys;
+use crate::provider::entries::{Entries, Entry};
 use crate::trace::read;
 
 pub struct Engine {
@@ -31,10 +30,7 @@ pub struct Engine {
     pub has_withdrawals: bool,
     pub secrets: Secrets,
     settings_files: SettingsFiles,
-    /// The chosen model first.
-    entries: Entries,
-    /// The trace's path, and the open file if that is all there is of it.
-    trace: Option<(PathBuf, Option<File>)>,
+    trace: Option<TraceFile>,
 }
 
 impl Engine {
@@ -46,7 +42,6 @@ impl Engine {
             has_withdrawals: false,
             secrets: Secrets::default(),
             settings_files: SettingsFiles::new()?,
-            entries: Entries::default(),
             trace: None,
         };
         engine.use_model(setup, registry, model)?;
@@ -54,30 +49,31 @@ impl Engine {
     }
 
     pub fn use_model(&mut self, setup: &Setup, registry: &Registry, model: &Model) -> Result<()> {
-        let entry = registry.entry(setup, model)?;
-        let default_model = Some(entry.name.clone());
-        self.entries = Entries {
-            default_model,
-            models: Some(
-                [entry]
-                    .into_iter()
-                    .chain(registry.other_keys(setup))
-                    .collect(),
-            ),
-        };
-        self.secrets = credentials::secrets(&self.entries, Vec::new(), &Environment::own(), &[]);
+        self.secrets = keys::secrets(entries(setup, registry, model, "off")?);
         self.settings_are_stale = true;
         Ok(())
     }
 
     /// For the next turn.
-    pub fn refresh_settings(&mut self, setup: &Setup, thinking: &str) -> Result<()> {
-        if self.settings_are_stale {
-            let settings = resources::agent_settings(setup)?;
-            self.settings_files
-                .write(settings, thinking, &self.entries)?;
-            self.settings_are_stale = false;
+    pub fn refresh_settings(
+        &mut self,
+        setup: &Setup,
+        registry: &Registry,
+        choices: &Choices,
+    ) -> Result<()> {
+        if !self.settings_are_stale {
+            return Ok(());
         }
+        let mut all = entries(setup, registry, choices.model, choices.thinking)?;
+        name_session(&mut all[0], choices.model, choices.session_id);
+        let models = Entries {
+            default_model: Some(choices.model.reference()),
+            models: Some(all),
+        };
+        let settings = agent_settings::of(setup, choices)?;
+        self.settings_files
+            .write(settings, choices.thinking, &models)?;
+        self.settings_are_stale = false;
         Ok(())
     }
 
@@ -105,29 +101,17 @@ impl Engine {
     }
 
     pub fn has_open_turn(&self) -> bool {
-        self.trace.as_ref().is_some_and(|(trace, _)| {
-            read::standing(trace).is_ok_and(|tail| tail.open_prompt.is_some())
+        self.trace.as_ref().is_some_and(|trace| {
+            read::standing(&trace.path).is_ok_and(|tail| tail.open_prompt.is_some())
         })
     }
 
     pub fn trace(&mut self, session: &Session) -> Result<PathBuf> {
         let trace = match self.trace.take() {
             Some(trace) => trace,
-            // A restart needs the history even so. A file with no name leaves nothing behind.
-            None if session.path.is_none() => {
-                let file = tempfile::tempfile()?;
-                (path_of(&file), Some(file))
-            }
-            // pi lets two processes open one session, and a trace has only one writer.
-            None => match files::run_dir(session.id()).map(|run| run.join(files::TRACE)) {
-                Ok(usual) if !sys::lock::is_held(&usual) => (usual, None),
-                _ => (
-                    files::run_dir(&files::new_run_id())?.join(files::TRACE),
-                    None,
-                ),
-            },
+            None => TraceFile::for_session(session.id(), session.path.is_some())?,
         };
-        Ok(self.trace.insert(trace).0.clone())
+        Ok(self.trace.insert(trace).path.clone())
     }
 
     /// Replaces the child with one that has the session's history.
@@ -139,7 +123,8 @@ impl Engine {
         out: &Output,
     ) -> Result<()> {
         self.stop().await?;
-        convert::synchronise(session, &self.trace(session)?, &self.secrets)?;
+        let history = Context::of(session).history(&self.secrets);
+        convert::synchronise(&history, &self.trace(session)?, &self.secrets)?;
         self.spawn(setup, session, compact_flag, out).await?;
         self.history_is_stale = false;
         Ok(())
@@ -153,20 +138,12 @@ impl Engine {
         compact_flag: Option<String>,
         out: &Output,
     ) -> Result<()> {
-        let mut command = Command::new(files::sibling_program(crate::runner::NAME));
+        let trace = self.trace(session)?;
+        let mut command =
+            child::command(&self.settings_files, &trace, &setup.cwd, out.needs_deltas());
         command
-            .arg("--json")
-            .arg("--trace")
-            .arg(self.trace(session)?)
-            .arg("--settings")
-            .arg(self.settings_files.path())
-            .args(compact_flag);
-        command
-            .args(out.needs_deltas().then_some("--deltas"))
-            .current_dir(&setup.cwd);
-        for variable in ["AGENT_PROVIDER", "AGENT_MODEL", "AGENT_BASE_URL"] {
-            command.env_remove(variable);
-        }
+            .args(compact_flag)
+            .envs(agent_settings::environment(setup));
         let (driver, first) = Driver::start(command).await?;
         self.driver = Some(driver);
         out.relay(&first);
@@ -197,4 +174,10 @@ impl Engine {
         }
         let _ = driver.wait().await;
     }
+}
+
+/// The model's own first, and then those that only name keys to mask.
+fn entries(setup: &Setup, registry: &Registry, model: &Model, level: &str) -> Result<Vec<Entry>> {
+    let own = registry.entry(setup, model, level)?;
+    Ok([vec![own], registry.other_keys(setup)].concat())
 }

@@ -6,32 +6,38 @@
 mod bash;
 mod choices;
 mod commands;
+mod dialect;
 mod engine;
+mod hosted;
 mod output;
+mod print;
 mod queries;
 mod queues;
 mod run;
 mod sessions;
-mod settings_files;
 mod stream;
 mod translate;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
+use super::pi::commands::Commands;
 use super::pi::flags::Flags;
 use super::pi::model::Model;
+use super::pi::needs::{self, Need};
+use super::pi::providers;
 use super::pi::registry::Registry;
-use super::pi::resources::Commands;
 use super::pi::session::Session;
+use super::pi::setting_names::Review;
 use super::pi::setup::{Setup, own_environment};
-use super::{pi, usage};
+use super::usage;
 use crate::common::files;
 use crate::common::frames::{self, Frame, Frames, MAX_PROMPT};
 use crate::sys::signals::{Signal, Signals};
 use crate::sys::stdio::{Stdin, note};
+use dialect::Dialect;
 use engine::Engine;
 use output::Output;
 use translate::Translator;
@@ -76,44 +82,73 @@ pub async fn main() -> Result<u8> {
         // pi exits 1 on bad usage.
         Err(error) => return Ok(error.print().map(|()| u8::from(error.use_stderr()))?),
     };
+    let dialect = Dialect::chosen()?;
     if flags.version {
-        return Ok(writeln!(std::io::stdout(), "{}", pi::VERSION).map(|()| 0)?);
-    } else if flags.mode.as_deref() != Some("rpc") {
-        bail!("only --mode rpc is supported; for a terminal or a single prompt, use `agent`");
+        writeln!(std::io::stdout(), "{}", dialect.version())?;
+        return Ok(0);
     }
+    let is_on_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    let names_a_job = flags.print || flags.mode.is_some() || flags.list_models.is_some();
+    ensure!(
+        names_a_job || !is_on_terminal,
+        "pass --mode rpc or --print; for a conversation on a terminal, use `agent`"
+    );
     let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
-    let mut shim = Shim::start(flags).await?;
-    let served = shim.serve(&signals).await;
-    shim.engine
-        .close(shim.leaving == Some(Leaving::AfterTheTurn), &shim.out)
-        .await;
-    let flushed = async {
-        // A slow reader may take its time, unless a signal says otherwise.
-        if !matches!(shim.leaving, Some(Leaving::AtOnce(1..))) {
-            tokio::select! { () = shim.out.stdout.flush() => {}, _ = signals.next() => {} }
-        }
-        shim.out.stdout.finish().await
+    let out = Output::new(&flags, dialect);
+    let setup = Setup::load(flags.clone(), own_environment(), files::working_dir()?)?;
+    usage::mark(usage::SHIM, &setup.cwd);
+    let by_ourselves = match &flags.list_models {
+        Some(search) => print::list_models(&setup, search.as_deref()),
+        None => match Shim::start(setup, out.clone()).await {
+            Ok(shim) => return shim.run(&signals).await,
+            Err(error) => Err(error),
+        },
     };
-    served.and(flushed.await)?;
-    Ok(if let Some(Leaving::AtOnce(status)) = shim.leaving {
-        status
-    } else {
-        0
-    })
+    match by_ourselves.map_err(anyhow::Error::downcast::<Need>) {
+        Ok(status) => Ok(status),
+        Err(Ok(need)) => hosted::run(&need, &flags, out, &signals).await,
+        Err(Err(error)) => Err(error),
+    }
+}
+
+/// What is known to differ from pi in this set-up, though nothing needs pi's code.
+fn note_differences(setup: &Setup, model: &Model) {
+    let review = Review::of(setup);
+    for difference in review.differences {
+        note(format_args!("pi-shim: {difference}"));
+    }
+    if !review.unknown.is_empty() {
+        let names = review.unknown.join(", ");
+        note(format_args!(
+            "pi-shim: these settings are unknown, and do nothing: {names}"
+        ));
+    }
+    if providers::has_other_api(model) {
+        let provider = &model.provider;
+        note(format_args!(
+            "pi-shim: {provider} is called through its chat completions API"
+        ));
+    }
 }
 
 impl Shim {
-    async fn start(flags: Flags) -> Result<Self> {
-        let mut setup = Setup::load(flags, own_environment(), files::working_dir()?)?;
-        let session = sessions::at_start(&setup)?;
-        sessions::move_to(&mut setup, &session)?;
-        usage::mark(usage::SHIM, &setup.cwd);
+    /// Fails with a [`Need`], before it has written anything, if the set-up calls for the host.
+    async fn start(mut setup: Setup, out: Output) -> Result<Self> {
+        needs::ensure_none(&setup)?;
+        let opened = sessions::named_by_flags(&setup)?;
+        if setup.flags.fork.is_none() {
+            sessions::move_to(&mut setup, &opened)?;
+        }
+        if let Some(flag) = setup.flags.unknown.first() {
+            bail!("Unknown option: {flag}");
+        }
         let mut registry = Registry::load(&setup)?;
-        let model = registry.choose(&setup, session.model())?;
+        let model = registry.choose(&setup, opened.model())?;
         registry.take_key_from_flags(&setup, &model);
+        let engine = Engine::new(&setup, &registry, &model)?;
+        note_differences(&setup, &model);
         let mut shim = Self {
-            engine: Engine::new(&setup, &registry, &model)?,
-            out: Output::new(&setup.flags),
+            session: sessions::forked_if_asked(&setup, opened)?,
             bash: bash::Jobs::default(),
             thinking: "off",
             commands: None,
@@ -121,10 +156,11 @@ impl Shim {
             queues: queues::Queues::default(),
             deferred: Vec::new(),
             leaving: None,
+            engine,
+            out,
             setup,
             registry,
             model,
-            session,
         };
         shim.take_up_session()?;
         if let Some(name) = shim.setup.flags.name.clone() {
@@ -135,12 +171,32 @@ impl Shim {
         Ok(shim)
     }
 
+    async fn run(mut self, signals: &Signals) -> Result<u8> {
+        let served = if self.setup.flags.is_rpc() {
+            let lines = Frames::new(Stdin::default(), b'\n', MAX_PROMPT);
+            self.serve(Some(lines), signals).await
+        } else {
+            self.print(signals).await
+        };
+        self.engine
+            .close(self.leaving == Some(Leaving::AfterTheTurn), &self.out)
+            .await;
+        // A slow reader may take its time, unless a signal says otherwise.
+        if !matches!(self.leaving, Some(Leaving::AtOnce(2..))) {
+            tokio::select! { () = self.out.stdout.flush() => {}, _ = signals.next() => {} }
+        }
+        served.and(self.out.stdout.finish().await)?;
+        Ok(match self.leaving {
+            Some(Leaving::AtOnce(status)) => status,
+            _ => 0,
+        })
+    }
+
     fn is_idle(&self) -> bool {
         matches!(self.activity, Activity::Idle)
     }
 
-    async fn serve(&mut self, signals: &Signals) -> Result<()> {
-        let mut lines = Some(Frames::new(Stdin::default(), b'\n', MAX_PROMPT));
+    async fn serve(&mut self, mut lines: Option<Frames<Stdin>>, signals: &Signals) -> Result<()> {
         while self.leaving.is_none() || !self.is_idle() || !self.bash.is_empty() {
             let stdout = self.out.stdout.clone();
             let hurried = matches!(self.leaving, Some(Leaving::AtOnce(_)));

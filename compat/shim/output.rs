@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
+use anyhow::Result;
 use serde::Serialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
+use super::dialect::Dialect;
 use crate::common::json;
 use crate::compat::pi::flags::Flags;
 use crate::driver::Printed;
@@ -15,15 +17,17 @@ use crate::trace::Kind;
 /// A command's `data`, if it has any.
 pub type Data = Option<Box<RawValue>>;
 
-pub fn data(value: impl Serialize) -> anyhow::Result<Data> {
+pub fn data(value: impl Serialize) -> Result<Data> {
     Ok(Some(serde_json::value::to_raw_value(&value)?))
 }
 
 #[derive(Clone)]
 pub struct Output {
     pub stdout: Rc<Stdout>,
-    as_trace: bool,
-    deltas: bool,
+    pub dialect: Dialect,
+    pub has_pi_events: bool,
+    has_trace_events: bool,
+    has_trace_deltas: bool,
 }
 
 #[derive(Serialize)]
@@ -41,59 +45,77 @@ struct Response<'a> {
 }
 
 impl Output {
-    pub fn new(flags: &Flags) -> Self {
+    pub fn new(flags: &Flags, dialect: Dialect) -> Self {
+        let emit = flags.emit.as_deref().unwrap_or("pi");
+        let has_events = matches!(flags.mode.as_deref(), Some("rpc" | "json"));
         Self {
             stdout: Rc::default(),
-            as_trace: flags.emit.as_deref() == Some("trace"),
-            deltas: flags.deltas,
+            dialect,
+            has_pi_events: has_events && emit != "trace",
+            has_trace_events: emit != "pi",
+            has_trace_deltas: emit != "pi" && flags.deltas,
         }
     }
 
     pub fn needs_deltas(&self) -> bool {
-        !self.as_trace || self.deltas
+        self.has_pi_events || self.has_trace_deltas
     }
 
     /// One of pi's events.
     pub fn event(&self, event: impl Serialize) {
-        if !self.as_trace {
-            self.stdout.push(&json::line(&event));
+        if self.has_pi_events {
+            self.in_dialect(event);
         }
+    }
+
+    pub fn in_dialect(&self, line: impl Serialize) {
+        if self.dialect == Dialect::Both {
+            self.stdout.push(&json::line(&line));
+        } else if let Some(line) = self.dialect.translate(json!(line)) {
+            self.stdout.push(&json::line(&line));
+        }
+    }
+
+    pub fn line(&self, line: &[u8]) {
+        self.stdout.push(line);
+        self.stdout.push(b"\n");
     }
 
     /// One of the agent's.
     pub fn relay(&self, (event, line): &Printed) {
-        if self.as_trace && (self.deltas || !matches!(event.kind, Kind::Delta(_))) {
-            self.stdout.push(line);
-            self.stdout.push(b"\n");
+        let is_shown = match event.kind {
+            Kind::Delta(_) => self.has_trace_deltas,
+            _ => self.has_trace_events,
+        };
+        if is_shown {
+            self.line(line);
         }
     }
 
-    pub fn respond(&self, command: &Value, result: anyhow::Result<Data>) {
-        // Among Trace.Events, only errors and the answers to questions have a place.
-        let is_acknowledgement = matches!(result, Ok(None))
-            || (result.is_ok()
-                && ["prompt", "steer", "follow_up"]
-                    .iter()
-                    .any(|name| command["type"] == *name));
-        if self.as_trace && is_acknowledgement {
-            return;
-        }
-        let success = result.is_ok();
+    /// Among Trace.Events, only errors and the answers to questions have a place.
+    pub fn shows_response(&self, command: &Value, is_error: bool, has_data: bool) -> bool {
+        let is_message = ["prompt", "steer", "follow_up"].contains(&json::string(command));
+        self.has_pi_events || is_error || (has_data && !is_message)
+    }
+
+    pub fn respond(&self, command: &Value, result: Result<Data>) {
         let error = result.as_ref().err().map(|error| format!("{error:#}"));
         let data = result.ok().flatten();
-        self.stdout.push(&json::line(&Response {
-            id: command.get("id"),
-            r#type: "response",
-            command: command.get("type"),
-            success,
-            data,
-            error,
-        }));
+        if self.shows_response(&command["type"], error.is_some(), data.is_some()) {
+            self.in_dialect(Response {
+                id: command.get("id"),
+                r#type: "response",
+                command: command.get("type"),
+                success: error.is_none(),
+                data,
+                error,
+            });
+        }
     }
 
     pub fn refuse_line(&self, cause: &str) {
         self.respond(
-            &serde_json::json!({"type": "parse"}),
+            &json!({"type": "parse"}),
             Err(anyhow::anyhow!("Failed to parse command: {cause}")),
         );
     }

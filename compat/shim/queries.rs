@@ -16,12 +16,6 @@ use crate::trace::{Block, Message, Usage};
 
 impl Shim {
     pub(super) fn state(&self) -> Value {
-        let mode = |pointer| {
-            self.setup
-                .setting(pointer)
-                .as_str()
-                .unwrap_or("one-at-a-time")
-        };
         let name = self
             .session
             .entries
@@ -33,8 +27,8 @@ impl Shim {
             "thinkingLevel": self.thinking,
             "isStreaming": matches!(self.activity, Activity::Running(_)),
             "isCompacting": matches!(self.activity, Activity::Compacting(..)),
-            "steeringMode": mode("/steeringMode"),
-            "followUpMode": mode("/followUpMode"),
+            "steeringMode": self.setup.queue_mode("/steeringMode"),
+            "followUpMode": self.setup.queue_mode("/followUpMode"),
             "sessionFile": self.session.path.as_ref().map(|path| path.to_string_lossy()),
             "sessionId": self.session.id(),
             "sessionName": name,

@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::output::Output;
 use crate::common::json::{items, string};
 use crate::compat::pi::message;
 use crate::driver::frameable;
+use crate::tools::images::{self, Fitted};
 use crate::trace::Block;
 use crate::trace::content::{Image, parse_prompt};
 
@@ -49,7 +51,20 @@ impl Prompt {
         )
     }
 
-    pub fn new(text: &str, images: Vec<Image>) -> Result<Self> {
+    pub fn new(text: &str, mut images: Vec<Image>) -> Result<Self> {
+        // Here, so that the session has what the model gets.
+        let mut text = text.to_owned();
+        for image in &mut images {
+            let bytes = BASE64_STANDARD.decode(&image.data).unwrap_or_default();
+            if let Ok(Fitted {
+                image: smaller,
+                note: Some(note),
+            }) = images::fit(&bytes)
+            {
+                *image = smaller;
+                text.extend(["\n\n", &note]);
+            }
+        }
         let markdown: String = images
             .iter()
             .map(|image| format!("\n{}", image.markdown()))

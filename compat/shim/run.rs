@@ -7,7 +7,8 @@ use super::output::{Data, data};
 use super::queues::{Lane, Prompt};
 use super::translate::Translator;
 use super::{Activity, Shim};
-use crate::compat::pi::resources::Commands;
+use crate::compat::pi::agent_settings::Choices;
+use crate::compat::pi::commands::Commands;
 use crate::compat::pi::{convert, without_nulls};
 use crate::compat::usage;
 use crate::driver::Printed;
@@ -21,7 +22,15 @@ const COMPACTION_CANCELLED: &str = "Compaction cancelled";
 impl Shim {
     /// With `compact`, the agent is started for that alone.
     pub(super) async fn ready_engine(&mut self, compact: Option<String>) -> Result<()> {
-        self.engine.refresh_settings(&self.setup, self.thinking)?;
+        let session_file = self.session.path.as_ref();
+        let choices = Choices {
+            model: &self.model,
+            thinking: self.thinking,
+            session_id: self.session.id(),
+            session_file: session_file.map(|path| path.display().to_string()),
+        };
+        self.engine
+            .refresh_settings(&self.setup, &self.registry, &choices)?;
         if self.engine.history_is_stale || self.engine.driver.is_none() || compact.is_some() {
             self.engine
                 .restart(&self.setup, &self.session, compact, &self.out)
@@ -33,10 +42,10 @@ impl Shim {
     pub(super) fn list_commands(&mut self) -> Vec<Value> {
         self.commands
             .get_or_insert_with(|| Commands::discover(&self.setup))
-            .list(&self.setup)
+            .list()
     }
 
-    fn read_prompt(&mut self, command: &Value) -> Result<Prompt> {
+    pub(super) fn read_prompt(&mut self, command: &Value) -> Result<Prompt> {
         Prompt::read(command, |text| {
             text.starts_with('/').then(|| {
                 self.commands
@@ -54,19 +63,21 @@ impl Shim {
             (true, _) => match self.read_prompt(command) {
                 Err(error) => Err(error),
                 Ok(prompt) => {
-                    usage::mark(usage::SHIM, &self.setup.cwd);
                     self.out
                         .respond(command, data(json!({"disposition": "started"})));
-                    self.activity = Activity::Running(Box::new(Translator::new(
-                        self.out.clone(),
-                        self.model.clone(),
-                    )));
-                    return self.deliver(Some(prompt), Lane::Steering).await;
+                    return self.begin_run(prompt).await;
                 }
             },
         };
         self.out.respond(command, answer);
         Ok(())
+    }
+
+    pub(super) async fn begin_run(&mut self, prompt: Prompt) -> Result<()> {
+        usage::mark(usage::SHIM, &self.setup.cwd);
+        let run = Translator::new(self.out.clone(), self.model.clone());
+        self.activity = Activity::Running(Box::new(run));
+        self.deliver(Some(prompt), Lane::Steering).await
     }
 
     pub(super) fn enqueue(&mut self, lane: Lane, command: &Value) -> Result<Data> {
@@ -100,12 +111,12 @@ impl Shim {
 
     /// Announces `first` and what the lane has ready. All but the last go into the session.
     fn announce(&mut self, first: Option<Prompt>, lane: Lane) -> Result<Option<Prompt>> {
-        let mode = self.setup.setting(if matches!(lane, Lane::Steering) {
+        let mode = self.setup.queue_mode(if matches!(lane, Lane::Steering) {
             "/steeringMode"
         } else {
             "/followUpMode"
         });
-        let ready = if *mode == "all" { usize::MAX } else { 1 };
+        let ready = if mode == "all" { usize::MAX } else { 1 };
         let Activity::Running(run) = &mut self.activity else {
             return Ok(None);
         };

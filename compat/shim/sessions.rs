@@ -12,9 +12,9 @@ use crate::agentd::front::views::html;
 use crate::agentd::store::folder::names_in;
 use crate::common::files;
 use crate::common::json::string;
-use crate::compat::pi::message;
 use crate::compat::pi::session::Session;
 use crate::compat::pi::setup::Setup;
+use crate::compat::pi::{message, needs};
 use crate::trace::content::text_of;
 
 fn folder(setup: &Setup) -> Option<PathBuf> {
@@ -51,7 +51,8 @@ fn locate(setup: &Setup, given: &str) -> Result<PathBuf> {
         .with_context(|| format!("No session found matching '{given}'"))
 }
 
-pub fn at_start(setup: &Setup) -> Result<Session> {
+/// With `--fork`, this is the one to fork.
+pub fn named_by_flags(setup: &Setup) -> Result<Session> {
     let flags = &setup.flags;
     let cwd = &setup.cwd;
     let Some(folder) = folder(setup) else {
@@ -64,8 +65,7 @@ pub fn at_start(setup: &Setup) -> Result<Session> {
             "there is no session to fork at {}",
             path.display()
         );
-        let source = Session::open(&path, cwd)?;
-        return source.fork(source.leaf, cwd, Some(&folder));
+        return Session::open(&path, cwd);
     }
     let existing = match (&flags.session, &flags.session_id) {
         (Some(given), _) => Some(locate(setup, given)?),
@@ -83,11 +83,18 @@ pub fn at_start(setup: &Setup) -> Result<Session> {
     )
 }
 
+pub fn forked_if_asked(setup: &Setup, session: Session) -> Result<Session> {
+    match folder(setup).filter(|_| setup.flags.fork.is_some()) {
+        Some(folder) => session.fork(session.leaf, &setup.cwd, Some(&folder)),
+        None => Ok(session),
+    }
+}
+
 /// As in pi, a session goes on in the folder where it began, with that project's settings.
 pub fn move_to(setup: &mut Setup, session: &Session) -> Result<()> {
     let cwd = PathBuf::from(session.header["cwd"].as_str().unwrap_or_default());
     if cwd.as_os_str().is_empty() || cwd == setup.cwd {
-        return setup.refuse_unsupported();
+        return Ok(());
     }
     ensure!(
         cwd.is_dir(),
@@ -95,7 +102,9 @@ pub fn move_to(setup: &mut Setup, session: &Session) -> Result<()> {
         cwd.display()
     );
     let moved = Setup::load(setup.flags.clone(), setup.environment.clone(), cwd)?;
-    moved.refuse_unsupported().map(|()| *setup = moved)
+    needs::ensure_none(&moved)?;
+    *setup = moved;
+    Ok(())
 }
 
 impl Shim {

@@ -86,7 +86,11 @@ impl Received {
             received.add_message(message);
         }
         for item in items(&body["input"]) {
-            received.add_item(item);
+            match string(&item["type"]) {
+                "additional_tools" => received.tools.extend(items(&item["tools"]).map(name)),
+                "configuration_update" => {}
+                _ => received.add_item(item),
+            }
         }
         received
     }

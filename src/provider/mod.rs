@@ -13,7 +13,7 @@ mod model;
 mod ollama;
 pub mod presets;
 mod stream;
-mod table;
+pub mod table;
 pub mod thinking;
 
 pub use client::Client;

@@ -45,8 +45,12 @@ pub fn read_all(cwd: &Path) -> Result<Vec<ContextFile>> {
     Ok(found)
 }
 
+pub fn paths(cwd: &Path) -> Result<Vec<PathBuf>> {
+    Ok(read_all(cwd)?.into_iter().map(|file| file.path).collect())
+}
+
 /// The one context file of a folder.
-pub fn in_folder(folder: &Path) -> Option<PathBuf> {
+fn in_folder(folder: &Path) -> Option<PathBuf> {
     NAMES
         .iter()
         .map(|name| folder.join(name))

@@ -34,6 +34,16 @@ pub enum ExitCause {
     Abandoned,
 }
 
+impl ExitCause {
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Terminated => 0,
+            Self::HungUp => 129,
+            Self::Abandoned => 1,
+        }
+    }
+}
+
 pub struct Control {
     pub stdout: Rc<Stdout>,
     signals: Signals,

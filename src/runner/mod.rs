@@ -46,6 +46,7 @@ use prompts::{Prompt, Prompts};
 use session::Session;
 use sources::SettingSources;
 use task::Task;
+pub use turn::Consent;
 
 pub const NAME: &str = OWN_RUNNER;
 /// A supervisor sets this to its agent's trace. A runner that does not know it loses nothing by that,

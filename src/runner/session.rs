@@ -67,17 +67,18 @@ impl Session {
 
     /// Ends stdin mode, and returns the exit status.
     pub async fn shut_down(mut self) -> Result<u8> {
-        let (reason, status) = match self.control.forget_steering() {
-            None => ("eof", 0),
-            Some(ExitCause::Terminated) => ("SIGTERM", 0),
-            Some(ExitCause::HungUp) => ("SIGHUP", 129),
-            Some(ExitCause::Abandoned) => ("abandoned", 1),
+        let cause = self.control.forget_steering();
+        let reason = match cause {
+            None => "eof",
+            Some(ExitCause::Terminated) => "SIGTERM",
+            Some(ExitCause::HungUp) => "SIGHUP",
+            Some(ExitCause::Abandoned) => "abandoned",
         };
         self.record(Shutdown {
             reason: reason.into(),
         })?;
         self.flush().await?;
-        Ok(status)
+        Ok(cause.map_or(0, ExitCause::status))
     }
 
     /// Ends a one-shot run, which has no outcome if a signal came before its turn.

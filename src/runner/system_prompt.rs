@@ -19,12 +19,12 @@ pub const BUILT_IN: &str = "built in";
 pub const INSTRUCTIONS: &str = "instructions";
 pub const APPENDED: &str = "appended";
 
-const DEFAULT_INSTRUCTIONS: &str = "\
+pub const DEFAULT_INSTRUCTIONS: &str = "\
 You are an agent that works on the user's machine, often with nobody watching. Carry the task \
 through to its end with the tools that you have. Look before you change anything, keep each change \
 to what the task needs, and check your work. Finish with a short answer that says what you did and \
 what is left.";
-const SKILLS_HEADING: &str = "\
+pub const SKILLS_HEADING: &str = "\
 # Skills\n\nWhen a task fits one of these, read its file first. \
 Paths in a skill start from its folder.\n";
 

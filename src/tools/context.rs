@@ -20,6 +20,7 @@ use crate::trace::Delegated;
 pub type OutputListener = Rc<dyn Fn(&str)>;
 
 pub struct Context {
+    pub call_id: String,
     pub workspace: Workspace,
     pub shell: Shell,
     pub shell_setup: Rc<ShellSetup>,

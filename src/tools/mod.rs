@@ -13,7 +13,7 @@ pub mod hooks;
 pub mod images;
 mod ls;
 pub mod mcp;
-mod output;
+pub mod output;
 pub mod pipeline;
 mod read;
 pub mod sandbox;

@@ -61,7 +61,7 @@ fn read(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
             .take(images::MOST_SOURCE_BYTES as u64 + 1)
             .read_to_end(&mut bytes)
             .map_err(failed)?;
-        return show_image(&bytes);
+        return show_image(&arguments.path, &bytes);
     }
     if start.iter().take(SNIFFED_BYTES).any(|byte| *byte == 0) {
         return Err(format!(
@@ -80,10 +80,10 @@ fn read(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     Ok(window.show(arguments).into())
 }
 
-fn show_image(bytes: &[u8]) -> ToolOutcome {
+fn show_image(name: &str, bytes: &[u8]) -> ToolOutcome {
     let fitted =
         images::fit(bytes).map_err(|error| format!("The image cannot be shown: {error}"))?;
-    let mut text = format!("Read image file [{}]", fitted.image.media_type);
+    let mut text = format!("Read image file {name} [{}]", fitted.image.media_type);
     if let Some(note) = fitted.note {
         text.extend(["\n", &note]);
     }

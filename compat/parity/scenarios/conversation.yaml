@@ -10,6 +10,28 @@
   steps: [{prompt: one}, {prompt: two}, {prompt: three}]
   expect: [completed, completed, completed]
 
+- name: the-users-instructions
+  apis: [chat, messages, responses]
+  flags: [--append-system-prompt, "Be brief.\n\nAnd kind."]
+  files:
+    AGENTS.md: "# Rules\n\nIndent with tabs.\n"
+    .agents/skills/tidy/SKILL.md: "---\nname: tidy\ndescription: Tidies <code> & \"prose\"\n---\nDo it.\n"
+  thinking: high
+  model:
+    replies:
+      - {thinking: I should look., text: Looking., calls: [{name: read, args: {path: missing}}]}
+      - {calls: [{name: bash, args: {command: echo seen}}]}
+      - {text: Done.}
+  steps:
+    - prompt: "Look\n![](data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg==)"
+    - prompt: again
+  expect: [completed, completed]
+
+- name: own-system-prompt
+  flags: [--system-prompt, You only count.]
+  steps: [{prompt: one}]
+  expect: [completed]
+
 - name: awkward-text
   model: {replies: [{text: "line\nbreak 😀 \u2028\u2029 \"quoted\" \\ \t end"}]}
   steps: [{prompt: "first\nsecond\r\n😀 日本語 \u2028 \e[31m"}, {prompt: '{"type":"abort"}'}]
@@ -93,30 +115,26 @@
   steps: [{prompt: one}, {do: [restart]}, {prompt: two}]
   expect: [failed, completed]
 
+# In both of these, the long results are what no longer fits in the part that is kept.
 - name: compaction-near-the-window
-  window: 100000
+  window: 200000
   model:
     summary: {text: The gist.}
-    replies: [{text: One.}, {text: Two.}, {text: Three., usage: {input: 95000, output: 10}}]
+    replies:
+      - {text: Hello.}
+      - &long {calls: [{name: bash, args: {command: seq -f %040g 1100}}, {name: bash, args: {command: seq -f %041g 1100}}]}
+      - {text: One.}
+      - {text: Two.}
+      - {text: Three., usage: {input: 195000, output: 10}}
     default: {text: Later.}
-  steps:
-    - prompt: {text: "first ", repeat: 2000}
-    - prompt: {text: "second ", repeat: 2000}
-    - prompt: {text: "third ", repeat: 2000}
-    - prompt: fourth
-    - do: [restart]
-    - prompt: fifth
-  expect: [completed, completed, completed, completed, completed]
+  steps: [{prompt: hi}, {prompt: first}, {prompt: second}, {prompt: third}, {prompt: fourth}, {do: [restart]}, {prompt: fifth}]
+  expect: [completed, completed, completed, completed, completed, completed]
 
 - name: compaction-after-an-overflow
+  window: 200000
   model:
     summary: {text: The gist.}
-    replies: [{text: One.}, {text: Two.}, {status: 400, error: "prompt is too long: 210000 tokens > 200000 maximum"}]
+    replies: [{text: Hello.}, *long, {text: One.}, {text: Two.}, {status: 400, error: "prompt is too long: 210000 tokens > 200000 maximum"}]
     default: {text: Later.}
-  window: 200000
-  steps:
-    - prompt: {text: "first ", repeat: 2000}
-    - prompt: {text: "second ", repeat: 2000}
-    - prompt: third
-    - prompt: fourth
-  expect: [completed, completed, completed, completed]
+  steps: [{prompt: hi}, {prompt: first}, {prompt: second}, {prompt: third}, {prompt: fourth}]
+  expect: [completed, completed, completed, completed, completed]

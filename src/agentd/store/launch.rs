@@ -31,7 +31,8 @@ pub struct Launch {
 pub struct CommandLine {
     /// The words of the `runner` setting.
     pub runner: Vec<String>,
-    flags: Vec<String>,
+    /// The settings, for a runner that is not our own.
+    pub flags: Vec<String>,
     cwd: PathBuf,
 }
 

@@ -145,7 +145,7 @@ async fn call(
     context: Context,
 ) -> ToolOutcome {
     let limit = context.bash_timeout.unwrap_or(Duration::MAX);
-    let calling = tokio::time::timeout(limit, server.call(&tool, arguments));
+    let calling = tokio::time::timeout(limit, server.call(&tool, arguments, &context.call_id));
     let problem = match context.workspace.cancel.run_until_cancelled(calling).await {
         Some(Ok(Ok(result))) => {
             let masked = server

@@ -99,11 +99,12 @@ impl Server {
     }
 
     /// Dropping this future tells the server to cancel.
-    pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value> {
+    pub async fn call(&self, tool: &str, arguments: Value, call_id: &str) -> Result<Value> {
         let calling = async {
             let connection = self.connection().await?;
             let mut params = CallToolRequestParams::new(tool.to_owned());
             params.arguments = serde_json::from_value(arguments)?;
+            params.meta = serde_json::from_value(json!({"omni-agent/call_id": call_id}))?;
             let called = connection.service.call_tool(params).await;
             // The call may have had its effect, so it is not made again. The next starts afresh.
             if called

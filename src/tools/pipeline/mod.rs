@@ -198,7 +198,7 @@ impl Toolbox {
         cancel: &CancellationToken,
         on_output: OutputListener,
     ) -> impl Future<Output = ToolResult> + use<> {
-        let context = self.context(state, cancel, on_output);
+        let context = self.context(call, state, cancel, on_output);
         let seen_files = context.workspace.seen_files.clone();
         let delegated = context.delegated.clone();
         let started = self.validate(call).map(|Valid { tool, arguments }| {
@@ -263,12 +263,14 @@ impl Toolbox {
 
     fn context(
         &self,
+        call: &Call,
         state: &State,
         cancel: &CancellationToken,
         on_output: OutputListener,
     ) -> Context {
         let side_by_side = self.batch_size(state.open_calls().map(|(_, call)| call));
         Context {
+            call_id: call.id.clone(),
             workspace: Workspace {
                 cwd: self.settings.cwd.clone(),
                 secrets: self.settings.secrets.clone(),

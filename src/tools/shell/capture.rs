@@ -62,7 +62,11 @@ impl Capture {
     }
 
     fn is_over_limit(&self) -> bool {
-        self.bytes > MAX_BYTES || self.line_feeds >= MAX_LINES
+        self.bytes > MAX_BYTES || self.lines() > MAX_LINES
+    }
+
+    fn lines(&self) -> usize {
+        self.line_feeds + usize::from(!self.recent.ends_with('\n'))
     }
 
     fn keep(&mut self, piece: &str) {
@@ -113,17 +117,15 @@ impl Capture {
 
     /// As many of the last lines as fit, and words that say which they are.
     fn ending(&self) -> (&str, String) {
-        let recent = &self.recent;
-        // The empty piece after a final line feed counts as a line.
-        let total = self.line_feeds + 1;
+        let recent = self.recent.strip_suffix('\n').unwrap_or(&self.recent);
+        let total = self.lines();
         let line_starts: Vec<usize> = memchr::memrchr_iter(b'\n', recent.as_bytes())
             .map(|line_feed| line_feed + 1)
             .take(MAX_LINES)
             .take_while(|start| recent.len() - start <= MAX_BYTES)
             .collect();
         let Some(&start) = line_starts.last().filter(|start| **start < recent.len()) else {
-            let line = total - usize::from(recent.ends_with('\n'));
-            let words = format!("last {} of line {line}", size(MAX_BYTES));
+            let words = format!("last {} of line {total}", size(MAX_BYTES));
             return (text::tail(recent, MAX_BYTES), words);
         };
         let first = total + 1 - line_starts.len();

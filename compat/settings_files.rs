@@ -53,7 +53,7 @@ impl SettingsFiles {
     }
 }
 
-fn overwrite(file: &File, content: &[u8]) -> Result<()> {
+pub fn overwrite(file: &File, content: &[u8]) -> Result<()> {
     file.set_len(0)?;
     Ok(file.write_all_at(content, 0)?)
 }

@@ -1,0 +1,274 @@
+//! `pi-host`: a runner that is `agent`, with the host for what only pi's code can do.
+//!
+//! A prompt goes to pi, as it may be an extension's command. pi then gives it to the agent, whose
+//! events are ours, and which gets our signals.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::{Bridge, NAME, Notice, Options, Wish};
+use crate::common::json::string;
+use crate::compat::pi::agent_settings;
+use crate::compat::runner::command_turn::Remarks;
+use crate::compat::runner::dialog::Dialog;
+use crate::compat::runner::kept_session::KeptSession;
+use crate::compat::runner::process::{Heard, Pi};
+use crate::compat::runner::{self, PiFlags};
+use crate::driver::Driver;
+use crate::program::misuse;
+use crate::runner::control::{Control, ExitCause, Requests};
+use crate::runner::prompts::{Prompt, Prompts};
+use crate::settings::Given;
+use crate::trace::{Ending, Kind, Log};
+
+/// Run agent with pi's extensions and providers: NUL-terminated prompts and signals in, Trace.Events out.
+///
+/// PI_COMMAND says which pi, and may carry flags of its own.
+#[derive(clap::Parser)]
+#[command(name = NAME, version, args_override_self = true)]
+pub struct Flags {
+    #[command(flatten)]
+    pub common: PiFlags,
+    /// For one turn, as in agent
+    #[arg(long, value_name = "CENTS")]
+    max_cost: Option<String>,
+    /// For one turn, as in agent
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<String>,
+    /// The tools whose calls need a person's approval
+    #[arg(long, value_name = "A,B")]
+    ask: Option<String>,
+}
+
+impl Flags {
+    /// Those that are for the agent, and not for pi.
+    pub fn settings(&self) -> Result<Given> {
+        agent_settings::given(json!({
+            "max_iterations": self.common.max_iter,
+            "max_cost_cents": self.max_cost,
+            "timeout": self.timeout,
+            "ask": self.ask,
+        }))
+    }
+}
+
+/// Where the prompt in hand has got to.
+#[derive(Default)]
+struct Progress {
+    has_reached_agent: bool,
+    has_result: bool,
+    has_settled: bool,
+    remarks: Remarks,
+}
+
+struct Runner {
+    pi: Pi,
+    bridge: Bridge,
+    kept: KeptSession,
+    trace: PathBuf,
+    progress: Progress,
+    /// Those that the host is trying to make approvals of, by their ids.
+    dialogs: HashMap<String, Dialog>,
+    has_agent_ended: bool,
+}
+
+pub async fn main(flags: Flags) -> Result<u8> {
+    let control = Control::new(flags.common.driven)?;
+    let Some(started) = control
+        .unless(|asked| asked.exit.is_some(), Runner::start(&flags))
+        .await
+    else {
+        return Ok(0);
+    };
+    let (mut runner, continues_turn) = started.map_err(misuse)?;
+    let served = runner
+        .serve(&control, flags.common.driven, continues_turn)
+        .await;
+
+    let Runner { pi, bridge, .. } = runner;
+    if served.is_ok() {
+        bridge.close(|(_, line)| print(&control, line)).await;
+        pi.close().await?;
+    }
+    control.stdout.finish().await?;
+    served?;
+    Ok(control.requests().exit.map_or(0, ExitCause::status))
+}
+
+fn print(control: &Control, line: &[u8]) {
+    control.stdout.push(line);
+    control.stdout.push(b"\n");
+}
+
+impl Runner {
+    /// Also returns whether the agent goes on with a turn that was left waiting.
+    async fn start(flags: &Flags) -> Result<(Self, bool)> {
+        let (_, trace) = flags.common.run_id_and_trace()?;
+        let state = Log::open(&trace)?.state().clone();
+        let continues_turn = state.turn_is_waiting() && runner::is_supervised(&trace);
+        let kept = KeptSession::catch_up(&flags.common, &trace, &state, continues_turn)?;
+        let options = Options {
+            trace: Some(trace.clone()),
+            open_calls: state.open_calls().map(|(_, call)| call.clone()).collect(),
+            settings: flags.settings()?,
+            deltas: flags.common.deltas,
+        };
+        let mut command = Pi::command(&flags.common, "host.ts", &kept)?;
+        let bridge = Bridge::start(options, &mut command)?;
+        let (pi, _) = Pi::launch(command, &trace).await?;
+        let runner = Self {
+            pi,
+            bridge,
+            kept,
+            trace,
+            progress: Progress::default(),
+            dialogs: HashMap::new(),
+            has_agent_ended: false,
+        };
+        Ok((runner, continues_turn))
+    }
+
+    async fn serve(&mut self, control: &Control, driven: bool, continues_turn: bool) -> Result<()> {
+        if continues_turn {
+            self.progress.has_reached_agent = true;
+            self.pi.follow_run();
+            self.follow_turn(control, String::new()).await?;
+        }
+        let mut prompts = Prompts::new(driven);
+        while !self.has_agent_ended {
+            let prompt = match self.pi.own_next_prompt() {
+                Some(text) => Some(Prompt::Text(text)),
+                None => tokio::select! {
+                    biased;
+                    heard = self.step(control) => {
+                        heard?;
+                        continue;
+                    }
+                    prompt = prompts.next(control) => prompt?,
+                },
+            };
+            self.progress = Progress::default();
+            match prompt {
+                None => break,
+                Some(Prompt::Text(text)) => {
+                    self.bridge.wish(Wish::AllowTurn);
+                    self.pi.prompt(&text);
+                    self.follow_turn(control, text).await?;
+                }
+                Some(Prompt::Refused(cause)) => {
+                    self.progress.has_settled = true;
+                    self.progress.remarks.fail(&cause);
+                    self.follow_turn(control, String::new()).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn follow_turn(&mut self, control: &Control, mut prompt: String) -> Result<()> {
+        let mut passed_on = Requests::default();
+        while !self.has_agent_ended {
+            let progress = &mut self.progress;
+            if progress.has_settled && progress.has_result {
+                return self.kept.mark(&self.trace, self.pi.session_file());
+            }
+            if progress.has_settled && !progress.has_reached_agent {
+                progress.has_reached_agent = true;
+                let ending = match control.requests().cancel {
+                    true => Ending::Cancelled,
+                    false => progress.remarks.ending(),
+                };
+                let prompt = std::mem::take(&mut prompt);
+                self.bridge.wish(Wish::RecordTurn { prompt, ending });
+            }
+            // Until then, a signal would find no turn to act on.
+            let may_signal = progress.has_reached_agent;
+            let has_news = |asked: Requests| may_signal && asked != passed_on;
+            match control.unless(has_news, self.step(control)).await {
+                Some(stepped) => stepped?,
+                None => passed_on = self.pass_on_signals(control, passed_on),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what has now been passed on.
+    fn pass_on_signals(&mut self, control: &Control, before: Requests) -> Requests {
+        let asked = control.requests();
+        let is_new = |part: fn(&Requests) -> bool| part(&asked) && !part(&before);
+        let signals: [(bool, fn(&mut Driver)); 4] = [
+            (is_new(|one| one.cancel_is_deliberate), Driver::cancel),
+            (is_new(|one| one.yield_turn), Driver::ask_to_yield),
+            (asked.look_again, Driver::ask_to_look_again),
+            (is_new(|one| one.exit.is_some()), Driver::terminate),
+        ];
+        for (_, send) in signals.into_iter().filter(|(is_due, _)| *is_due) {
+            self.bridge.wish(Wish::Signal(send));
+        }
+        if is_new(|one| one.cancel && !one.cancel_is_deliberate) {
+            self.bridge.wish(Wish::Signal(Driver::hang_up));
+        }
+        control.forget_look_again();
+        Requests {
+            look_again: false,
+            ..asked
+        }
+    }
+
+    /// Takes the next thing that the agent or pi says. Dropping this future loses nothing.
+    async fn step(&mut self, control: &Control) -> Result<()> {
+        tokio::select! {
+            biased;
+            notice = self.bridge.next() => self.take_notice(notice, control),
+            heard = self.pi.next() => match heard {
+                Some(Heard::Event(event)) => Ok(self.take_event(&event)),
+                Some(Heard::Settled) => Ok(self.progress.has_settled = true),
+                Some(Heard::Wake) => Ok(()),
+                None => bail!("pi ended"),
+            },
+        }
+    }
+
+    fn take_notice(&mut self, notice: Notice, control: &Control) -> Result<()> {
+        match notice {
+            Notice::TurnSent => self.progress.has_reached_agent = true,
+            Notice::Printed(printed) => {
+                let (event, line) = *printed;
+                let is_result = matches!(event.kind, Kind::Result(_));
+                self.progress.has_result |= is_result && self.progress.has_reached_agent;
+                print(control, &line);
+            }
+            Notice::Verdict { id, is_approved } => {
+                if let Some(dialog) = self.dialogs.remove(string(&id)) {
+                    self.pi.send(dialog.response(is_approved));
+                }
+            }
+            Notice::Ended(ended) => {
+                self.has_agent_ended = true;
+                if control.requests().exit.is_none() {
+                    ended?;
+                    bail!("pi or the agent ended");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_event(&mut self, event: &Value) {
+        self.progress.remarks.hear(event);
+        let Some(dialog) = Dialog::of(event) else {
+            return;
+        };
+        match dialog.question() {
+            Some(text) => {
+                let id = dialog.id().clone();
+                self.dialogs.insert(string(&id).into(), dialog);
+                self.bridge.wish(Wish::Dialog { id, text });
+            }
+            None => self.pi.send(dialog.response(false)),
+        }
+    }
+}

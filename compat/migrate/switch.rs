@@ -1,0 +1,127 @@
+//! A change of runner in `agent.md`, which the supervisor takes up between two turns. The trace and
+//! the inbox are not touched, so history and queue carry over.
+//!
+//! Each switch is noted before it is made and confirmed after, so a rerun can finish what a kill cut short.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::current;
+use crate::agentd::client::change;
+use crate::agentd::store::folder::Folder;
+use crate::agentd::store::spec::{Edit, Spec};
+use crate::common::{files, json};
+use crate::compat::runner;
+use crate::trace::read;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    ToAgent,
+    ToPi,
+}
+
+/// The latest switch of one agent.
+#[derive(Serialize, Deserialize)]
+pub struct Switch {
+    direction: Direction,
+    before: Vec<Edit>,
+    after: Vec<Edit>,
+    /// The id of the model that the new runner must report.
+    model: Option<String>,
+    confirmed: bool,
+}
+
+impl Switch {
+    pub fn new(direction: Direction, spec: &Spec, after: Vec<Edit>, model: Option<String>) -> Self {
+        let old = |(key, _): &Edit| (key.clone(), spec.get(key));
+        Self {
+            direction,
+            before: after.iter().map(old).collect(),
+            after,
+            model,
+            confirmed: false,
+        }
+    }
+
+    /// To `pi-runner`, with the settings that the agent had there. A model or a level chosen since then stays.
+    pub fn back(folder: &Folder, spec: &Spec) -> Result<Self> {
+        let on_runner = |line: &str| {
+            let runner = current::with_adapter(line, runner::NAME)?;
+            anyhow::Ok(("runner".to_owned(), Some(runner.into())))
+        };
+        let (on_pi, on_agent) = match Self::read(folder) {
+            _ if current::adapter_of(spec).is_some() => {
+                (vec![on_runner(&spec.runner())?], Vec::new())
+            }
+            Some(last) if last.direction == Direction::ToAgent => (last.before, last.after),
+            Some(last) => (last.after, last.before),
+            None => (vec![on_runner(runner::NAME)?], Vec::new()),
+        };
+        let mut edits = Vec::new();
+        for (key, value) in on_pi {
+            if key == "runner" {
+                edits.push(on_runner(json::string(&value.unwrap_or_default()))?);
+            } else if on_agent.contains(&(key.clone(), spec.get(&key))) {
+                edits.push((key, value));
+            }
+        }
+        Ok(Self::new(Direction::ToPi, spec, edits, None))
+    }
+
+    fn path(folder: &Folder) -> PathBuf {
+        folder.path.join("switch.json")
+    }
+
+    pub fn read(folder: &Folder) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(Self::path(folder)).ok()?).ok()
+    }
+
+    /// One that has changed `agent.md`, though nobody has seen the new runner come up.
+    pub fn unconfirmed(folder: &Folder, spec: &Spec, direction: Direction) -> Option<Self> {
+        let runner = ("runner".to_owned(), spec.get("runner"));
+        Self::read(folder).filter(|switch| {
+            switch.direction == direction && !switch.confirmed && switch.after.contains(&runner)
+        })
+    }
+
+    fn save(&self, folder: &Folder) -> Result<()> {
+        files::save(&Self::path(folder), &json::line(self))
+    }
+
+    pub async fn make(self, folder: &Folder) -> Result<()> {
+        self.save(folder)?;
+        change::write(folder, &self.after)?;
+        self.confirm(folder).await
+    }
+
+    /// Waits for the turn to end and the new runner to come up, and restores the old one if it does not.
+    pub async fn confirm(mut self, folder: &Folder) -> Result<()> {
+        let Err(error) = self.await_runner(folder).await else {
+            self.confirmed = true;
+            return self.save(folder);
+        };
+        change::write(folder, &self.before)?;
+        let fate = match change::until_applied(folder).await {
+            Ok(()) => "is restored".into(),
+            Err(error) => format!("is back in agent.md, but fails too ({error:#})"),
+        };
+        Err(error.context(format!(
+            "the new runner did not come up, and the old one {fate}"
+        )))
+    }
+
+    async fn await_runner(&self, folder: &Folder) -> Result<()> {
+        change::until_applied(folder).await?;
+        let session = read::session(&folder.trace(), None)?.filter(|_| folder.is_alive());
+        let running = session.map(|session| session.configuration.model);
+        match running.zip(self.model.as_ref()) {
+            Some((running, wanted)) if running != *wanted => {
+                bail!("it runs {running} and not {wanted}")
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+// The host for pi's extensions. It is itself an extension, so pi reads the user's set-up just as it
+// always does. docs/pi-host.md says how it works with `agent`.
+
+import { AgentSessionRuntime, type ExtensionAPI, VERSION } from "@mariozechner/pi-coding-agent";
+
+import type { Follower } from "./follower.ts";
+import { once } from "./once.ts";
+
+const LINK_VARIABLE = "OMNI_AGENT_HOST_LINK";
+
+interface Host {
+  follower?: Follower;
+  close(): void;
+}
+
+export default async function host(pi: ExtensionAPI): Promise<void> {
+  const [major, minor] = VERSION.split(".").map(Number);
+  if (major !== 1 || minor < 11) {
+    throw new Error(`the host needs pi 1.11 or a later 1.x, and this is pi ${VERSION}`);
+  }
+  const started = await once("host", start);
+  pi.on("agent_settled", (event) => started.follower?.endTurn(event.aborted));
+  pi.on("session_shutdown", (event) => {
+    if (event.reason === "quit") started.close();
+  });
+}
+
+async function start(): Promise<Host> {
+  // Older releases lack what these import, and must get as far as the error above.
+  const { Doors } = await import("./doors.ts");
+  const { Follower } = await import("./follower.ts");
+  const { Link } = await import("./link.ts");
+
+  const link = new Link(process.env[LINK_VARIABLE] ?? "");
+  delete process.env[LINK_VARIABLE];
+  const doors = await Doors.open();
+  const started: Host = {
+    close() {
+      link.close();
+      doors.close();
+    },
+  };
+
+  // Each of pi's modes calls this once, and its callback when another session takes over.
+  const { setRebindSession } = AgentSessionRuntime.prototype;
+  AgentSessionRuntime.prototype.setRebindSession = function (rebind) {
+    AgentSessionRuntime.prototype.setRebindSession = setRebindSession;
+    const follow = () => {
+      started.follower = new Follower(this.session, link, doors);
+    };
+    follow();
+    setRebindSession.call(this, async (session) => {
+      follow();
+      await rebind?.(session);
+    });
+  };
+  return started;
+}

@@ -1,0 +1,75 @@
+// The line to the Rust side, which holds `agent`. Orders go out; answers and the agent's events come in.
+
+import { connect, type Socket } from "node:net";
+import { createInterface } from "node:readline";
+
+/** The fields of a Trace.Event that the host reads. */
+export interface TraceEvent {
+  name: string;
+  /** Of `infer_start`. */
+  summarize?: { reason: string };
+  probe?: boolean;
+  without?: unknown[];
+  provisional?: unknown[];
+  omits?: unknown[];
+  /** Of `infer_end` and `message`. */
+  content?: { type: string; id?: string; text?: string }[];
+  stop_reason?: string;
+  /** Of `gate` and `tool_result`. */
+  call_id?: string;
+  decision?: string;
+  by?: string;
+  output?: string;
+  /** Of `result`. In `infer_end`, the error is an object. */
+  outcome?: string;
+  error?: string | { message: string };
+  withdrawn?: { what: string; note?: string }[];
+}
+
+export interface OpenCall {
+  id: string;
+  name: string;
+  arguments: Record<string, unknown>;
+}
+
+export type Notice =
+  | { type: "event"; event: TraceEvent }
+  /** The session has just been made from the trace. */
+  | { type: "in_step" }
+  /** An earlier process has left a turn waiting, perhaps in the middle of a reply's calls. */
+  | { type: "resume"; calls: OpenCall[] }
+  | { type: "dialog"; id: string; text: string };
+
+export class Link {
+  onNotice: (notice: Notice) => void = () => {};
+  private readonly socket: Socket;
+  private readonly unanswered: { resolve(): void; reject(error: Error): void }[] = [];
+  private isClosed = false;
+
+  constructor(name: string) {
+    this.socket = connect(`\0${name}`);
+    // Without `agent`, nothing may go on.
+    const lose = () => this.isClosed || process.exit(1);
+    this.socket.on("error", lose).on("close", lose);
+    createInterface({ input: this.socket }).on("line", (line) => this.hear(JSON.parse(line)));
+  }
+
+  /** Resolves once it has been carried out. */
+  order(order: { type: string; [field: string]: unknown }): Promise<void> {
+    if (this.isClosed) return Promise.resolve();
+    this.socket.write(`${JSON.stringify(order)}\n`);
+    return new Promise((resolve, reject) => this.unanswered.push({ resolve, reject }));
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.socket.unref();
+  }
+
+  private hear(message: Notice | { type: "done"; error?: string }): void {
+    if (message.type !== "done") return this.onNotice(message);
+    const waiting = this.unanswered.shift();
+    if (message.error) waiting?.reject(new Error(message.error));
+    else waiting?.resolve();
+  }
+}

@@ -1,0 +1,86 @@
+//! Rules for how earlier messages are sent again.
+
+use serde_json::{Value, json};
+
+use crate::common::json::{items, string};
+use crate::compat::parity::edits::{each_object, each_text, keep, list, take, take_if};
+use crate::compat::parity::request::{bodies, each_result, messages};
+
+const PLACEHOLDERS: [&str; 4] = [
+    "",
+    "(no output)",
+    "(no tool output)",
+    "(see attached image)",
+];
+const ID_FIELDS: [&str; 4] = ["call_id", "id", "tool_call_id", "tool_use_id"];
+
+/// Those of a reply with reasoning are still compared.
+pub fn item_ids(side: &mut Value) {
+    for body in bodies(side) {
+        let mut follows_reasoning = false;
+        for item in list(body, "input") {
+            let is_of_reply = item["role"] == "assistant" || item["type"] == "function_call";
+            take_if(item, "status", "completed");
+            if is_of_reply && !follows_reasoning {
+                take(item, "id");
+            }
+            follows_reasoning = item["type"] == "reasoning" || (follows_reasoning && is_of_reply);
+        }
+    }
+}
+
+pub fn empty_result(side: &mut Value) {
+    let is_placeholder =
+        |part: &Value| part["type"] == "text" && PLACEHOLDERS.contains(&string(&part["text"]));
+    for message in bodies(side).flat_map(messages) {
+        each_result(message, |result, _, field| {
+            keep(result, field, |part| !is_placeholder(part));
+        });
+    }
+}
+
+pub fn summary_frame(side: &mut Value) {
+    for body in bodies(side) {
+        if let Some(first) = messages(body).find(|message| message["role"] == "user") {
+            each_text(first, |text| {
+                let (frame, summary) = text.split_once("\n\n<summary>\n")?;
+                (!frame.contains('\n')).then(|| summary.into())
+            });
+        }
+    }
+}
+
+pub fn signed_thinking(side: &mut Value) {
+    if side["api"] == "messages" {
+        for message in bodies(side).flat_map(messages) {
+            keep(message, "content", |part| {
+                !string(&part["type"]).ends_with("thinking")
+            });
+        }
+    }
+}
+
+/// Each id becomes its call's place in the history, so that pairing is still compared.
+pub fn call_ids(side: &mut Value) {
+    for body in bodies(side) {
+        let mut ids: Vec<Value> = Vec::new();
+        for message in messages(body) {
+            let in_content = items(&message["content"]).filter(|part| part["type"] == "tool_use");
+            let calls = in_content.chain(items(&message["tool_calls"]));
+            ids.extend(calls.map(|call| call["id"].clone()));
+            if message["type"] == "function_call" {
+                ids.push(message["call_id"].clone());
+            }
+            each_object(message, &mut |fields| {
+                for (_, id) in fields
+                    .iter_mut()
+                    .filter(|(name, _)| ID_FIELDS.contains(&&***name))
+                {
+                    if let Some(place) = ids.iter().rposition(|known| known == id) {
+                        *id = json!(place);
+                    }
+                }
+            });
+        }
+    }
+}

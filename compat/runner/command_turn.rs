@@ -1,0 +1,57 @@
+//! The turn for a prompt that pi takes with no model call, as it takes an extension's command.
+
+use serde_json::Value;
+
+use crate::common::json::string;
+use crate::sys::stdio::note;
+use crate::trace::{Ending, Kind, State, Withdrawal};
+
+/// What pi and its extensions have said of the prompt in hand.
+#[derive(Default)]
+pub struct Remarks {
+    said: Vec<String>,
+    error: Option<String>,
+}
+
+impl Remarks {
+    pub fn hear(&mut self, event: &Value) {
+        match string(&event["type"]) {
+            "extension_ui_request" if event["method"] == "notify" => {
+                self.said.push(string(&event["message"]).into());
+            }
+            "response" if event["command"] == "prompt" && event["success"] == false => {
+                self.fail(string(&event["error"]));
+            }
+            "extension_error" => {
+                let [source, error] = ["extensionPath", "error"].map(|name| string(&event[name]));
+                note(format_args!("{source}: {error}"));
+                if event["event"] == "command" {
+                    self.fail(&format!("{source}: {error}"));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn fail(&mut self, cause: &str) {
+        self.error = Some(cause.into());
+    }
+
+    pub fn ending(&self) -> Ending {
+        match &self.error {
+            Some(cause) => Ending::rejected(cause),
+            None => Ending::Completed(self.said.join("\n")),
+        }
+    }
+}
+
+/// The model never saw that prompt, so it leaves the history.
+pub fn closing(state: &State, ending: Ending) -> Vec<Kind> {
+    let mut events = state.closing(ending);
+    if let (Some(Kind::Result(result)), Some(turn)) = (events.last_mut(), state.open_turn) {
+        result.withdrawn = vec![Withdrawal::Entry {
+            seq: turn.prompt_seq,
+        }];
+    }
+    events
+}

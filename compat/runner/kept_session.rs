@@ -1,0 +1,166 @@
+//! The pi session that a runner keeps beside its trace, in which extensions store their state.
+//!
+//! The trace is the record. A mark says where the two last agreed, and at each start the session
+//! is brought up to date from there, or else made anew.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::PiFlags;
+use crate::common::{files, json};
+use crate::compat::pi::registry::Registry;
+use crate::compat::pi::session::Session;
+use crate::compat::pi::setup::Setup;
+use crate::compat::pi::{convert, message};
+use crate::trace::*;
+
+const MARK: &str = "mark.json";
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    session: PathBuf,
+    session_bytes: u64,
+    /// The last `result`. Its time tells this trace from one that has been purged and has grown again.
+    seq: u64,
+    time: Timestamp,
+}
+
+pub struct KeptSession {
+    pub path: PathBuf,
+}
+
+impl KeptSession {
+    /// An extension may later begin another.
+    pub fn first_file(trace: &Path) -> PathBuf {
+        files::runner_dir(trace).join("session.jsonl")
+    }
+
+    /// If the turn that is open is to go on, its calls that have no result are left for that.
+    pub fn catch_up(flags: &PiFlags, trace: &Path, state: &State, goes_on: bool) -> Result<Self> {
+        let folder = files::runner_dir(trace);
+        let cwd = files::working_dir()?;
+        let (mut session, offset) = match Mark::read(&folder, trace) {
+            Some((mark, offset)) if !has_history_since(trace, offset)? => {
+                (Session::open(&mark.session, &cwd)?, None)
+            }
+            Some((mark, offset)) => (mark.session_then(&cwd)?, Some(offset)),
+            None => {
+                let _ = std::fs::remove_dir_all(&folder);
+                let session = Session::open(&Self::first_file(trace), &cwd)?;
+                (session, Some(read::live_start(trace, None)?))
+            }
+        };
+        // It is written once, and whole.
+        let path = session.path.take().unwrap_or_default();
+        if let Some(offset) = offset {
+            let open_calls = state.open_calls().filter(|_| goes_on);
+            let left_out: Vec<&Call> = open_calls.map(|(_, call)| call).collect();
+            export(flags, trace, offset, &mut session, &left_out)?;
+        }
+        // The trace gets these only after `session_start`, and pi needs them now.
+        for kind in state.closing(Ending::Crashed).iter().filter(|_| !goes_on) {
+            if let Kind::ToolResult(result) = kind {
+                session.append_message(message::tool_result(result))?;
+            }
+        }
+        let cwd = json!(cwd.to_string_lossy());
+        if offset.is_some() || session.header["cwd"] != cwd {
+            session.header["cwd"] = cwd;
+            session.save_whole_as(path.clone())?;
+        }
+        Ok(Self { path })
+    }
+
+    /// Between turns, when pi has written all that it will.
+    pub fn mark(&mut self, trace: &Path, session_file: Option<&Path>) -> Result<()> {
+        if let Some(path) = session_file {
+            self.path = path.into();
+        }
+        let result = read::result_of(trace, read::standing(trace)?.totals.turns)?;
+        let (Some(result), Ok(file)) = (result, self.path.metadata()) else {
+            return Ok(());
+        };
+        let mark = Mark {
+            session: self.path.clone(),
+            session_bytes: file.len(),
+            seq: result.seq.unwrap_or(0),
+            time: result.timestamp,
+        };
+        // One that is lost costs only what extensions have stored, so it is not synced.
+        Ok(std::fs::write(
+            files::runner_dir(trace).join(MARK),
+            json::line(&mark),
+        )?)
+    }
+}
+
+impl Mark {
+    /// With its place in the trace, if it still holds.
+    fn read(folder: &Path, trace: &Path) -> Option<(Self, u64)> {
+        let mark: Self = json::parse(&std::fs::read(folder.join(MARK)).ok()?).ok()?;
+        let offset = read::offset_after(trace, mark.seq).ok()?;
+        let holds = read::event_before(trace, offset).ok()??.timestamp == mark.time
+            && mark.session.metadata().ok()?.len() >= mark.session_bytes
+            && mark.session.starts_with(folder);
+        holds.then_some((mark, offset))
+    }
+
+    /// Of what came later, only what extensions have stored is kept. The trace has the rest.
+    fn session_then(&self, cwd: &Path) -> Result<Session> {
+        let content = std::fs::read(&self.session)?;
+        let (agreed, later) = content.split_at(self.session_bytes as usize);
+        let mut session = Session::parse(&self.session, agreed.into(), cwd)?;
+        let path = session.path.take();
+        let entries = later.split(|byte| *byte == b'\n');
+        for entry in entries.filter_map(|line| json::parse::<Value>(line).ok()) {
+            if entry["type"] == "custom" {
+                let stored = json!({"customType": entry["customType"], "data": entry["data"]});
+                session.append("custom", stored)?;
+            }
+        }
+        session.path = path;
+        Ok(session)
+    }
+}
+
+fn has_history_since(trace: &Path, offset: u64) -> Result<bool> {
+    for event in read::Events::open(trace, offset)? {
+        let kind = event?.kind;
+        if matches!(
+            kind,
+            Kind::AgentStart(_) | Kind::Message(_) | Kind::Compaction(_) | Kind::Reset(_)
+        ) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn export(
+    flags: &PiFlags,
+    trace: &Path,
+    offset: u64,
+    session: &mut Session,
+    left_out: &[&Call],
+) -> Result<()> {
+    // pi resends thinking only if the reply names the provider in use.
+    let chosen = Setup::own(flags.for_pi())
+        .and_then(|setup| Registry::load(&setup)?.choose(&setup, None))
+        .ok();
+    convert::export(trace, offset, session, |reply, recorded| {
+        let author = chosen.as_ref().filter(|one| one.id == reply.origin.model);
+        // pi would pass off another model's thinking as text, and resend what was signed over our prompt.
+        let is_anothers = author.is_none() && chosen.is_some();
+        let is_signed = reply.origin.api == Api::Messages && reply.origin.provider.is_some();
+        reply.content.retain(|block| match block {
+            Block::Thinking { .. } => !is_anothers && !is_signed,
+            Block::ToolCall(call) => !left_out.contains(&call),
+            _ => true,
+        });
+        author.map_or(recorded, |model| &model.provider).into()
+    })
+}
