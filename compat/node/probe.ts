@@ -42,7 +42,14 @@ function isUsers(path: string): boolean {
 }
 
 function catchOnTheWire(session: AgentSession): void {
-  session.agent.transport = "sse";
+  const { agent } = session;
+  agent.transport = "sse";
+  // The copy of the history has no system prompt, so pi would send it as a late change.
+  const { convertToLlm } = agent;
+  agent.convertToLlm = async (messages) => {
+    const converted = await convertToLlm(messages);
+    return converted.toSorted((a, b) => Number(b.role === "system") - Number(a.role === "system"));
+  };
   const realFetch = globalThis.fetch;
   globalThis.fetch = async (input, init) => {
     const request = new Request(input, init);

@@ -206,7 +206,7 @@ fn each_row_of_the_table_that_a_cutover_allows_is_needed() {
     let walk = "agent-migrate import s.jsonl t; agentd fork t a; agentd start a --runner pi-runner --model mocka/a1; agentd send a --wait one; agent-migrate cutover a";
     home.shell(walk).success().stdout(contains(format!(
         "(allowed: {})",
-        allowed::rows(Scope::History).join(", ")
+        allowed::rows(Scope::Cutover).join(", ")
     )));
 }
 

@@ -240,7 +240,7 @@ fn the_shim_answers_as_real_pi_does_but_for_the_table() {
     assert!(differences.is_empty(), "{differences}");
     used.sort_unstable();
     used.dedup();
-    let mut rows = allowed::rows(Scope::Rpc);
+    let mut rows = allowed::rows(Scope::Rpc(OLD));
     rows.sort_unstable();
     assert_eq!(
         used, rows,

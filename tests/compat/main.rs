@@ -1,8 +1,10 @@
 //! Black-box tests of the migration. Those that need real pi are ignored unless `scripts/test` runs them.
 
+mod beside;
 mod clients;
 mod cutover;
 mod differential;
+mod extensions;
 mod faults;
 mod parity;
 mod pi;

@@ -1,5 +1,6 @@
-//! A real pi session. It is other people's data, and is not in this project.
+//! A real pi session, and set-ups shaped like public ones. They are other people's data, and are not in this project.
 
+use crate::beside::{self, Case};
 use crate::pi::*;
 use crate::sessions::resumed;
 use crate::support::*;
@@ -31,4 +32,41 @@ fn a_long_real_session_resumes_with_the_history_that_real_pi_sends() {
         resumed(&home, &real(NEW), "long.jsonl").starts_with(&ours),
         "pi reads the file as the shim left it"
     );
+}
+
+#[test]
+#[ignore = "needs real pi, and SHARED_DATA, a folder that holds pi_setups.py"]
+fn set_ups_shaped_like_public_ones_behave_as_on_pi() {
+    let shared = std::env::var("SHARED_DATA").unwrap();
+    let write_all = format!("python3 {shared}/pi_setups.py ~/all $MODEL");
+    let listing = Case {
+        prepare: write_all.clone(),
+        ..Case::default()
+    };
+    let home = listing.home();
+    let mut cases = Vec::new();
+    for entry in std::fs::read_dir(home.root.join("all")).unwrap() {
+        let folder = entry.unwrap().path();
+        let name = folder.file_name().unwrap().to_str().unwrap().to_owned();
+        let code = home.pipe("find", &[folder.to_str().unwrap(), "-name", "*.ts"], "");
+        let has_code = !code.get_output().stdout.is_empty();
+        let steps = match &*name {
+            // It sends nothing. `a_proxy_is_never_bypassed` covers it.
+            "proxy" => continue,
+            "extension-wakes" => ["one", "", "two"],
+            "extension-command" => ["one", "/ping", "two"],
+            _ => ["one", "two", "three"],
+        };
+        let calls = [call("lookup", json!({})), bash("echo forbidden")];
+        cases.push(Case {
+            prepare: format!("{write_all}; rm -r ~/.pi; cp -r ~/all/{name}/. ~; cp -r ~/w/. ."),
+            model: Some(json!({"replies": calls})),
+            steps: steps.map(String::from).into(),
+            runner: if has_code { "pi-host" } else { "agent" }.into(),
+            name,
+            ..Case::default()
+        });
+    }
+    assert_eq!(cases.len(), 17);
+    beside::assert_all_same(&cases, Case::on_shim_and_after_cutover);
 }

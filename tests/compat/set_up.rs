@@ -1,5 +1,6 @@
 //! pi's flags and files: what is honoured, and what is refused by name.
 
+use crate::beside::{self, Case};
 use crate::pi::*;
 use crate::support::*;
 
@@ -196,4 +197,11 @@ fn the_key_of_a_flag_stays_with_its_provider_and_out_of_the_trace() {
         named(&home.trace("s"), "reset").is_empty(),
         "a masked key is no difference from the session"
     );
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn each_set_up_behaves_as_on_pi_on_the_shim_and_after_a_cutover() {
+    let cases = beside::cases(include_str!("set_ups.yaml"));
+    beside::assert_all_same(&cases, Case::on_shim_and_after_cutover);
 }
