@@ -226,22 +226,24 @@ impl Holder {
 
     /// Only a failure to start the agent is fatal. The host hears of any other.
     async fn take_order(&mut self, order: Result<Order>) -> Result<()> {
-        let done = match order {
-            Ok(Order::Open { id, is_saved, cwd }) => Ok(self.open(&id, is_saved, cwd).await?),
+        let mut done = Ok(());
+        match order {
+            Ok(Order::Open { id, is_saved, cwd }) => self.open(&id, is_saved, cwd).await?,
             Ok(Order::History { messages, replaces }) => {
-                Ok(self.correct_history(&messages, replaces).await?)
+                self.correct_history(&messages, replaces).await?;
             }
             Ok(Order::Configure(from_pi)) => {
-                self.files
-                    .write(&from_pi, &self.options.settings, &self.keys)
+                done = self
+                    .files
+                    .write(&from_pi, &self.options.settings, &self.keys);
             }
-            Ok(Order::Prompt { text }) => self.prompt(text),
-            Ok(Order::Cancel) => Ok(self.agent.iter_mut().for_each(Driver::cancel)),
+            Ok(Order::Prompt { text }) => done = self.prompt(text),
+            Ok(Order::Cancel) => self.agent.iter_mut().for_each(Driver::cancel),
             Ok(Order::Verdict { id, is_approved }) => {
-                Ok(self.tell_owner(Notice::Verdict { id, is_approved }))
+                self.tell_owner(Notice::Verdict { id, is_approved });
             }
-            Err(error) => Err(error),
-        };
+            Err(error) => done = Err(error),
+        }
         self.link.answer(done);
         Ok(())
     }

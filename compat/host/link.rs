@@ -116,6 +116,7 @@ impl Link {
             Kind::InferEnd(end) => json!(end),
             Kind::Message(message) => json!(message),
             Kind::Gate(gate) => json!(gate),
+            Kind::ToolCall(call) => json!({"call_id": call.call_id}),
             Kind::ToolResult(result) => json!({"call_id": result.call_id, "output": result.output}),
             Kind::Result(result) => json!(result),
             Kind::Retry(_) | Kind::Compaction(_) => json!({}),

@@ -199,18 +199,19 @@ impl Runner {
     fn pass_on_signals(&mut self, control: &Control, before: Requests) -> Requests {
         let asked = control.requests();
         let is_new = |part: fn(&Requests) -> bool| part(&asked) && !part(&before);
-        let signals: [(bool, fn(&mut Driver)); 4] = [
-            (is_new(|one| one.cancel_is_deliberate), Driver::cancel),
-            (is_new(|one| one.yield_turn), Driver::ask_to_yield),
-            (asked.look_again, Driver::ask_to_look_again),
-            (is_new(|one| one.exit.is_some()), Driver::terminate),
-        ];
-        for (_, send) in signals.into_iter().filter(|(is_due, _)| *is_due) {
-            self.bridge.wish(Wish::Signal(send));
-        }
-        if is_new(|one| one.cancel && !one.cancel_is_deliberate) {
-            self.bridge.wish(Wish::Signal(Driver::hang_up));
-        }
+        let signal_if = |is_due: bool, send: fn(&mut Driver)| {
+            if is_due {
+                self.bridge.wish(Wish::Signal(send));
+            }
+        };
+        signal_if(is_new(|one| one.cancel_is_deliberate), Driver::cancel);
+        signal_if(is_new(|one| one.yield_turn), Driver::ask_to_yield);
+        signal_if(asked.look_again, Driver::ask_to_look_again);
+        signal_if(is_new(|one| one.exit.is_some()), Driver::terminate);
+        signal_if(
+            is_new(|one| one.cancel && !one.cancel_is_deliberate),
+            Driver::hang_up,
+        );
         control.forget_look_again();
         Requests {
             look_again: false,
@@ -222,14 +223,15 @@ impl Runner {
     async fn step(&mut self, control: &Control) -> Result<()> {
         tokio::select! {
             biased;
-            notice = self.bridge.next() => self.take_notice(notice, control),
+            notice = self.bridge.next() => self.take_notice(notice, control)?,
             heard = self.pi.next() => match heard {
-                Some(Heard::Event(event)) => Ok(self.take_event(&event)),
-                Some(Heard::Settled) => Ok(self.progress.has_settled = true),
-                Some(Heard::Wake) => Ok(()),
+                Some(Heard::Event(event)) => self.take_event(&event),
+                Some(Heard::Settled) => self.progress.has_settled = true,
+                Some(Heard::Wake) => {}
                 None => bail!("pi ended"),
             },
         }
+        Ok(())
     }
 
     fn take_notice(&mut self, notice: Notice, control: &Control) -> Result<()> {

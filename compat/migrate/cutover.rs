@@ -15,7 +15,9 @@ use crate::compat::{host, runner};
 use crate::sys;
 
 /// These hold after any cutover, and no one request shows them.
-const ROWS_OF_THE_LOOP: [&str; 3] = ["call-order", "compaction", "refused-prompt"];
+const ROWS_OF_THE_LOOP: [&str; 2] = ["call-order", "refused-prompt"];
+const ON_THE_HOST: &str = "agent decides when to retry and to compact, and cuts a result at 50 KB; \
+    the host weighs as much as pi did";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -130,13 +132,13 @@ impl Errand {
                     .iter()
                     .map(|need| format!("pi's code stays for {need}"));
                 differences.extend(kept);
-                rows.push("host");
+                differences.push(ON_THE_HOST.into());
                 let runner = current::with_adapter(&spec.runner(), host::NAME)?;
                 let edits = vec![("runner".into(), Some(runner.into()))];
                 Switch::new(Direction::ToAgent, spec, edits, None)
             }
             Plan::Agent(alone) => {
-                rows.push("trials");
+                rows.extend(["compaction", "trials"]);
                 rows.extend(Preflight::new(folder, spec)?.with_agent(alone).await?);
                 differences.clone_from(&alone.losses);
                 let name = match self.dry_run {

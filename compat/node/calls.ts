@@ -12,6 +12,7 @@ type Part = { type: string; text?: string };
 
 /** From pi's `tool_execution_start` to its `tool_execution_end`. */
 export class Call {
+  isRunning = false;
   private readonly turn: Turn;
   /** The trace's id for it. */
   private readonly id: string;
@@ -32,13 +33,15 @@ export class Call {
     if (!isDeepStrictEqual(step.arguments, JSON.parse(JSON.stringify(toolCall.arguments)))) {
       Object.assign(args as object, step.arguments);
     }
+    this.isRunning = true;
     return true;
   }
 
   /** Makes a gate's dialog an approval. A person's answer holds for all the dialogs about this call. */
   async ask(question: string): Promise<boolean> {
     while (this.consent === undefined && !this.admission) {
-      const step = await this.turn.peek((one) => this.concerns(one) || this.isVerdict(one));
+      // The request for the call could overtake the verdict. Its `tool_call` event cannot.
+      const step = await this.turn.peek((one) => this.isAboutIt(one) && this.decides(one));
       if (isRequest(step, "hook")) {
         this.turn.remove(step);
         const asking = { permissionDecision: "ask", permissionDecisionReason: question };
@@ -81,12 +84,16 @@ export class Call {
     }
   }
 
-  private concerns(step: Step): boolean {
-    return step.name !== "gate" && "call_id" in step && step.call_id === this.id;
+  private isAboutIt(step: Step): boolean {
+    return "call_id" in step && step.call_id === this.id;
   }
 
-  private isVerdict(step: Step): boolean {
-    const { name, call_id, by } = step as TraceEvent;
-    return name === "gate" && call_id === this.id && (by === "person" || by === "nobody");
+  private concerns(step: Step): boolean {
+    return this.isAboutIt(step) && step.name !== "gate" && step.name !== "tool_call";
+  }
+
+  private decides(step: Step): boolean {
+    const { name, by } = step as TraceEvent;
+    return name === "gate" ? by === "person" || by === "nobody" : name !== "call";
   }
 }

@@ -9,7 +9,7 @@ import type { Api, Model } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 
 import { Call } from "./calls.ts";
-import type { Doors } from "./doors.ts";
+import type { Doors, Request } from "./doors.ts";
 import { takeOverRecovery } from "./internals.ts";
 import type { Link, Notice, OpenCall, TraceEvent } from "./link.ts";
 import { Replies } from "./replies.ts";
@@ -30,6 +30,8 @@ export class Follower {
   private opening?: Promise<void>;
   private configuration = "";
   private call?: Call;
+  /** An agent that goes on with an old turn may call before we have heard of that. */
+  private readonly early: Request[] = [];
   /** How many `message` events will only repeat what we have sent. */
   private echoes = 0;
 
@@ -40,7 +42,7 @@ export class Follower {
     this.transcript = new Transcript(session.sessionManager);
     this.replies = new Replies(this, session.agent.streamFunction);
     link.onNotice = (notice) => this.hear(notice);
-    doors.onRequest = (request) => this.turn?.add(request);
+    doors.onRequest = (request) => (this.turn ? this.turn.add(request) : this.early.push(request));
     takeOverRecovery(session, () => this.replies.willRetry);
     this.takeOverAgent();
 
@@ -146,12 +148,16 @@ export class Follower {
       if (this.turn?.result?.outcome === "failed") await this.endTurn(false);
       if (!this.turn) this.transcript.beginRun();
       if (signal.aborted) this.cancel();
-      signal.addEventListener("abort", () => this.cancel());
+      signal.addEventListener("abort", () => {
+        // A tool that is running has yet to say how far it got.
+        if (!this.call?.isRunning) this.cancel();
+      });
     } else if (event.type === "tool_execution_start" && this.turn) {
       this.call = new Call(this.turn, this.callIds.shift() ?? "");
     } else if (event.type === "tool_execution_end") {
       await this.call?.end(event);
       this.call = undefined;
+      if (signal.aborted) this.cancel();
     }
   }
 
@@ -180,6 +186,7 @@ export class Follower {
 
   private resume(calls: OpenCall[]): void {
     this.turn = new Turn();
+    for (const request of this.early.splice(0)) this.turn.add(request);
     this.transcript.beginRun();
     this.replies.replay = calls;
     const message = { customType: "omni-agent-resume", content: [], display: false };

@@ -15,7 +15,7 @@ export interface TraceEvent {
   /** Of `infer_end` and `message`. */
   content?: { type: string; id?: string; text?: string }[];
   stop_reason?: string;
-  /** Of `gate` and `tool_result`. */
+  /** Of `gate`, `tool_call` and `tool_result`. */
   call_id?: string;
   decision?: string;
   by?: string;

@@ -21,6 +21,8 @@ pub enum Scope<'a> {
     Cutover,
     /// The shim's responses and events against those of this release.
     Rpc(&'a str),
+    /// The same, with the host.
+    Host,
 }
 
 struct Row {
@@ -65,6 +67,7 @@ pub fn rows(scope: Scope) -> Vec<&'static str> {
     let label = match scope {
         Scope::Pi(version) => listed_release(version).into(),
         Scope::Cutover => "cutover".into(),
+        Scope::Host => "host".into(),
         Scope::Rpc(version) => format!("shim {version}"),
     };
     let named = table().filter(|row| row.places.contains(&&*label));
@@ -89,17 +92,17 @@ pub struct Judgement {
     pub used: Vec<&'static str>,
 }
 
+fn edited(mut side: Value, rules: &[Rule]) -> Value {
+    rules.iter().for_each(|(_, rule)| rule(&mut side));
+    side
+}
+
+pub fn is_same(ours: Value, theirs: Value, rules: &[Rule]) -> bool {
+    edited(ours, rules) == edited(theirs, rules)
+}
+
 pub fn judge(ours: Value, theirs: Value, rules: Vec<Rule>) -> Judgement {
-    let without = |skipped: &str| {
-        [&ours, &theirs].map(|side| {
-            let mut side = side.clone();
-            for (_, rule) in rules.iter().filter(|(id, _)| *id != skipped) {
-                rule(&mut side);
-            }
-            side
-        })
-    };
-    let [mut left, mut right] = without("");
+    let [mut left, mut right] = [&ours, &theirs].map(|side| edited(side.clone(), &rules));
     if let Some((path, ..)) = crate::common::json::first_difference(&left, &right) {
         left.sort_all_objects();
         right.sort_all_objects();
@@ -120,7 +123,11 @@ pub fn judge(ours: Value, theirs: Value, rules: Vec<Rule>) -> Judgement {
             used: Vec::new(),
         };
     }
-    let is_needed = |id: &&str| matches!(without(id), [left, right] if left != right);
+    let is_needed = |id: &&str| {
+        let mut others = rules.clone();
+        others.retain(|(other, _)| other != id);
+        !is_same(ours.clone(), theirs.clone(), &others)
+    };
     Judgement {
         difference: None,
         used: rules.iter().map(|(id, _)| *id).filter(is_needed).collect(),

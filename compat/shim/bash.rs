@@ -40,6 +40,12 @@ impl Jobs {
     }
 }
 
+/// pi gives a caller's command no colours and no carriage returns.
+fn plain(output: &str) -> String {
+    let stripped = anstream::adapter::strip_str(output).to_string();
+    stripped.replace('\r', "")
+}
+
 impl Shim {
     pub(super) fn start_bash(&mut self, command: Value) {
         let shell = self.bash.shell.clone();
@@ -55,7 +61,7 @@ impl Shim {
                     .as_str()
                     .context("command must be a string")?;
                 let show = |piece: &str| {
-                    out.event(without_nulls(json!({"type": "bash_execution_update", "id": command["id"], "delta": piece})));
+                    out.event(without_nulls(json!({"type": "bash_execution_update", "id": command["id"], "delta": plain(piece)})));
                     out.stdout.flush_now();
                 };
                 let invocation = Invocation {
@@ -77,7 +83,7 @@ impl Shim {
                 let truncated = kept.notice.is_some();
                 let path = kept.spill.map(|path| path.display().to_string());
                 Ok(without_nulls(
-                    json!({"output": kept.text, "exitCode": code, "cancelled": code.is_none(), "truncated": truncated, "fullOutputPath": path}),
+                    json!({"output": plain(&kept.text), "exitCode": code, "cancelled": code.is_none(), "truncated": truncated, "fullOutputPath": path}),
                 ))
             };
             let ran = run.await;

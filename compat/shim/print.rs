@@ -101,7 +101,10 @@ impl Shim {
         self.out.event(&self.session.header);
         let prompts = tokio::select! {
             prompts = prompts(&self.setup) => prompts?,
-            signal = signals.next() => return Ok(self.leave_at_once(128 + signal as u8)),
+            signal = signals.next() => {
+                self.leave_at_once(128 + signal as u8);
+                return Ok(());
+            }
         };
         for command in prompts {
             let prompt = self.read_prompt(&command)?;

@@ -1,5 +1,7 @@
 //! The answers to questions about the session.
 
+use std::collections::HashMap;
+
 use anyhow::{Context as _, Result};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -169,6 +171,7 @@ pub fn tree(session: &Session) -> Result<Data> {
     for (at, entry) in session.entries.iter().enumerate() {
         children[entry.parent.map_or(0, |parent| parent + 1)].push(at);
     }
+    let labels = labels(session);
     let mut text = String::new();
     let mut open = vec![children[0].iter()];
     while let Some(siblings) = open.last_mut() {
@@ -177,6 +180,9 @@ pub fn tree(session: &Session) -> Result<Data> {
                 if text.ends_with('}') { "," } else { "" },
                 "{\"entry\":",
                 &session.entries[at].text,
+                labels
+                    .get(&session.entries[at].id)
+                    .map_or("", String::as_str),
                 ",\"children\":[",
             ]);
             open.push(children[at + 1].iter());
@@ -185,4 +191,22 @@ pub fn tree(session: &Session) -> Result<Data> {
         }
     }
     with_leaf(session, "tree", &text)
+}
+
+/// For each entry that has a label, the fields that say so.
+fn labels(session: &Session) -> HashMap<String, String> {
+    let mut labels = HashMap::new();
+    for entry in session.entries.iter().filter(|entry| entry.kind == "label") {
+        let set: Value = entry.text.parse().unwrap_or_default();
+        let target = set["targetId"].as_str().unwrap_or_default().to_owned();
+        let fields = format!(
+            r#","label":{},"labelTimestamp":{}"#,
+            set["label"], set["timestamp"]
+        );
+        match set["label"].as_str() {
+            None | Some("") => labels.remove(&target),
+            Some(_) => labels.insert(target, fields),
+        };
+    }
+    labels
 }

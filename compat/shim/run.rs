@@ -219,7 +219,19 @@ impl Shim {
     /// The one place where a run ends, with a last reply that the model never gave if need be.
     fn end_run(&mut self, last_reply: Option<(StopReason, &str)>) -> Result<()> {
         if let Activity::Running(run) = std::mem::replace(&mut self.activity, Activity::Idle) {
+            let mut aborted = run.aborted;
             run.finish(last_reply, &mut self.session)?;
+            // pi answers this command before it settles, and does not count it as an abort.
+            if self
+                .deferred
+                .first()
+                .is_some_and(|next| next["type"] == "abort_retry")
+            {
+                self.out.respond(&self.deferred.remove(0), Ok(None));
+                aborted = false;
+            }
+            self.out
+                .event(json!({"type": "agent_settled", "aborted": aborted}));
         }
         self.record_bash_runs()
     }

@@ -319,8 +319,6 @@ impl Translator {
                 .unwrap_or("Retry cancelled".into());
             self.out.event(json!({"type": "auto_retry_end", "success": false, "attempt": self.retries, "finalError": error}));
         }
-        self.out
-            .event(json!({"type": "agent_settled", "aborted": self.aborted}));
         Ok(())
     }
 }

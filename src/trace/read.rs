@@ -156,6 +156,8 @@ pub struct Standing {
     pub is_waiting: bool,
     /// The call that waits for a person's approval.
     pub waiting_call: Option<ToolCall>,
+    /// Why the turn last had to wait.
+    pub waiting_reason: String,
     pub last: Option<Event>,
 }
 
@@ -175,7 +177,10 @@ pub fn standing(path: &Path) -> Result<Standing> {
                 standing.result = Some(result.clone());
                 standing.open_prompt = None;
             }
-            Kind::Suspension(suspension) => standing.waiting_call = suspension.call.clone(),
+            Kind::Suspension(suspension) => {
+                standing.waiting_call = suspension.call.clone();
+                standing.waiting_reason = suspension.message.clone();
+            }
             Kind::Gate(_) | Kind::ToolResult(_) => standing.waiting_call = None,
             Kind::AgentStart(start) => standing.open_prompt = Some(start.prompt.clone()),
             _ => {}

@@ -58,6 +58,29 @@ fn pi_py_sdk() {
     assert_eq!(run.success().events(), [expected()]);
 }
 
+#[test]
+#[ignore = "needs pi's clients"]
+fn picable_which_refuses_an_event_that_it_does_not_know() {
+    let python = peers().join("pi-picable/bin/python");
+    for has_extension in [false, true] {
+        let home = home()
+            .with("PI_SHIM_DIALECT", OLD)
+            .with("PI_COMMAND", &real(NEW));
+        if has_extension {
+            home.write(
+                "../.pi/agent/extensions/idle.ts",
+                "export default () => {};",
+            );
+        }
+        let run = home.pipe(
+            python.to_str().unwrap(),
+            &[&client("picable_client.py"), SHIM],
+            "",
+        );
+        run.success().stdout("echo: worked\necho: again\n");
+    }
+}
+
 struct Acp(Process);
 
 impl Acp {

@@ -72,7 +72,7 @@ fn a_cutover_waits_for_the_turn_and_keeps_history_queue_and_other_entries() {
 
 #[test]
 #[ignore = "needs real pi"]
-fn a_cutover_refuses_a_missing_feature_or_a_history_that_differs() {
+fn the_advice_of_a_refusal_works_when_it_is_followed() {
     let home = on_pi(json!({}));
     let extension = home.write(
         "../.pi/agent/extensions/gate.ts",
@@ -80,8 +80,84 @@ fn a_cutover_refuses_a_missing_feature_or_a_history_that_differs() {
     );
     home.shell("agent-migrate cutover a")
         .code(1)
-        .stdout(contains("refused").and(contains("gate.ts")));
+        .stdout(contains("needs pi 1.11").and(contains("--no-extensions")));
+    home.shell("agent-migrate cutover a --no-extensions --dry-run")
+        .success()
+        .stdout(contains("would move to agent").and(contains("gate.ts is left behind")));
     std::fs::remove_file(extension).unwrap();
+
+    home.shell(
+        "sed -i 's/^{/{\"teleport\": 1,/' ../.pi/agent/settings.json; agent-migrate cutover a",
+    )
+    .code(1)
+    .stdout(contains("pass --ignore-setting teleport"));
+    home.shell("agent-migrate cutover a --ignore-setting teleport")
+        .success()
+        .stdout(contains("now on agent").and(contains("teleport is ignored")));
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn audit_says_what_keeps_an_agent_on_the_host_until_it_has_left() {
+    let home = pi_home(json!({})).with("PI_COMMAND", &real(NEW));
+    let gate = r#"export default (pi) => pi.on("tool_call", () => undefined);"#;
+    let extension = home.write("../.pi/agent/extensions/gate.ts", gate);
+    home.shell(
+        "agentd start a --runner pi-runner; agentd send a --wait one; agent-migrate cutover --all",
+    )
+    .success()
+    .stdout(contains("now on pi-host").and(contains("weighs as much as pi")));
+    home.shell("agent-migrate cutover --all")
+        .stdout("no agent has to move\n");
+    home.shell("agent-migrate audit").code(1).stdout(contains(
+        "gate.ts: judging by its source, a PreToolUse hook",
+    ));
+
+    std::fs::remove_file(extension).unwrap();
+    home.shell("agent-migrate audit")
+        .stdout(contains("a no longer needs pi-host"));
+    home.shell("agent-migrate cutover --all; agent-migrate audit; agent-migrate rollback a; agentd send a --wait two")
+        .success();
+    assert_eq!(
+        runners(&home),
+        json!(["pi-runner", "agent", "agent", "pi-runner"])
+    );
+    assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two"]);
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_cutover_sees_what_a_script_in_the_place_of_pi_changes() {
+    let home = pi_home(json!({}));
+    home.write("gate.ts", "export default () => {};");
+    for (flags, shown) in [
+        ("--tools read", "\"name\": \"bash\""),
+        ("--append-system-prompt Latin", "Latin"),
+        (
+            "--model mock/m1 --api-key sk-0123456789abcdefghij",
+            "authorization",
+        ),
+        ("-e gate.ts", "gate.ts"),
+    ] {
+        home.write(
+            "bin/pi",
+            format!("#!/bin/sh\nexec {} \"$@\" {flags}", real(NEW)),
+        );
+        let walk = "chmod +x bin/pi; export PI_COMMAND=$PWD/bin/pi; agentd start a --runner pi-runner; agent-migrate cutover a";
+        home.shell(walk)
+            .code(1)
+            .stdout(contains(shown).and(contains("sk-0123").not()));
+        home.shell("agentd stop a").success();
+    }
+    assert!(home.requests().is_empty());
+    home.shell("PI_COMMAND=$PWD/bin/pi agent-migrate cutover a --host")
+        .success();
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_cutover_refuses_a_wrapper_or_a_history_that_differs() {
+    let home = on_pi(json!({}));
     home.shell("PI_COMMAND=\"nice $PI_COMMAND\" agentd restart a; agent-migrate cutover a")
         .code(1)
         .stdout(contains("wraps pi in nice"));
@@ -97,7 +173,7 @@ fn a_cutover_refuses_a_missing_feature_or_a_history_that_differs() {
         "chmod +x forgetful/pi; PI_COMMAND=$PWD/forgetful/pi agentd restart a; agent-migrate cutover a",
     )
     .code(1)
-    .stdout(contains("would not send the same history").and(contains("ECHO: one")));
+    .stdout(contains("would not send the same request").and(contains("ECHO: one")));
     assert_eq!(home.status("a")["runner"], "pi-runner");
 }
 
@@ -185,29 +261,50 @@ fn the_runbook_works_from_top_to_bottom_starting_from_a_real_session() {
 #[test]
 #[ignore = "needs real pi"]
 fn each_row_of_the_table_that_a_cutover_allows_is_needed() {
-    let home = pi_home(json!({"replies": [{"thinking": "hm", "text": "Yes."}]}))
-        .with("PI_COMMAND", &real(OLD));
     let id = "an id that no provider takes";
-    let entries = json!([
-        {"type": "session", "id": "s"},
-        {"type": "compaction", "summary": "gist"},
-        {"type": "message", "message": {"role": "assistant", "content": [{"type": "toolCall", "id": id, "name": "read", "arguments": {}}]}},
-        {"type": "message", "message": {"role": "toolResult", "toolCallId": id, "content": ""}},
-    ]);
-    home.write(
-        "s.jsonl",
-        entries
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|entry| format!("{entry}\n"))
-            .collect::<String>(),
-    );
-    let walk = "agent-migrate import s.jsonl t; agentd fork t a; agentd start a --runner pi-runner --model mocka/a1; agentd send a --wait one; agent-migrate cutover a";
-    home.shell(walk).success().stdout(contains(format!(
-        "(allowed: {})",
-        allowed::rows(Scope::Cutover).join(", ")
-    )));
+    let foreign_call = json!({"type": "toolCall", "id": id, "name": "read", "arguments": {}});
+    let entries = [
+        json!({"type": "session", "id": "s"}),
+        json!({"type": "compaction", "summary": "gist"}),
+        json!({"type": "message", "message": {"role": "assistant", "content": [foreign_call]}}),
+        json!({"type": "message", "message": {"role": "toolResult", "toolCallId": id, "content": ""}}),
+    ];
+    let mut unneeded = allowed::rows(Scope::Cutover);
+    for model in [
+        "anthropic/claude-opus-5-5",
+        "openai/gpt-5.5",
+        "moonshotai/kimi-k2.7-code",
+    ] {
+        let long =
+            json!({"thinking": "hm", "text": "Yes.", "usage": {"input": 30_000, "output": 1}});
+        let home = pi_home(json!({"replies": [long]})).with("PI_COMMAND", &real(NEW));
+        let provider = model.split('/').next().unwrap();
+        let moved =
+            json!({"baseUrl": home.model.base_url.trim_end_matches("/v1"), "apiKey": "dummy"});
+        home.write(
+            "../.pi/agent/models.json",
+            json!({"providers": {provider: moved}}).to_string(),
+        );
+        home.write(
+            "s.jsonl",
+            entries
+                .each_ref()
+                .map(|entry| format!("{entry}\n"))
+                .concat(),
+        );
+        // The agent seems to have paused for twenty minutes.
+        let walk = format!(
+            r#"agent-migrate import s.jsonl t; agentd fork t a
+            agentd start a --runner pi-runner --model {model}; agentd send a --wait one; agentd send a --wait two; agentd stop a
+            then=$(date -u -d -20min +%FT%TZ)
+            sed -i -E "s/\"timestamp\":\"[^\"]*/\"timestamp\":\"$then/" ../state/agents/a/events.jsonl
+            agent-migrate cutover a"#
+        );
+        let run = home.shell(&walk).success();
+        let said = String::from_utf8_lossy(&run.get_output().stdout);
+        unneeded.retain(|row| !said.contains(&format!("- {row}: ")));
+    }
+    assert_eq!(unneeded, [""; 0]);
 }
 
 #[test]

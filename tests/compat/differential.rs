@@ -1,132 +1,28 @@
-//! Sends the same commands to real pi 0.73.1 and to the shim, and compares all that comes back.
+//! Sends the same commands to real pi and to the shim, and compares all that comes back.
 
 use omni_agent::compat::parity::allowed::{self, Scope};
-use omni_agent::compat::parity::edits::{Rule, each_object, each_text, remove_fields};
+use omni_agent::compat::parity::edits::{each_object, each_text, take};
 
+use crate::differential_rules::RULES;
 use crate::pi::*;
 use crate::support::*;
 
-/// One for each row of the table in `MIGRATION.md` that names the shim.
-const RULES: [Rule; 7] = [
-    ("refused-prompt", |side| {
-        let is_refusal = |event: &Value| event["message"]["errorMessage"] == "400 Bad request";
-        if !events(side).iter().any(is_refusal) {
-            return;
-        }
-        let is_refused = |message: &Value| {
-            message["text"] == "refused" || message["content"][0]["text"] == "refused"
-        };
-        let remove_from = |holder: &mut Value| {
-            holder["messages"]
-                .as_array_mut()
-                .unwrap()
-                .retain(|message| !is_refused(message))
-        };
-        let requests = side["requests"].as_array_mut().unwrap();
-        requests.retain(|request| request["tools"] != json!([]));
-        let is_only_refused = |request: &Value| {
-            request["messages"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .all(is_refused)
-        };
-        requests.dedup_by(|later, _| is_only_refused(later));
-        requests.iter_mut().skip(1).for_each(remove_from);
-        for response in events(side)
-            .iter_mut()
-            .filter(|event| event["command"] == "get_messages")
-        {
-            remove_from(&mut response["data"]);
-        }
-    }),
-    ("newer-protocol", |side| {
-        events(side)
-            .retain(|event| !["agent_settled", "bash_execution_update"].contains(&name(event)));
-        for event in events(side) {
-            if event["type"] == "agent_end" || event["data"].get("disposition").is_some() {
-                event
-                    .as_object_mut()
-                    .unwrap()
-                    .retain(|key, _| key != "willRetry" && key != "data");
-            }
-        }
-    }),
-    ("snapshots", |side| {
-        for event in events(side).iter_mut().filter(|event| {
-            name(event) != "message_end"
-                && event["message"]["role"] == "assistant"
-                && name(event) != "turn_end"
-        }) {
-            for place in ["/message", "/assistantMessageEvent/partial"] {
-                if let Some(partial) = event.pointer_mut(place) {
-                    remove_fields(
-                        partial,
-                        &[
-                            "content",
-                            "usage",
-                            "stopReason",
-                            "responseId",
-                            "errorMessage",
-                        ],
-                    )
-                }
-            }
-        }
-    }),
-    ("empty-deltas", |side| {
-        events(side).retain(|event| event["assistantMessageEvent"]["delta"] != "")
-    }),
-    ("bad-lines", |side| {
-        each_text(side, |text| {
-            text.starts_with("Failed to parse command: ")
-                .then(String::new)
-        });
-        for event in events(side)
-            .iter_mut()
-            .filter(|event| event["error"] == "Unknown command: teleport")
-        {
-            remove_fields(event, &["id"]);
-        }
-    }),
-    ("tool-order", |side| {
-        let both_ends =
-            |a: &Value, b: &Value| name(a) == "tool_execution_end" && name(b) == name(a);
-        for ends in events(side).chunk_by_mut(both_ends) {
-            ends.sort_by_key(|end| end["toolCallId"].to_string());
-        }
-    }),
-    ("compaction", |side| {
-        if events(side)
-            .iter()
-            .any(|event| name(event) == "compaction_end")
-        {
-            side["requests"]
-                .as_array_mut()
-                .unwrap()
-                .retain(|request| request["asks_for_summary"] == false);
-            for request in side["requests"].as_array_mut().unwrap() {
-                request["tools"]
-                    .as_array_mut()
-                    .unwrap()
-                    .retain(|tool| tool != "search_history");
-            }
-            each_text(side, |text| {
-                Some(text.split_once("\n\n<user_message>")?.0.into())
-            });
-            remove_fields(side, &["tokensBefore"]);
-            for event in events(side)
-                .iter_mut()
-                .filter(|event| event["command"] == "get_session_stats")
-            {
-                event["data"] = event["data"]["contextUsage"].take();
-            }
-        }
-    }),
+const VARYING: [&str; 9] = [
+    "timestamp",
+    "durationMs",
+    "wall_time_seconds",
+    "sessionId",
+    "sessionFile",
+    "entryId",
+    "firstKeptEntryId",
+    "baseUrl",
+    "entry",
 ];
 
-fn events(side: &mut Value) -> &mut Vec<Value> {
-    side["events"].as_array_mut().unwrap()
+#[derive(Clone, Copy)]
+struct Pairing {
+    version: &'static str,
+    has_extension: bool,
 }
 
 fn has_come(event: &Value, awaited: &str) -> bool {
@@ -135,10 +31,12 @@ fn has_come(event: &Value, awaited: &str) -> bool {
         || (awaited == "output" && event["partialResult"]["content"][0].is_object())
 }
 
-fn converse(conversation: &Value, program: &str) -> Value {
+fn home_for(conversation: &Value, pairing: Pairing) -> Home {
     let mut script = conversation.get("model").cloned().unwrap_or(json!({}));
     script["usage"] = json!({"input": 1024, "output": 128, "cache_read": 512});
-    let home = pi_home(script);
+    let home = pi_home(script)
+        .with("PI_SHIM_DIALECT", pairing.version)
+        .with("PI_COMMAND", &real(NEW));
     home.write("a.txt", "one\ntwo\n");
     home.write(
         "../.pi/agent/prompts/greet.md",
@@ -148,64 +46,82 @@ fn converse(conversation: &Value, program: &str) -> Value {
         "../.pi/agent/skills/deploy/SKILL.md",
         "---\nname: deploy\ndescription: Ships it\n---\nRun the script.\n",
     );
+    if pairing.has_extension {
+        home.write(
+            "../.pi/agent/extensions/idle.ts",
+            "export default () => {};",
+        );
+    }
+    if let Some(settings) = conversation.get("project_settings") {
+        home.write(".pi/settings.json", settings.to_string());
+        home.write(
+            "../.pi/agent/trust.json",
+            json!({home.work.to_str().unwrap(): true}).to_string(),
+        );
+    }
+    home
+}
 
+fn take_step(step: &Value, pi: &mut Process, home: &Home, pairing: Pairing) {
+    let mut command = step.clone();
+    let until = take(&mut command, "until");
+    let usual = if step["type"] == "prompt" {
+        "agent_end"
+    } else {
+        "response"
+    };
+    let awaited = until.as_ref().and_then(Value::as_str).unwrap_or(usual);
+    let ends_run = take(&mut command, "ends_run").is_some() || awaited == "agent_end";
+    let found = |pointer: &str| {
+        let value = pi.seen.iter().find_map(|event| event.pointer(pointer));
+        value.cloned().unwrap_or_default().to_string()
+    };
+    let line = command
+        .to_string()
+        .replace("\"LAST_ENTRY\"", &found("/data/messages/1/entryId"))
+        .replace("\"FIRST_FILE\"", &found("/data/sessionFile"));
+    let start = pi.seen.len();
+    match (step["raw"].as_str(), step["touch"].as_str()) {
+        (Some(raw), _) => pi.write(format!("{raw}\n")),
+        (_, Some(file)) => drop(home.write(file, "")),
+        _ if step["type"].is_string() => pi.write(line + "\n"),
+        _ => {}
+    }
+    match awaited {
+        "file" => home.await_file("started"),
+        awaited => while !has_come(&pi.next().unwrap(), awaited) {},
+    }
+    if ends_run && pairing.version == NEW && named(&pi.seen[start..], "agent_settled").is_empty() {
+        pi.until("agent_settled");
+    }
+}
+
+fn converse(conversation: &Value, program: &str, pairing: Pairing) -> Value {
+    let home = home_for(conversation, pairing);
     let mut pi = rpc(&home, program, &[]);
     for step in conversation["commands"].as_array().unwrap() {
-        let mut command = step.clone();
-        let until = command.as_object_mut().unwrap().shift_remove("until");
-        let found = |pointer: &str| {
-            pi.seen
-                .iter()
-                .find_map(|event| event.pointer(pointer))
-                .cloned()
-                .unwrap_or_default()
-                .to_string()
-        };
-        let line = command
-            .to_string()
-            .replace("\"LAST_ENTRY\"", &found("/data/messages/1/entryId"))
-            .replace("\"FIRST_FILE\"", &found("/data/sessionFile"));
-        match (step["raw"].as_str(), step["touch"].as_str()) {
-            (Some(raw), _) => pi.write(format!("{raw}\n")),
-            (_, Some(file)) => drop(home.write(file, "")),
-            _ if step["type"].is_string() => pi.write(line + "\n"),
-            _ => {}
-        }
-        match until
-            .as_ref()
-            .and_then(Value::as_str)
-            .unwrap_or(if step["type"] == "prompt" {
-                "agent_end"
-            } else {
-                "response"
-            }) {
-            "file" => home.await_file("started"),
-            awaited => while !has_come(&pi.next().unwrap(), awaited) {},
-        }
+        take_step(step, &mut pi, &home, pairing);
     }
     assert_eq!(pi.close(), Some(0));
 
-    let requests: Vec<_> = home
-        .received()
-        .into_iter()
-        .map(
-            |received| json!({"model": received.model, "asks_for_summary": received.asks_for_summary(), "tools": received.tools, "messages": received.messages}),
-        )
-        .collect();
+    // The parity suite compares requests whole.
+    let mut requests = Vec::new();
+    for received in home.received() {
+        requests.push(json!({
+            "model": received.model,
+            "asks_for_summary": received.asks_for_summary(),
+            "tools": received.tools,
+            "messages": received.messages,
+        }));
+    }
     let settings: Value = home.read("../.pi/agent/settings.json").parse().unwrap();
     let mut side = json!({"events": pi.seen, "requests": requests, "settings": settings});
     each_object(&mut side, &mut |fields| {
-        for name in [
-            "timestamp",
-            "sessionId",
-            "sessionFile",
-            "entryId",
-            "firstKeptEntryId",
-            "baseUrl",
-        ] {
-            if let Some(value) = fields.get_mut(name) {
-                *value = json!("<varies>");
-            }
+        for (_, value) in fields
+            .iter_mut()
+            .filter(|(name, _)| VARYING.contains(&&***name))
+        {
+            *value = json!({"type": value["type"]});
         }
     });
     each_text(&mut side, |text| {
@@ -214,36 +130,58 @@ fn converse(conversation: &Value, program: &str) -> Value {
     side
 }
 
-#[test]
-#[ignore = "needs real pi"]
-fn the_shim_answers_as_real_pi_does_but_for_the_table() {
-    let conversations: Vec<Value> = omni_agent::common::document::parse_yaml(
-        include_str!("differential.yaml"),
-        "differential.yaml",
-    )
-    .unwrap();
+fn compare(pairing: Pairing, scope: Scope) {
+    let yaml = include_str!("differential.yaml");
+    let conversations: Vec<Value> = omni_agent::common::document::parse_yaml(yaml, "").unwrap();
+    let mut rows = allowed::rows(scope);
+    let rules: Vec<_> = RULES
+        .into_iter()
+        .filter(|(id, _)| rows.contains(id))
+        .collect();
     let mut differences = String::new();
-    let mut used = Vec::new();
-    for conversation in &conversations {
-        let judgement = allowed::judge(
-            converse(conversation, SHIM),
-            converse(conversation, &real(OLD)),
-            RULES.into(),
-        );
-        differences.extend(
-            judgement
-                .difference
-                .map(|diff| format!("\n{}: shim (-), pi (+), {diff}\n", conversation["name"])),
-        );
-        used.extend(judgement.used);
+    let applies = |one: &&Value| {
+        one.get("only_on")
+            .is_none_or(|only| only == pairing.version)
+    };
+    for conversation in conversations.iter().filter(applies) {
+        let ours = converse(conversation, SHIM, pairing);
+        let theirs = converse(conversation, &real(pairing.version), pairing);
+        let judgement = allowed::judge(ours, theirs, rules.clone());
+        if let Some(diff) = judgement.difference {
+            differences += &format!("\n{}: shim (-), pi (+), {diff}\n", conversation["name"]);
+        }
+        rows.retain(|row| !judgement.used.contains(row));
     }
     assert!(differences.is_empty(), "{differences}");
-    used.sort_unstable();
-    used.dedup();
-    let mut rows = allowed::rows(Scope::Rpc(OLD));
-    rows.sort_unstable();
-    assert_eq!(
-        used, rows,
-        "each row of the table is needed, and each rule has its row"
-    );
+    assert!(rows.is_empty(), "nothing needs the rows {rows:?}");
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn the_shim_answers_as_the_older_pi_does_but_for_the_table() {
+    let pairing = Pairing {
+        version: OLD,
+        has_extension: false,
+    };
+    compare(pairing, Scope::Rpc(OLD));
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn the_shim_answers_as_the_newer_pi_does_but_for_the_table() {
+    let pairing = Pairing {
+        version: NEW,
+        has_extension: false,
+    };
+    compare(pairing, Scope::Rpc(NEW));
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn the_host_answers_as_pi_does_but_for_the_table() {
+    let pairing = Pairing {
+        version: NEW,
+        has_extension: true,
+    };
+    compare(pairing, Scope::Host);
 }

@@ -27,6 +27,7 @@
     - {type: get_session_stats}
 
 - name: anthropic
+  project_settings: {defaultThinkingLevel: medium}
   model: {replies: [{thinking: Let me see, text: Looking now, calls: [{name: read, args: {path: a.txt}}]}, {text: Done}]}
   commands:
     - {type: set_model, provider: mocka, modelId: a1}
@@ -50,7 +51,9 @@
       - calls: [{name: bash, args: {command: "sleep 0.5"}}, {name: bash, args: {command: touch second}}]
   commands: [{type: prompt, message: go}]
 
+# The older pi chooses the level for another model by other rules.
 - name: models-and-levels
+  only_on: 1.11.0
   commands:
     - {type: cycle_thinking_level}
     - {type: set_thinking_level, level: high}
@@ -70,6 +73,7 @@
     - {type: get_state}
 
 - name: images-templates-and-skills
+  project_settings: {defaultThinkingLevel: medium}
   commands:
     - {type: prompt, message: see, images: [&dot {type: image, mimeType: image/png, data: iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg==}]}
     - {type: set_model, provider: mock, modelId: m2}
@@ -128,26 +132,27 @@
     rules: [{when: doomed, status: 503, error: Service unavailable}]
   commands:
     - {type: prompt, message: refused}
-    - {type: prompt, message: two}
+    - {type: prompt, message: two, until: auto_retry_end}
     - {until: agent_end}
-    - {type: prompt, message: doomed, until: auto_retry_end}
+    - {type: prompt, message: doomed, until: auto_retry_end, ends_run: true}
     - {type: get_messages}
 
 - name: abort-a-retry
   model: {default: {status: 503, error: Service unavailable}}
   commands:
     - {type: prompt, message: doomed, until: auto_retry_start}
-    - {type: abort_retry}
+    - {type: abort_retry, ends_run: true}
     - {type: get_state}
 
 - name: bash-commands
   commands:
     - {type: bash, command: "echo hi; exit 3"}
     - {type: bash, command: "true"}
+    - {type: bash, command: "printf '\\033[31mred\\033[0m\\r\\n'"}
     - {type: bash, command: "touch started; sleep 600", until: file}
     - {type: abort_bash}
     - {until: response}
-    - {type: prompt, message: what happened?}
+    - {type: prompt, message: what happened}
     - {type: get_messages}
 
 - name: sessions
@@ -171,6 +176,7 @@
     - {type: export_html, outputPath: page.html}
 
 - name: compaction
+  project_settings: {compaction: {keepRecentTokens: 4}}
   model: {summary: {text: The gist}}
   commands:
     - {type: prompt, message: one}

@@ -7,7 +7,7 @@ use omni_agent::compat::parity::allowed::{self, Scope};
 use crate::pi::*;
 use crate::support::*;
 
-fn parity(home: &Home, program: &str, args: &[&str]) -> assert_cmd::assert::Assert {
+pub fn parity(home: &Home, program: &str, args: &[&str]) -> assert_cmd::assert::Assert {
     let command = home.command(program, &[&["parity"], args].concat());
     assert_cmd::Command::from(command)
         .timeout(Duration::from_secs(3000))
@@ -40,20 +40,31 @@ fn real_pi_differs_only_as_the_table_allows_and_no_row_is_stale() {
 
 #[test]
 #[ignore = "needs real pi"]
-fn the_runner_also_works_with_the_oldest_pi() {
+fn an_unlisted_pi_is_judged_by_the_rows_of_the_nearest_release() {
     for scenario in [
         "demo",
         "abort-in-a-tool",
         "steer-during-a-tool",
-        "resume-after",
+        "resume-after-a-f",
     ] {
-        parity(
-            &pi_home(json!({})),
-            "agent-migrate",
-            &["--pi", &real("0.65.2"), "--only", scenario],
-        )
-        .success();
+        let args = ["--pi", &real("0.65.2"), "--only", scenario, "--json"];
+        let report = parity(&pi_home(json!({})), "agent-migrate", &args)
+            .events()
+            .remove(0);
+        // In Messages, that release asks for tools' arguments in another way.
+        assert_eq!(report["rows"][0]["api"], "chat");
+        assert_eq!(
+            report["rows"][0]["verdicts"][2]["status"], "same",
+            "{report}"
+        );
+        assert!(
+            report["borrowed_rows"][0]
+                .as_str()
+                .unwrap()
+                .ends_with("rows of 0.73.1")
+        );
     }
+    assert_eq!(allowed::listed_release("1.12.3"), NEW);
 }
 
 #[test]

@@ -15,7 +15,10 @@ pub fn real(version: &str) -> String {
 }
 
 pub fn pi_home(script: Value) -> Home {
-    let mut home = Home::new(script);
+    set_up_for_pi(Home::new(script))
+}
+
+pub fn set_up_for_pi(mut home: Home) -> Home {
     let url = home.model.base_url.clone();
     home.env = vec![
         ("PI_OFFLINE", "1".into()),

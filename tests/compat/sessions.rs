@@ -209,3 +209,22 @@ fn any_trace_keeps_its_history_through_export_and_import() {
             .stderr(contains("already exists"));
     }
 }
+
+#[test]
+fn the_tree_has_the_latest_labels() {
+    let home = pi_home(json!({}));
+    let message = json!({"role": "user", "content": "one"});
+    let entries = [
+        json!({"type": "session", "id": "s", "version": 3}),
+        json!({"type": "message", "id": "a", "parentId": null, "message": message}),
+        json!({"type": "label", "id": "b", "parentId": "a", "targetId": "a", "label": "old"}),
+        json!({"type": "label", "id": "c", "parentId": "b", "targetId": "a", "label": "new"}),
+    ];
+    home.write(
+        "s.jsonl",
+        entries.map(|entry| format!("{entry}\n")).concat(),
+    );
+    let tree = rpc(&home, SHIM, &["--session", "s.jsonl"]).get("tree");
+    assert_eq!(tree["tree"][0]["label"], "new");
+    assert_eq!(tree["tree"][0]["children"][0].get("label"), None);
+}

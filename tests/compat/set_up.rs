@@ -25,58 +25,95 @@ fn the_version_is_pis_and_the_agent_is_the_one_beside_the_shim() {
 }
 
 #[test]
-fn what_cannot_be_done_fails_at_start_up_by_name() {
-    let google = json!({"providers": {"g": {"baseUrl": "http://127.0.0.1:1", "api": "google-vertex", "apiKey": "k", "models": [{"id": "x"}]}}});
+fn what_needs_pis_code_is_named_when_there_is_no_pi() {
+    let vertex = json!({"baseUrl": "http://127.0.0.1:1", "api": "google-vertex", "apiKey": "k", "models": [{"id": "x"}]});
+    let google = json!({"providers": {"g": vertex}}).to_string();
+    let package = r#"{"packages": ["npm:pi-permissions"]}"#;
     for (file, content, args, named) in [
         ("../.pi/agent/extensions/gate.ts", "", &[][..], "gate.ts"),
-        (".pi/extensions/guard/index.ts", "", &[], "guard"),
-        (
-            ".pi/settings.json",
-            r#"{"packages": ["npm:pi-permissions"]}"#,
-            &[],
-            "npm:pi-permissions",
-        ),
+        (".pi/extensions/guard/index.ts", "", &["-a"], "guard"),
+        (".pi/settings.json", package, &["-a"], "npm:pi-permissions"),
         (
             ".pi/mcp.json",
             r#"{"mcpServers": {"db": {}}}"#,
-            &[],
+            &["-a"],
             "MCP server db",
-        ),
-        (
-            ".pi/settings.json",
-            r#"{"shellCommandPrefix": "sandbox"}"#,
-            &["--no-extensions"],
-            "shellCommandPrefix",
         ),
         ("x", "", &["--no-extensions", "-e", "mine.ts"], "mine.ts"),
         (
             "../.pi/agent/auth.json",
             r#"{"mock": {"type": "oauth"}}"#,
             &[],
-            "subscription login",
+            "the login for mock",
         ),
-        (
-            MODELS,
-            &google.to_string(),
-            &["--model", "g/x"],
-            "google-vertex",
-        ),
+        (MODELS, &google, &["--model", "g/x"], "the API of g/x"),
         (MODELS, "{\n\"providers\": {\n oops", &[], "line 3"),
         ("x", "", &["--model", "absent"], "not found"),
         ("x", "", &["--teleport"], "--teleport"),
-        ("x", "", &["--tools", "read,web"], "web"),
     ] {
-        let home = pi_home(json!({}));
+        let home = pi_home(json!({})).with("PI_COMMAND", "no-such-pi");
         home.write(file, content);
         home.pipe(SHIM, &[&["--mode", "rpc"], args].concat(), "")
             .code(1)
             .stdout("")
             .stderr(contains(named));
     }
-    let home = pi_home(json!({}));
-    home.write(".pi/extensions/gate.ts", "");
+    let home = pi_home(json!({})).with("PI_COMMAND", "no-such-pi");
+    home.write("../.pi/agent/extensions/gate.ts", "");
     home.shell("pi-shim --mode rpc -ne; PI_SHIM_NO_EXTENSIONS=1 pi-shim --mode rpc")
         .success();
+}
+
+#[test]
+fn a_setting_that_is_not_followed_is_named() {
+    let home = pi_home(json!({}));
+    let settings = json!({"theme": "dark", "teleport": true, "transport": "websocket"});
+    home.write(".pi/settings.json", settings.to_string());
+    home.pipe(SHIM, &["--mode", "rpc", "-a"], "")
+        .success()
+        .stderr(
+            contains("teleport")
+                .and(contains("transport"))
+                .and(contains("theme").not()),
+        );
+}
+
+#[test]
+fn a_proxy_is_never_bypassed() {
+    let home = pi_home(json!({}));
+    let proxy = Home::new(json!({"default": {"text": "by proxy"}}));
+    let address = proxy.model.base_url.trim_end_matches("/v1");
+    let settings = json!({"defaultProvider": "mock", "defaultModel": "m1", "httpProxy": address});
+    home.write("../.pi/agent/settings.json", settings.to_string());
+    home.pipe(SHIM, &["--print", "hi"], "").stdout("by proxy\n");
+    assert!(home.requests().is_empty());
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn printing_and_the_list_of_models_are_pis_with_and_without_the_host() {
+    let home = pi_home(json!({})).with("PI_COMMAND", &real(NEW));
+    home.write("notes.md", "Some notes.\n");
+    home.write("idle.ts", "export default () => {};");
+    for args in [
+        &["--print", "@notes.md", "one"][..],
+        &["-p", "one", "two"],
+        &["--list-models", "mock"],
+    ] {
+        let printed = |program: &str, more: &[&str]| {
+            let run = home
+                .pipe(program, &[more, args].concat(), "piped\n")
+                .success();
+            let text = String::from_utf8_lossy(&run.get_output().stdout).into_owned();
+            text.lines()
+                .map(|line| line.trim_end().to_owned())
+                .collect::<Vec<_>>()
+        };
+        let theirs = printed(&real(NEW), &[]);
+        assert!(!theirs.is_empty());
+        assert_eq!(printed(SHIM, &[]), theirs);
+        assert_eq!(printed(SHIM, &["-e", "idle.ts"]), theirs);
+    }
 }
 
 #[test]
@@ -152,13 +189,14 @@ fn context_files_skills_and_tools_follow_pis_flags_with_no_limits_of_ours() {
             received.tools.join(","),
         )
     };
-    assert_eq!(given(&[]), (5, "read,bash,edit,write".into()));
+    assert_eq!(given(&["--approve"]), (5, "read,bash,edit,write".into()));
     assert_eq!(
-        given(&["--no-approve", "--tools", "+grep,-write"]),
+        given(&["--tools", "+grep,-write"]),
         (2, "read,bash,edit,grep".into())
     );
     assert_eq!(
         given(&[
+            "-a",
             "-nc",
             "-ns",
             "-nt",

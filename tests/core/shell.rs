@@ -102,7 +102,7 @@ fn a_flood_leaves_memory_flat_and_a_private_capped_file() {
 fn long_output_keeps_its_end() {
     assert!(
         output_of(json!({"command": "seq 3000"}))
-            .contains("3000\n\n\n[Showing lines 1002-3001 of 3001. Full output: ")
+            .contains("3000\n\n[Showing lines 1001-3000 of 3000. Full output: ")
     );
     let one_line = output_of(json!({"command": "printf '日%.0s' $(seq 30000); echo"}));
     assert!(one_line.starts_with('日') && one_line.contains("[Showing last 50.0KB of line 1."));

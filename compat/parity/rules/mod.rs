@@ -11,7 +11,7 @@ mod wire;
 use super::edits::Rule;
 
 /// In the order in which they are applied. The later ones expect one spelling.
-pub const RULES: [Rule; 28] = [
+pub const RULES: [Rule; 29] = [
     ("later-changes", wire::later_changes),
     ("spelling", wire::spelling),
     ("client-name", wire::client_name),
@@ -26,6 +26,7 @@ pub const RULES: [Rule; 28] = [
     ("own-words", own_words::remove),
     ("set-up", turns::set_up),
     ("compaction", turns::compaction),
+    ("history-search", turns::history_search),
     ("call-order", turns::call_order),
     ("trials", turns::trials),
     ("refused-prompt", turns::refused_prompt),

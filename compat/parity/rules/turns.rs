@@ -65,6 +65,11 @@ pub fn compaction(side: &mut Value) {
                 text.contains(&summary).then(|| summary.clone())
             });
         }
+    }
+}
+
+pub fn history_search(side: &mut Value) {
+    for body in bodies(side) {
         keep(body, "tools", |tool| {
             tool.get("function").unwrap_or(tool)["name"] != "search_history"
         });

@@ -123,7 +123,13 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
                 out.write_all(&json::line(&statuses))?
             } else {
                 writeln!(out, "{}", views::status::table(&statuses))?;
-                for Status { name, waiting, .. } in &statuses {
+                for Status {
+                    name,
+                    waiting,
+                    question,
+                    ..
+                } in &statuses
+                {
                     let Some(call) = waiting else { continue };
                     let id = text::printable(&call.call_id);
                     writeln!(
@@ -131,6 +137,9 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
                         "\n{name} waits for approval of the call {id}:\n{}",
                         describe(call)
                     )?;
+                    if let Some(question) = question.as_ref().filter(|text| !text.is_empty()) {
+                        writeln!(out, "The gate says: {}", text::printable(question))?;
+                    }
                 }
             }
         }

@@ -45,6 +45,8 @@ pub struct Status {
     pub parked: Option<Parked>,
     /// The call that waits for approval.
     pub waiting: Option<ToolCall>,
+    /// What the gate that wants the approval has said.
+    pub question: Option<String>,
     pub turns: u64,
     pub tokens: u64,
     pub cost_cents: Option<f64>,
@@ -116,6 +118,10 @@ impl Status {
         };
         Self {
             waiting: standing.waiting_call.clone(),
+            question: standing
+                .waiting_call
+                .as_ref()
+                .map(|_| standing.waiting_reason.clone()),
             turns: standing.totals.turns,
             tokens: standing.totals.tokens,
             cost_cents: standing.totals.cost_cents,

@@ -1,0 +1,214 @@
+//! Agents under `agentd` whose set-up has extensions, on `pi-runner` and on `pi-host`.
+
+use crate::beside::agree_until;
+use crate::pi::*;
+use crate::support::*;
+
+const ADAPTERS: [&str; 2] = ["pi-runner", "pi-host"];
+const ASKING_GATE: &str = r#"export default (pi) => pi.on("tool_call", async (call, context) => {
+  const choice = await context.ui.select(`Run ${call.input.command}?`, ["No", "Yes, always", "Yes"]);
+  return choice === "Yes" ? undefined : { block: true, reason: `the answer was ${choice}` };
+});"#;
+const COUNTER: &str = r#"export default (pi) => pi.registerCommand("count", { handler: async (_, context) => {
+  pi.appendEntry("tick", {});
+  const ticks = context.sessionManager.getEntries().filter((entry) => entry.customType === "tick");
+  context.ui.notify(`ticks: ${ticks.length}`);
+} });"#;
+const WAKER: &str = r#"import { existsSync } from "node:fs";
+export default (pi) => pi.on("session_start", () => {
+  const timer = setInterval(() => {
+    if (!existsSync("go")) return;
+    clearInterval(timer);
+    pi.sendUserMessage("the job is done");
+  }, 10).unref();
+});"#;
+const IDLE: &str = "export default () => {};";
+
+fn with_extension(home: Home, code: &str) -> Home {
+    home.write("../.pi/agent/extensions/mine.ts", code);
+    home.with("PI_COMMAND", &real(NEW))
+}
+
+fn started(adapter: &str, code: &str, script: Value) -> Home {
+    let home = with_extension(pi_home(script), code);
+    home.agentd(&["start", "a", "--runner", adapter]).success();
+    home
+}
+
+fn await_event(home: &Home, wanted: &str, count: usize) {
+    eventually(wanted, || named(&home.trace("a"), wanted).len() >= count);
+}
+
+fn outcomes(home: &Home) -> Value {
+    column(&home.trace("a"), "result", "outcome")
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_gates_dialog_becomes_an_approval() {
+    for adapter in ADAPTERS {
+        let script = json!({"replies": [bash("touch first"), bash("touch second")]});
+        let home = started(adapter, ASKING_GATE, script);
+        home.agentd(&["send", "a", "go"]).success();
+        await_event(&home, "suspension", 1);
+        assert!(home.status("a").to_string().contains("Run touch first?"));
+        assert!(!home.work.join("first").exists());
+        home.agentd(&["approve", "a"]).success();
+        home.await_file("first");
+        eventually("the next question", || {
+            home.status("a").to_string().contains("Run touch second?")
+        });
+        home.shell("agentd deny a; agentd wait a 1").success();
+        assert!(!home.work.join("second").exists(), "{adapter}");
+        assert_eq!(
+            column(&home.trace("a"), "tool_result", "success"),
+            json!([true, false])
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_host_an_approval_outlives_a_restart() {
+    let home = started(
+        "pi-host",
+        ASKING_GATE,
+        json!({"replies": [bash("echo ran >>log")]}),
+    );
+    home.agentd(&["send", "a", "go"]).success();
+    await_event(&home, "suspension", 1);
+    home.shell("agentd stop a; agentd start a; agentd approve a; agentd wait a 1")
+        .success();
+    assert_eq!(home.read("log"), "ran\n");
+    assert_eq!(outcomes(&home), json!(["completed"]));
+    assert_eq!(home.last_received().messages.len(), 3);
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_command_needs_no_model_and_what_it_stores_outlives_a_restart() {
+    for adapter in ADAPTERS {
+        let home = started(adapter, COUNTER, json!({}));
+        home.shell("agentd send a --wait /count; agentd restart a; agentd send a --wait /count")
+            .success()
+            .stdout(contains("ticks: 1").and(contains("ticks: 2")));
+        home.shell("agentd send a --wait one").stdout("echo: one\n");
+        assert_eq!(texts(&home.last_received()), ["one"], "{adapter}");
+        assert_eq!(home.requests().len(), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn an_extensions_wake_is_a_turn_like_any_other() {
+    for adapter in ADAPTERS {
+        let home = started(adapter, WAKER, json!({}));
+        home.write("go", "");
+        await_event(&home, "result", 1);
+        home.shell("agentd send a --wait next")
+            .stdout("echo: next\n");
+        let expected = ["the job is done", "echo: the job is done", "next"];
+        assert_eq!(texts(&home.last_received()), expected, "{adapter}");
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn if_the_host_dies_in_a_gate_the_call_never_runs() {
+    let dying = r#"export default (pi) => pi.on("tool_call", () => { process.kill(process.pid, "SIGKILL"); });"#;
+    let script = json!({"replies": [bash("touch ran")]});
+    let home = started("pi-host", dying, script.clone());
+    home.agentd(&["send", "a", "--wait", "go"]).failure();
+    home.shell("agentd send a --wait two").stdout("echo: two\n");
+    assert_eq!(
+        column(&home.trace("a"), "result", "success"),
+        json!([false, true])
+    );
+    assert!(!home.work.join("ran").exists());
+
+    let home = with_extension(pi_home(script), dying);
+    let mut shim = rpc(&home, SHIM, &[]);
+    shim.send(json!({"type": "prompt", "message": "go"}));
+    assert_eq!(shim.exit_status(), Some(1));
+    assert!(!home.work.join("ran").exists());
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_host_an_outage_loses_no_prompt() {
+    let home = with_extension(set_up_for_pi(Home::with_outages(json!({}))), IDLE);
+    home.write("down", "");
+    home.shell("agentd start a --runner pi-host; agentd send a one")
+        .success();
+    await_event(&home, "suspension", 1);
+    home.shell("agentd stop a; rm down; agentd start a; agentd wait a 1")
+        .success();
+    assert_eq!(outcomes(&home), json!(["completed"]));
+    assert_eq!(texts(&home.last_received()), ["one"]);
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_host_a_turn_can_be_steered_cancelled_and_bounded() {
+    let script = json!({"rules": [
+        {"when": "work", "calls": bash(GATED)["calls"]},
+        {"when": "hang", "calls": bash("touch hanging; sleep 600")["calls"]},
+        {"when": "loop", "calls": bash("echo loop {request}")["calls"]},
+    ]});
+    let home = started("pi-host", IDLE, script);
+    home.agentd(&["send", "a", "work"]).success();
+    home.await_file("started");
+    home.shell("agentd send a --steer left; touch go; agentd wait a 2; agentd send a hang")
+        .success();
+    home.await_file("hanging");
+    home.shell("agentd cancel a").success();
+    home.await_end_of("sleep 600");
+    home.shell("agentd set a max_iterations=2; agentd send a --wait loop")
+        .code(3);
+    assert_eq!(
+        outcomes(&home),
+        json!(["yielded", "completed", "cancelled", "exhausted"])
+    );
+    home.shell("agentd send a --wait last; agentd replay a --verify")
+        .success();
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_host_an_extension_has_its_say_in_a_compaction() {
+    let summariser = r#"export default (pi) => pi.on("session_before_compact", ({ preparation }) => {
+      const { firstKeptEntryId, tokensBefore } = preparation;
+      return { compaction: { summary: "my own gist", firstKeptEntryId, tokensBefore } };
+    });"#;
+    let full = json!({"text": "Full.", "usage": {"input": 120_000, "output": 1}});
+    let home = started(
+        "pi-host",
+        summariser,
+        json!({"replies": [{"text": "One."}, full]}),
+    );
+    home.write("long", "word ".repeat(20_000));
+    home.shell("for p in one \"$(cat long)\" three four; do agentd send a --wait \"$p\"; done")
+        .success();
+    let received = home.last_received();
+    assert!(texts(&received)[0].contains("my own gist"));
+    assert_eq!(texts(&received).last(), Some(&"four"));
+    assert_eq!(named(&home.trace("a"), "compaction").len(), 1);
+    home.agentd(&["replay", "a", "--verify"]).success();
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_host_a_key_in_a_result_reaches_neither_the_trace_nor_the_model() {
+    const KEY: &str = "sk-0123456789abcdefghij";
+    let home = with_extension(
+        pi_home(json!({"replies": [bash("cat ~/.pi/agent/auth.json")]})),
+        IDLE,
+    );
+    let login = json!({"mock": {"type": "api_key", "key": KEY}});
+    home.write("../.pi/agent/auth.json", login.to_string());
+    let mut shim = rpc(&home, SHIM, &["--session-id", "s"]);
+    shim.send(json!({"type": "prompt", "message": "go"}));
+    agree_until(&mut shim, "agent_settled");
+    assert!(texts(&home.last_received())[2].contains("[masked key]"));
+    assert!(!json!(home.trace("s")).to_string().contains(KEY));
+}
