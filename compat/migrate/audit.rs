@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use grep_matcher::Matcher;
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
 
 use super::current::adapter_of;
@@ -100,10 +101,14 @@ fn mentions(dir: &Path) -> Result<Vec<String>> {
     for entry in walk.build() {
         let entry = entry?;
         let note_line = sinks::Lossy(|number, line| {
+            // The rest of the line may hold a key.
+            let mention = matcher
+                .find(line.as_bytes())?
+                .map_or("", |found| &line[found]);
             found.push(format!(
                 "{}:{number}: {}",
                 entry.path().display(),
-                text::preview(line, 120)
+                text::preview(mention, 120)
             ));
             Ok(true)
         });

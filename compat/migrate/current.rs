@@ -13,6 +13,7 @@ use crate::common::secrets;
 use crate::compat::pi::flags::Flags;
 use crate::compat::pi::program;
 use crate::compat::pi::setup::{Environment, Setup, own_environment};
+use crate::compat::runner::kept_session;
 use crate::compat::{host, runner};
 use crate::settings::Settings;
 
@@ -90,6 +91,11 @@ impl Current {
                 .with_context(|| format!("its runner is wrapped in {word}, {BY_HAND}"))?;
             environment.insert(name.into(), value.into());
         }
+        ensure!(
+            kept_session::ran_as_in(&environment, &folder.trace()),
+            "it last ran with another PI_COMMAND or PI_CODING_AGENT_DIR than this shell has; \
+             set them as they were, or start it first"
+        );
         let flags = host::runner::Flags::try_parse_from(own)?;
         let words = [flags_in_pi_command(&environment)?, flags.common.for_pi()].concat();
         let mut for_pi = Flags::read(words).context("PI_COMMAND has a flag that we lack")?;

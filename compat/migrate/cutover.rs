@@ -87,7 +87,8 @@ impl Errand {
         let has_to_move = match (&self.wishes, adapter_of(&spec)) {
             (Some(wishes), Some(host::NAME)) => {
                 let plan = Plan::make(folder, &spec, wishes);
-                wishes.no_extensions || matches!(plan, Ok(Plan::Agent(_)))
+                let is_by_choice = Switch::read(folder).is_some_and(|last| last.is_by_choice);
+                !is_by_choice && (wishes.no_extensions || matches!(plan, Ok(Plan::Agent(_))))
             }
             (Some(_), adapter) => adapter.is_some(),
             // An agent that was never on pi has nothing to roll back to, unless it is named.
@@ -135,16 +136,21 @@ impl Errand {
                 differences.push(ON_THE_HOST.into());
                 let runner = current::with_adapter(&spec.runner(), host::NAME)?;
                 let edits = vec![("runner".into(), Some(runner.into()))];
-                Switch::new(Direction::ToAgent, spec, edits, None)
+                let mut switch = Switch::new(Direction::ToAgent, spec, edits, None);
+                switch.is_by_choice = wishes.host;
+                switch
             }
             Plan::Agent(alone) => {
                 rows.extend(["compaction", "trials"]);
                 rows.extend(Preflight::new(folder, spec)?.with_agent(alone).await?);
                 differences.clone_from(&alone.losses);
-                let name = match self.dry_run {
-                    true => alone.entry.name.clone(),
-                    false => models_file::add(&alone.models_file()?, &alone.entry)?,
-                };
+                let mut name = alone.entry.name.clone();
+                if !self.dry_run {
+                    for sibling in &alone.siblings {
+                        models_file::add(&alone.models_file()?, sibling)?;
+                    }
+                    name = models_file::add(&alone.models_file()?, &alone.entry)?;
+                }
                 let model = Some(alone.model.id.clone());
                 Switch::new(Direction::ToAgent, spec, alone.edits(name)?, model)
             }

@@ -3,6 +3,7 @@
 mod audit;
 mod current;
 mod cutover;
+mod losses;
 mod models_file;
 mod plan;
 mod preflight;

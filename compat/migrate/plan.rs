@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::current::{self, Current};
+use super::losses;
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::spec::{Edit, Spec};
 use crate::common::files;
@@ -14,7 +15,6 @@ use crate::compat::pi::model::Model;
 use crate::compat::pi::needs::{self, Need};
 use crate::compat::pi::providers;
 use crate::compat::pi::registry::Registry;
-use crate::compat::pi::setting_names::Review;
 use crate::compat::pi::setup::Setup;
 use crate::compat::pi::{choice, entries};
 use crate::compat::{host, runner};
@@ -46,6 +46,8 @@ pub struct Alone {
     pub setup: Setup,
     pub model: Model,
     pub entry: Entry,
+    /// The provider's other models in `models.json`, for a later `agentd set`.
+    pub siblings: Vec<Entry>,
     pub thinking: &'static str,
     /// The new `runner` of `agent.md`.
     pub runner: Vec<String>,
@@ -70,7 +72,7 @@ impl Plan {
         let mut needs = needs::of(&current.setup)?;
         match model_of(folder, &current.setup).map_err(anyhow::Error::downcast::<Need>) {
             Ok(chosen) if needs.is_empty() => {
-                let mut alone = Alone::new(current, chosen, &folder.name, wishes)?;
+                let mut alone = Alone::new(current, chosen, folder, wishes)?;
                 alone.losses.append(&mut losses);
                 return Ok(Self::Agent(Box::new(alone)));
             }
@@ -93,8 +95,14 @@ impl Plan {
     }
 }
 
-/// The model in use, with its entry and its thinking level.
-fn model_of(folder: &Folder, setup: &Setup) -> Result<(Model, Entry, &'static str)> {
+struct Chosen {
+    registry: Registry,
+    model: Model,
+    entry: Entry,
+    thinking: &'static str,
+}
+
+fn model_of(folder: &Folder, setup: &Setup) -> Result<Chosen> {
     let mut registry = Registry::load(setup)?;
     let last: Option<Configuration> = read::session(&folder.trace(), None)?
         .filter(|session| session.runner == runner::NAME)
@@ -112,34 +120,49 @@ fn model_of(folder: &Folder, setup: &Setup) -> Result<(Model, Entry, &'static st
     let thinking = choice::starting_level(setup, &model, used.as_deref());
     let mut entry = registry.entry(setup, &model, thinking)?;
     entries::name_session(&mut entry, &model, &folder.name);
-    Ok((model, entry, thinking))
+    Ok(Chosen {
+        registry,
+        model,
+        entry,
+        thinking,
+    })
 }
 
 impl Alone {
-    fn new(
-        current: Current,
-        (model, entry, thinking): (Model, Entry, &'static str),
-        name: &str,
-        wishes: &Wishes,
-    ) -> Result<Self> {
+    fn new(current: Current, chosen: Chosen, folder: &Folder, wishes: &Wishes) -> Result<Self> {
         let Current {
             wrapper,
             flags,
             setup,
         } = current;
-        ensure_key_is_found(&entry)?;
+        let Chosen {
+            registry,
+            model,
+            entry,
+            thinking,
+        } = chosen;
+        if !folder.is_alive() {
+            ensure_key_is_found(&entry)?;
+        }
         let choices = Choices {
             model: &model,
             thinking,
-            session_id: name,
+            session_id: &folder.name,
             session_file: None,
         };
         let mut settings = agent_settings::of(&setup, &choices)?;
         settings.overlay(&flags.settings()?);
-        let mut runner = agent_behind(wrapper, &setup);
+        let mut runner = agent_behind(wrapper, &setup)?;
         runner.extend(settings.to_flags::<Settings>());
+        let mut losses = losses::of_settings(&setup, &wishes.ignore_setting)?;
+        losses.extend(losses::of_commands(&setup));
+        losses.extend(losses::of_model(&setup, &registry, &model, &entry));
+        losses.extend(losses::of_files(&setup, &runner));
+        let siblings = registry.declared_beside(&model).into_iter();
+        let entry_of = |other: Model| registry.entry(&setup, &other, other.clamp(thinking)).ok();
         Ok(Self {
-            losses: unfollowed_settings(&setup, wishes)?,
+            losses,
+            siblings: siblings.filter_map(entry_of).collect(),
             setup,
             model,
             entry,
@@ -152,9 +175,10 @@ impl Alone {
     pub fn edits(&self, entry_name: String) -> Result<Vec<Edit>> {
         let values = [
             ("runner", Some(current::command_line(&self.runner)?)),
-            ("provider", self.entry.provider.clone()),
+            // The entry has both. Here they would stay for the next model, without its key and rules.
+            ("provider", None),
+            ("base_url", None),
             ("model", Some(entry_name)),
-            ("base_url", self.entry.base_url.clone()),
             ("thinking", Some(self.thinking.into())),
         ];
         let edit = |(key, value): (&str, Option<String>)| (key.into(), value.map(Into::into));
@@ -173,10 +197,19 @@ impl Alone {
 }
 
 /// The words that start `agent` with the variables that it needs.
-fn agent_behind(mut wrapper: Vec<String>, setup: &Setup) -> Vec<String> {
-    let variables = agent_settings::environment(setup);
+fn agent_behind(mut wrapper: Vec<String>, setup: &Setup) -> Result<Vec<String>> {
+    let mut variables = agent_settings::environment(setup);
+    ensure!(
+        !variables.iter().any(|(_, value)| value.contains('@')),
+        "pi's httpProxy holds a password, which does not belong in agent.md; \
+         restart the agent with it in HTTP_PROXY and HTTPS_PROXY"
+    );
+    // These would override the entry.
+    let overriding = ["AGENT_PROVIDER", "AGENT_BASE_URL"].into_iter();
+    let set = overriding.filter(|name| setup.variable(name).is_some());
+    variables.extend(set.map(|name| (name, String::new())));
     if wrapper.is_empty() && variables.is_empty() {
-        return vec![crate::runner::NAME.into()];
+        return Ok(vec![crate::runner::NAME.into()]);
     }
     if wrapper.is_empty() {
         wrapper.push("env".into());
@@ -189,25 +222,7 @@ fn agent_behind(mut wrapper: Vec<String>, setup: &Setup) -> Vec<String> {
     // Behind `env`, a bare name would be looked up on PATH.
     let agent = files::sibling_program(crate::runner::NAME);
     wrapper.push(agent.display().to_string());
-    wrapper
-}
-
-/// Fails on one that is unknown, as it might matter.
-fn unfollowed_settings(setup: &Setup, wishes: &Wishes) -> Result<Vec<String>> {
-    if let Some(flag) = setup.flags.unknown.first() {
-        bail!("PI_COMMAND has the flag {flag}, which we lack; remove it, or pass --host");
-    }
-    let mut review = Review::of(setup);
-    for name in review.unknown {
-        ensure!(
-            wishes.ignore_setting.contains(&name),
-            "pi's setting {name} is unknown here; \
-             pass --ignore-setting {name} to go on without it, or --host to keep it"
-        );
-        let sentence = format!("pi's setting {name} is ignored");
-        review.differences.push(sentence);
-    }
-    Ok(review.differences)
+    Ok(wrapper)
 }
 
 /// pi takes a bare name for a variable if one is set. A stopped agent's may be, though ours is not.

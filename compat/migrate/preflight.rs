@@ -86,7 +86,7 @@ impl<'a> Preflight<'a> {
             let secrets = keys::secrets(vec![plan.entry.clone()]);
             anyhow!(
                 "agent (-) and pi (+) would not send the same request. \
-                 We follow pi 1.11, so upgrade an older one; or pass --host, to have pi's code make it.\n{}",
+                 Pass --host to have pi's code make it; or, if pi is older than 1.11, upgrade it.\n{}",
                 secrets.mask(error.to_string())
             )
         })

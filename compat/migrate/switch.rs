@@ -5,7 +5,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use clap::Parser;
 use serde::{Deserialize, Serialize};
 
 use super::current;
@@ -13,7 +14,11 @@ use crate::agentd::client::change;
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::spec::{Edit, Spec};
 use crate::common::{files, json};
+use crate::compat::pi::agent_settings;
+use crate::compat::pi::registry::Registry;
+use crate::compat::pi::setup::Setup;
 use crate::compat::runner;
+use crate::settings::Settings;
 use crate::trace::read;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -32,6 +37,9 @@ pub struct Switch {
     /// The id of the model that the new runner must report.
     model: Option<String>,
     confirmed: bool,
+    /// The operator has asked for the host, so only a cutover by name takes the agent off it.
+    #[serde(default)]
+    pub is_by_choice: bool,
 }
 
 impl Switch {
@@ -43,6 +51,7 @@ impl Switch {
             after,
             model,
             confirmed: false,
+            is_by_choice: false,
         }
     }
 
@@ -68,6 +77,16 @@ impl Switch {
                 edits.push((key, value));
             }
         }
+        let keeps_model = edits.iter().all(|(key, _)| key != "model");
+        if let Some(name) = spec
+            .get("model")
+            .filter(|_| keeps_model && !on_agent.is_empty())
+        {
+            ensure_pi_knows(json::string(&name), folder, spec)?;
+            // The name has its provider.
+            edits.retain(|(key, _)| key != "provider");
+        }
+        ensure_runner_takes(spec, &edits)?;
         Ok(Self::new(Direction::ToPi, spec, edits, None))
     }
 
@@ -124,4 +143,36 @@ impl Switch {
             _ => Ok(()),
         }
     }
+}
+
+/// pi would take any other name for a pattern, which may match another provider's model.
+fn ensure_pi_knows(name: &str, folder: &Folder, spec: &Spec) -> Result<()> {
+    let setup = Setup::load(
+        Default::default(),
+        current::environment(folder),
+        spec.cwd()?,
+    )?;
+    let provider = spec.get("provider").unwrap_or_default();
+    let (provider, id) = name
+        .split_once('/')
+        .unwrap_or((json::string(&provider), name));
+    ensure!(
+        Registry::load(&setup)?.find(&setup, provider, id).is_some(),
+        "pi has no model {name}; first set model to one that both know as PROVIDER/ID"
+    );
+    Ok(())
+}
+
+/// A stopped agent would otherwise fail only at its next start.
+fn ensure_runner_takes(spec: &Spec, edits: &[Edit]) -> Result<()> {
+    for (key, value) in spec.settings.fields() {
+        let alone = agent_settings::given(serde_json::json!({key: value}))?;
+        let words = [vec![runner::NAME.into()], alone.to_flags::<Settings>()].concat();
+        let is_edited = edits.iter().any(|(edited, _)| edited == key);
+        ensure!(
+            is_edited || runner::Flags::try_parse_from(words).is_ok(),
+            "pi-runner lacks the setting {key}; `agentd set NAME {key}=` removes it"
+        );
+    }
+    Ok(())
 }

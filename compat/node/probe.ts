@@ -13,6 +13,9 @@ export default function probe(pi: ExtensionAPI): void {
     // This comes before any extension can start a run.
     const { bindExtensions } = AgentSession.prototype;
     AgentSession.prototype.bindExtensions = function (bindings) {
+      const settings = this.settingsManager;
+      const compaction = { ...settings.getCompactionSettings(), enabled: false };
+      settings.getCompactionSettings = () => compaction;
       if (process.env.OMNI_AGENT_PROBE_AT === "wire") catchOnTheWire(this);
       else catchBeforeProvider(this);
       return bindExtensions.call(this, bindings);

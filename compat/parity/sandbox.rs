@@ -132,7 +132,6 @@ impl Sandbox {
             entry["thinking_format"] = json!("none");
         } else if self.stage.api == Api::Messages {
             entry["headers"] = json!({"anthropic-beta": "interleaved-thinking-2025-05-14"});
-            entry["body"] = json!({"thinking": {"display": "summarized"}});
         }
         if self.stage.api == Api::Chat {
             entry["body"] = json!({"store": false});

@@ -18,6 +18,11 @@ use crate::provider::{catalogue, presets};
 use crate::trace::Api;
 
 pub const THINKING_BETWEEN_CALLS: &str = "interleaved-thinking-2025-05-14";
+/// The client library that pi uses sends these to any server.
+const BILLING_HEADERS: [(&str, &str); 2] = [
+    ("OPENAI_ORG_ID", "openai-organization"),
+    ("OPENAI_PROJECT_ID", "openai-project"),
+];
 const PROVIDER_FIELDS: [&str; 11] = [
     "api",
     "apiKey",
@@ -90,8 +95,13 @@ impl Registry {
         }
         if thinking_format == ThinkingFormat::Budget && level != "off" {
             add_header(&mut entry, "anthropic-beta", THINKING_BETWEEN_CALLS);
-            let shown = json!({"display": "summarized"});
-            entry.body.insert("thinking".into(), shown);
+        }
+        if api != Api::Messages && model.api != message::CODEX_API {
+            for (variable, header) in BILLING_HEADERS {
+                if setup.variable(variable).is_some() {
+                    add_header(&mut entry, header, &format!("${variable}"));
+                }
+            }
         }
         Ok(entry)
     }

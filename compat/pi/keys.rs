@@ -73,7 +73,10 @@ impl Registry {
             if string(value).starts_with('!') {
                 return only_pi(&format!("the command in the header {name}"));
             }
-            let value = for_header(setup, &resolve(setup, string(value))?);
+            let value = match string(value) {
+                literal if !literal.contains('$') => literal.into(),
+                written => for_header(setup, &resolve(setup, written)?),
+            };
             entry.headers.insert(name.clone(), value);
         }
         if shared["authHeader"] == true && message::api_of(&model.api) == Api::Messages {

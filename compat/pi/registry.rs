@@ -121,6 +121,14 @@ impl Registry {
         })
     }
 
+    /// The other models that `models.json` has for its provider.
+    pub fn declared_beside(&self, model: &Model) -> Vec<Model> {
+        let ids = items(&self.providers[&model.provider]["models"]).map(|one| string(&one["id"]));
+        ids.filter(|id| *id != model.id)
+            .filter_map(|id| self.describe(&model.provider, id))
+            .collect()
+    }
+
     /// The models that have a key.
     pub fn available(&self, setup: &Setup) -> Vec<Model> {
         let declared = self.configured().flat_map(|(provider, shared)| {

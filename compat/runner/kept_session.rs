@@ -14,11 +14,12 @@ use super::PiFlags;
 use crate::common::{files, json};
 use crate::compat::pi::registry::Registry;
 use crate::compat::pi::session::Session;
-use crate::compat::pi::setup::Setup;
+use crate::compat::pi::setup::{Environment, Setup, own_environment};
 use crate::compat::pi::{convert, message};
 use crate::trace::*;
 
 const MARK: &str = "mark.json";
+const COMMAND: &str = "command";
 
 #[derive(Serialize, Deserialize)]
 struct Mark {
@@ -72,6 +73,8 @@ impl KeptSession {
             session.header["cwd"] = cwd;
             session.save_whole_as(path.clone())?;
         }
+        files::create_private_dir(&folder)?;
+        std::fs::write(folder.join(COMMAND), command_hash(&own_environment()))?;
         Ok(Self { path })
     }
 
@@ -96,6 +99,20 @@ impl KeptSession {
             json::line(&mark),
         )?)
     }
+}
+
+/// Whether the last runner on this trace started pi as it would be started in that environment.
+pub fn ran_as_in(environment: &Environment, trace: &Path) -> bool {
+    let noted = std::fs::read_to_string(files::runner_dir(trace).join(COMMAND));
+    noted
+        .ok()
+        .is_none_or(|hash| hash == command_hash(environment))
+}
+
+/// The command may hold a key.
+fn command_hash(environment: &Environment) -> String {
+    let values = ["PI_COMMAND", "PI_CODING_AGENT_DIR"].map(|name| environment.get(name));
+    format!("{:x}", xxhash_rust::xxh3::xxh3_64(&json::line(&values)))
 }
 
 impl Mark {

@@ -152,6 +152,45 @@ fn a_cutover_sees_what_a_script_in_the_place_of_pi_changes() {
     assert!(home.requests().is_empty());
     home.shell("PI_COMMAND=$PWD/bin/pi agent-migrate cutover a --host")
         .success();
+    home.shell("PI_COMMAND=$PWD/bin/pi agent-migrate cutover --all")
+        .stdout("no agent has to move\n");
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_stopped_agent_moves_only_with_the_command_that_it_had() {
+    let home = pi_home(json!({})).with("PI_COMMAND", &real(NEW));
+    home.shell("PI_COMMAND=\"$PI_COMMAND --tools read\" agentd start a --runner pi-runner; agentd stop a; agent-migrate cutover a")
+        .code(1)
+        .stdout(contains("last ran with another PI_COMMAND"));
+    home.shell("PI_COMMAND=\"$PI_COMMAND --tools read\" agent-migrate cutover a; agentd start a; agentd send a --wait one")
+        .success();
+    assert_eq!(home.last_received().tools, ["read"]);
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn later_choices_keep_the_providers_rules_and_a_rollback_checks_them() {
+    let home = on_pi(json!({}));
+    home.write("../.pi/agent/prompts/review.md", "Review $1");
+    home.shell("agent-migrate cutover a")
+        .success()
+        .stdout(contains("no longer expanded: /review"));
+    home.shell("agentd set a model=mock/m1 timeout=5m; agentd send a --wait two; agentd stop a")
+        .success();
+    assert_eq!(
+        home.requests()[1]["headers"]["authorization"],
+        "Bearer dummy"
+    );
+    home.shell("agent-migrate rollback a")
+        .code(1)
+        .stdout(contains("timeout="));
+    home.shell("agentd set a timeout= model=fast; agent-migrate rollback a")
+        .code(1)
+        .stdout(contains("pi has no model fast"));
+    home.shell("agentd set a model=mock/m1; agent-migrate rollback a; agentd start a; agentd send a --wait three")
+        .success();
+    assert_eq!(home.last_received().model, "m1");
 }
 
 #[test]
@@ -223,12 +262,14 @@ fn audit_passes_only_when_nothing_blocks() {
     let audit = |days: &str| home.pipe("agent-migrate", &["audit", ".", "--days", days], "");
     audit("7").success();
     for (file, content) in [
-        ("run.sh", "pi --mode rpc"),
+        ("run.sh", "KEY=sk-secret pi --mode rpc"),
         ("a.py", "['pi', '--mode',\n  'rpc']"),
         (".env", "AGENT_STEERING_FILE=x"),
     ] {
         let path = home.write(file, content);
-        audit("7").code(1).stdout(contains(format!("{file}:1")));
+        audit("7")
+            .code(1)
+            .stdout(contains(format!("{file}:1")).and(contains("sk-secret").not()));
         std::fs::remove_file(path).unwrap();
     }
     home.pipe(SHIM, &["--mode", "rpc"], "").success();
@@ -277,7 +318,11 @@ fn each_row_of_the_table_that_a_cutover_allows_is_needed() {
     ] {
         let long =
             json!({"thinking": "hm", "text": "Yes.", "usage": {"input": 30_000, "output": 1}});
-        let home = pi_home(json!({"replies": [long]})).with("PI_COMMAND", &real(NEW));
+        let blank = json!({"text": "\n\n", "calls": bash("true")["calls"]});
+        let cut = json!({"text": "Half a", "end": "length"});
+        let home = pi_home(json!({"replies": [blank, long, {"text": "Two."}, cut]}))
+            .with("PI_COMMAND", &real(NEW));
+        home.write("../.pi/agent/AGENTS.md", "Everywhere.");
         let provider = model.split('/').next().unwrap();
         let moved =
             json!({"baseUrl": home.model.base_url.trim_end_matches("/v1"), "apiKey": "dummy"});
@@ -295,7 +340,8 @@ fn each_row_of_the_table_that_a_cutover_allows_is_needed() {
         // The agent seems to have paused for twenty minutes.
         let walk = format!(
             r#"agent-migrate import s.jsonl t; agentd fork t a
-            agentd start a --runner pi-runner --model {model}; agentd send a --wait one; agentd send a --wait two; agentd stop a
+            agentd start a --runner pi-runner --model {model}; agentd send a --wait one; agentd send a --wait two
+            agentd send a --wait three || true; agentd stop a; echo Be brief. >>../state/agents/a/agent.md
             then=$(date -u -d -20min +%FT%TZ)
             sed -i -E "s/\"timestamp\":\"[^\"]*/\"timestamp\":\"$then/" ../state/agents/a/events.jsonl
             agent-migrate cutover a"#

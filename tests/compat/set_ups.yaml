@@ -27,7 +27,7 @@
   files:
     .pi/agent/settings.json: {defaultProvider: mock, defaultModel: m1, skills: ["!old*"], packages: ["npm:kit"]}
     .pi/agent/skills/old-one/SKILL.md: "---\nname: old-one\ndescription: Retired\n---\n"
-    .pi/agent/skills/loose.md: "---\nname: loose\ndescription: A flat one\n---\n"
+    .pi/agent/skills/loose.md: "---\nname: loose\ndescription: |\n  A flat one\n  on two lines\n---\n"
     .agents/skills/shared/SKILL.md: "---\nname: shared\ndescription: For <all> agents\n---\n"
     .pi/agent/npm/node_modules/kit/package.json: {name: kit, version: 1.0.0}
     .pi/agent/npm/node_modules/kit/skills/sort/SKILL.md: "---\nname: sort\ndescription: From a package\n---\n"
@@ -45,11 +45,11 @@
           baseUrl: MODEL/v1
           api: openai-completions
           apiKey: dummy
-          headers: {x-team: $TEAM}
+          headers: {x-team: $TEAM, x-plain: HOME}
           compat: {openRouterRouting: {zdr: true}, maxTokensField: max_tokens, supportsStore: false}
           models: [{id: m, reasoning: true, thinkingLevelMap: {xhigh: utmost}, samplingParams: {top_p: 0.5}}]
-  variables: {TEAM: blue}
-  shows: ['"zdr":true', utmost, '"top_p":0.5', blue]
+  variables: {TEAM: blue, OPENAI_ORG_ID: payer}
+  shows: ['"zdr":true', utmost, '"top_p":0.5', blue, payer]
 
 - name: a default provider with no key, and a token for another
   runner: agent

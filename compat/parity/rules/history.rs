@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::common::json::{items, string};
+use crate::common::text;
 use crate::compat::parity::edits::{each_object, each_text, keep, list, take, take_if};
-use crate::compat::parity::request::{bodies, each_result, messages};
+use crate::compat::parity::request::{bodies, each_result, list_name, messages};
 
 const PLACEHOLDERS: [&str; 4] = [
     "",
@@ -36,6 +37,32 @@ pub fn empty_result(side: &mut Value) {
         each_result(message, |result, _, field| {
             keep(result, field, |part| !is_placeholder(part));
         });
+    }
+}
+
+/// Thinking that nothing follows goes with them.
+pub fn empty_replies(side: &mut Value) {
+    let is_blank = |part: &Value| part["type"] == "text" && text::is_blank(string(&part["text"]));
+    let is_thinking = |part: &Value| string(&part["type"]).ends_with("thinking");
+    for body in bodies(side) {
+        for reply in messages(body).filter(|message| message["role"] == "assistant") {
+            keep(reply, "content", |part| !is_blank(part));
+        }
+        let name = list_name(body);
+        keep(body, name, |message| {
+            let is_empty =
+                items(&message["content"]).all(is_thinking) && message["tool_calls"].is_null();
+            message["role"] != "assistant" || !is_empty
+        });
+        if let Some(input) = body.get_mut("input").and_then(Value::as_array_mut) {
+            input.dedup_by(|later, earlier| {
+                let is_left_over = earlier["type"] == "reasoning" && later["role"] == "user";
+                if is_left_over {
+                    std::mem::swap(later, earlier);
+                }
+                is_left_over
+            });
+        }
     }
 }
 

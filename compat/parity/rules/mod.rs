@@ -11,7 +11,7 @@ mod wire;
 use super::edits::Rule;
 
 /// In the order in which they are applied. The later ones expect one spelling.
-pub const RULES: [Rule; 29] = [
+pub const RULES: [Rule; 31] = [
     ("later-changes", wire::later_changes),
     ("spelling", wire::spelling),
     ("client-name", wire::client_name),
@@ -22,8 +22,10 @@ pub const RULES: [Rule; 29] = [
     ("strict-schemas", wire::strict_schemas),
     ("output-room", wire::output_room),
     ("idle-beta", wire::idle_beta),
+    ("empty-replies", history::empty_replies),
     ("item-ids", history::item_ids),
     ("own-words", own_words::remove),
+    ("prompt-order", own_words::ignore_order),
     ("set-up", turns::set_up),
     ("compaction", turns::compaction),
     ("history-search", turns::history_search),

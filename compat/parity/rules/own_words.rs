@@ -53,6 +53,15 @@ pub fn remove(side: &mut Value) {
     }
 }
 
+/// For after [`remove`], which leaves paragraphs.
+pub fn ignore_order(side: &mut Value) {
+    each_object(side, &mut |fields| {
+        if let Some(Value::Array(paragraphs)) = fields.get_mut("text") {
+            paragraphs.sort_by_key(Value::to_string);
+        }
+    });
+}
+
 /// What remains becomes a list of paragraphs.
 fn keep_users_part(block: &mut Value) {
     static FRAME: LazyLock<[Regex; FRAMES.len()]> = LazyLock::new(|| FRAMES.map(compiled));
@@ -73,7 +82,8 @@ fn keep_users_part(block: &mut Value) {
 }
 
 fn as_our_skill(found: &Captures) -> String {
-    let mut line = format!("- {} ({}): {}", &found[1], &found[3], found[2].trim());
+    let description = found[2].split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut line = format!("- {} ({}): {description}", &found[1], &found[3]);
     for (entity, character) in ENTITIES {
         line = line.replace(entity, character);
     }

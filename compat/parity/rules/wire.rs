@@ -105,6 +105,9 @@ pub fn spelling(side: &mut Value) {
                 spell_content(result, field);
             });
         }
+        if body["thinking"]["type"] == "enabled" {
+            take_if(&mut body["thinking"], "display", "summarized");
+        }
         for tool in list(body, "tools") {
             take_if(function_of(tool), "strict", false);
             each_object(tool, &mut |fields| {
