@@ -19,7 +19,7 @@ use crate::compat::runner::command_turn;
 use crate::driver::{Driver, Printed, frameable};
 use crate::provider::entries::Entry;
 use crate::settings::Given;
-use crate::trace::{AgentStart, Call, Ending, History, Kind, Log};
+use crate::trace::{Call, Ending, History, Kind};
 
 /// The agent calls only the host, which must not be looked for behind a proxy.
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
@@ -162,7 +162,7 @@ impl Holder {
             tokio::select! {
                 biased;
                 wish = wished.recv() => match wish {
-                    None | Some(Wish::Close) => return Ok(()),
+                    None | Some(Wish::Close) => return self.lose_host().await,
                     Some(wish) => self.grant(wish).await?,
                 },
                 order = self.link.next() => match order {
@@ -305,17 +305,10 @@ impl Holder {
     async fn record_turn(&mut self, prompt: String, ending: Ending) -> Result<()> {
         self.may_take_turn = false;
         self.stop_agent().await?;
-        let mut log = Log::open_between_runs(self.trace()?, super::NAME, Some(Ending::Crashed))?;
-        log.mask(self.secrets.clone());
-        let show = |event: &crate::trace::Event, line: &[u8]| {
+        command_turn::record(self.trace()?, prompt, ending, |event, line| {
             let printed = (event.clone(), line.trim_ascii_end().to_vec());
             self.tell_owner(Notice::Printed(Box::new(printed)));
-        };
-        log.record_with(AgentStart { prompt }.into(), show)?;
-        for kind in command_turn::closing(log.state(), ending) {
-            log.record_with(kind, show)?;
-        }
-        drop(log);
+        })?;
         self.restart_agent().await
     }
 

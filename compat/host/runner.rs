@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Bridge, NAME, Notice, Options, Wish};
 use crate::common::json::string;
 use crate::compat::pi::agent_settings;
-use crate::compat::runner::command_turn::Remarks;
+use crate::compat::runner::command_turn::{self, Remarks};
 use crate::compat::runner::dialog::Dialog;
 use crate::compat::runner::kept_session::KeptSession;
 use crate::compat::runner::process::{Heard, Pi};
@@ -58,7 +58,8 @@ impl Flags {
 /// Where the prompt in hand has got to.
 #[derive(Default)]
 struct Progress {
-    has_reached_agent: bool,
+    /// Until the agent has it, or its turn is recorded.
+    prompt: Option<String>,
     has_result: bool,
     has_settled: bool,
     remarks: Remarks,
@@ -88,10 +89,20 @@ pub async fn main(flags: Flags) -> Result<u8> {
         .serve(&control, flags.common.driven, continues_turn)
         .await;
 
-    let Runner { pi, bridge, .. } = runner;
+    let Runner {
+        pi,
+        bridge,
+        progress,
+        trace,
+        ..
+    } = runner;
+    bridge.close(|(_, line)| print(&control, line)).await;
     if served.is_ok() {
-        bridge.close(|(_, line)| print(&control, line)).await;
         pi.close().await?;
+    } else if let Some(prompt) = progress.prompt {
+        // It may have been a command that ends pi, and must not be sent again.
+        let ending = Ending::rejected("pi ended while it had this prompt");
+        command_turn::record(&trace, prompt, ending, |_, line| control.stdout.push(line))?;
     }
     control.stdout.finish().await?;
     served?;
@@ -133,9 +144,8 @@ impl Runner {
 
     async fn serve(&mut self, control: &Control, driven: bool, continues_turn: bool) -> Result<()> {
         if continues_turn {
-            self.progress.has_reached_agent = true;
             self.pi.follow_run();
-            self.follow_turn(control, String::new()).await?;
+            self.follow_turn(control).await?;
         }
         let mut prompts = Prompts::new(driven);
         while !self.has_agent_ended {
@@ -156,36 +166,36 @@ impl Runner {
                 Some(Prompt::Text(text)) => {
                     self.bridge.wish(Wish::AllowTurn);
                     self.pi.prompt(&text);
-                    self.follow_turn(control, text).await?;
+                    self.progress.prompt = Some(text);
+                    self.follow_turn(control).await?;
                 }
                 Some(Prompt::Refused(cause)) => {
+                    self.progress.prompt = Some(String::new());
                     self.progress.has_settled = true;
                     self.progress.remarks.fail(&cause);
-                    self.follow_turn(control, String::new()).await?;
+                    self.follow_turn(control).await?;
                 }
             }
         }
         Ok(())
     }
 
-    async fn follow_turn(&mut self, control: &Control, mut prompt: String) -> Result<()> {
+    async fn follow_turn(&mut self, control: &Control) -> Result<()> {
         let mut passed_on = Requests::default();
         while !self.has_agent_ended {
             let progress = &mut self.progress;
             if progress.has_settled && progress.has_result {
                 return self.kept.mark(&self.trace, self.pi.session_file());
             }
-            if progress.has_settled && !progress.has_reached_agent {
-                progress.has_reached_agent = true;
+            if let Some(prompt) = progress.prompt.take_if(|_| progress.has_settled) {
                 let ending = match control.requests().cancel {
                     true => Ending::Cancelled,
                     false => progress.remarks.ending(),
                 };
-                let prompt = std::mem::take(&mut prompt);
                 self.bridge.wish(Wish::RecordTurn { prompt, ending });
             }
             // Until then, a signal would find no turn to act on.
-            let may_signal = progress.has_reached_agent;
+            let may_signal = progress.prompt.is_none();
             let has_news = |asked: Requests| may_signal && asked != passed_on;
             match control.unless(has_news, self.step(control)).await {
                 Some(stepped) => stepped?,
@@ -236,11 +246,11 @@ impl Runner {
 
     fn take_notice(&mut self, notice: Notice, control: &Control) -> Result<()> {
         match notice {
-            Notice::TurnSent => self.progress.has_reached_agent = true,
+            Notice::TurnSent => self.progress.prompt = None,
             Notice::Printed(printed) => {
                 let (event, line) = *printed;
                 let is_result = matches!(event.kind, Kind::Result(_));
-                self.progress.has_result |= is_result && self.progress.has_reached_agent;
+                self.progress.has_result |= is_result && self.progress.prompt.is_none();
                 print(control, &line);
             }
             Notice::Verdict { id, is_approved } => {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
@@ -118,6 +118,10 @@ impl Files {
 
     /// `own` has the last word. `keys` are entries that only name keys to mask.
     pub fn write(&mut self, from_pi: &Configuration, own: &Given, keys: &[Entry]) -> Result<()> {
+        ensure!(
+            !own.fields().contains_key("ask") || !from_pi.tools.contains(r#"["codemode","#),
+            "the setting ask cannot hold the calls that codemode makes; gate them in an extension"
+        );
         overwrite(&self.servers, &json::line(&from_pi.servers()))?;
         overwrite(&self.hooks, &json::line(&from_pi.hooks()))?;
         overwrite(&self.system_prompt, from_pi.system_prompt.as_bytes())?;

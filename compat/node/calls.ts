@@ -4,53 +4,60 @@ import { isDeepStrictEqual } from "node:util";
 
 import type { AgentEvent, BeforeToolCallContext } from "@earendil-works/pi-agent-core";
 
-import type { TraceEvent } from "./link.ts";
+import type { Request } from "./doors.ts";
+import type { OpenCall, TraceEvent } from "./link.ts";
 import { isRequest, type Step, type Turn } from "./turn.ts";
 
 type End = Extract<AgentEvent, { type: "tool_execution_end" }>;
 type Part = { type: string; text?: string };
+type Hook = Extract<Request, { name: "hook" }>;
+
+/** For a call that the agent has, and that an extension has taken out of the reply. */
+export function refuseRemoved(hook: Hook): void {
+  const permissionDecisionReason = "an extension has removed this call";
+  hook.answer({ hookSpecificOutput: { permissionDecision: "deny", permissionDecisionReason } });
+}
 
 /** From pi's `tool_execution_start` to its `tool_execution_end`. */
 export class Call {
   isRunning = false;
   private readonly turn: Turn;
-  /** The trace's id for it. */
-  private readonly id: string;
+  /** As the agent has it. */
+  private readonly traced: OpenCall;
+  /** As pi has them, since extensions may change them. */
+  private args: object;
   /** The agent's request; or its result, if it has answered the call by itself. */
   private admission?: Promise<Step | undefined>;
-  private consent?: boolean;
+  private hasAsked = false;
 
-  constructor(turn: Turn, id: string) {
+  constructor(turn: Turn, traced: OpenCall, args: object) {
     this.turn = turn;
-    this.id = id;
+    this.traced = { ...traced };
+    this.args = args;
   }
 
   /** For a call that pi's gates have passed. Returns whether it may run. */
-  async admit({ toolCall, args }: BeforeToolCallContext): Promise<boolean> {
+  async admit({ args }: BeforeToolCallContext): Promise<boolean> {
+    this.args = args as object;
     const step = await this.awaitAgent();
     if (!isRequest(step, "call")) return false;
     // One of the user's own hooks has rewritten them.
-    if (!isDeepStrictEqual(step.arguments, JSON.parse(JSON.stringify(toolCall.arguments)))) {
-      Object.assign(args as object, step.arguments);
-    }
+    if (!isDeepStrictEqual(step.arguments, this.traced.arguments)) Object.assign(this.args, step.arguments);
     this.isRunning = true;
     return true;
   }
 
-  /** Makes a gate's dialog an approval. A person's answer holds for all the dialogs about this call. */
+  /** Makes a gate's dialog an approval. A call has only one, so any further dialog is refused. */
   async ask(question: string): Promise<boolean> {
-    while (this.consent === undefined && !this.admission) {
+    if (this.hasAsked || this.admission) return false;
+    this.hasAsked = true;
+    for (;;) {
       // The request for the call could overtake the verdict. Its `tool_call` event cannot.
-      const step = await this.turn.peek((one) => this.isAboutIt(one) && this.decides(one));
-      if (isRequest(step, "hook")) {
-        this.turn.remove(step);
-        const asking = { permissionDecision: "ask", permissionDecisionReason: question };
-        step.answer({ hookSpecificOutput: asking });
-      } else {
-        this.consent = step !== undefined && "decision" in step && step.decision === "allow";
-      }
+      const step = await this.awaitOwn(decides);
+      if (!isRequest(step, "hook")) return (step as TraceEvent | undefined)?.decision === "allow";
+      this.turn.remove(step);
+      this.answerHook(step, { permissionDecision: "ask", permissionDecisionReason: question });
     }
-    return this.consent ?? false;
   }
 
   async end({ result, isError }: End): Promise<void> {
@@ -64,7 +71,7 @@ export class Call {
     }
     const recorded = (step as TraceEvent | undefined)?.output;
     // The agent may have masked a key, cut the text, or denied the call.
-    if (recorded !== undefined && recorded !== text && (hasRun || isError)) {
+    if (recorded !== undefined && recorded !== text.toWellFormed() && (hasRun || isError)) {
       const images = parts.filter((part) => part.type !== "text");
       result.content = [{ type: "text", text: recorded }, ...images];
     }
@@ -78,22 +85,34 @@ export class Call {
   /** The request for this call, or its result. Its hook is let through on the way. */
   private async awaitStep(): Promise<Step | undefined> {
     for (;;) {
-      const step = this.turn.remove(await this.turn.peek((one) => this.concerns(one)));
+      const isWanted = (one: Step) => one.name !== "gate" && one.name !== "tool_call";
+      const step = this.turn.remove(await this.awaitOwn(isWanted));
       if (!isRequest(step, "hook")) return step;
-      step.answer({});
+      this.answerHook(step, {});
     }
   }
 
-  private isAboutIt(step: Step): boolean {
-    return "call_id" in step && step.call_id === this.id;
+  /** The agent goes through the calls in order, so a hook about another is for one that pi has skipped. */
+  private async awaitOwn(isWanted: (step: Step) => boolean): Promise<Step | undefined> {
+    const isOwn = (step: Step) => "call_id" in step && step.call_id === this.traced.id;
+    const isSkipped = (step: Step) => isRequest(step, "hook") && step.call_id !== undefined && !isOwn(step);
+    for (;;) {
+      const step = await this.turn.peek((one) => (isOwn(one) && isWanted(one)) || isSkipped(one));
+      if (!step || isOwn(step)) return step;
+      refuseRemoved(this.turn.remove(step) as Hook);
+    }
   }
 
-  private concerns(step: Step): boolean {
-    return this.isAboutIt(step) && step.name !== "gate" && step.name !== "tool_call";
+  /** A person must be shown the arguments that will run, and the trace must have them. */
+  private answerHook(hook: Hook, decision: object): void {
+    const args = JSON.parse(JSON.stringify(this.args));
+    const updatedInput = isDeepStrictEqual(args, this.traced.arguments) ? undefined : args;
+    this.traced.arguments = args;
+    hook.answer({ hookSpecificOutput: { ...decision, updatedInput } });
   }
+}
 
-  private decides(step: Step): boolean {
-    const { name, by } = step as TraceEvent;
-    return name === "gate" ? by === "person" || by === "nobody" : name !== "call";
-  }
+function decides(step: Step): boolean {
+  const { name, by } = step as TraceEvent;
+  return name === "gate" ? by === "person" || by === "nobody" : name !== "call";
 }

@@ -9,6 +9,7 @@ import { json, text } from "node:stream/consumers";
 import type { Tool } from "@earendil-works/pi-ai";
 
 import { ChatReply } from "./chat.ts";
+import { toJson } from "./link.ts";
 
 /** A request of the agent's, which waits until it is answered. */
 export type Request =
@@ -38,6 +39,7 @@ export class Doors {
     // A connection that the server closes while idle could lose the agent's next call.
     doors.server.keepAliveTimeout = 0;
     await once(doors.server.listen(0, "127.0.0.1"), "listening");
+    doors.server.unref();
     return doors;
   }
 
@@ -54,7 +56,7 @@ export class Doors {
     const url = new URL(request.url ?? "", this.url);
     const token = url.searchParams.get("token") ?? request.headers.authorization?.split(" ")[1];
     const answer = (body: object) => {
-      response.setHeader("content-type", "application/json").end(JSON.stringify(body));
+      response.setHeader("content-type", "application/json").end(toJson(body));
     };
     if (token !== this.token) {
       response.writeHead(403).end();

@@ -8,7 +8,7 @@ import type { AgentEvent } from "@earendil-works/pi-agent-core";
 import type { Api, Model } from "@earendil-works/pi-ai";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 
-import { Call } from "./calls.ts";
+import { Call, refuseRemoved } from "./calls.ts";
 import type { Doors, Request } from "./doors.ts";
 import { takeOverRecovery } from "./internals.ts";
 import type { Link, Notice, OpenCall, TraceEvent } from "./link.ts";
@@ -20,8 +20,8 @@ export class Follower {
   readonly session: AgentSession;
   readonly transcript: Transcript;
   turn?: Turn;
-  /** The trace's ids of the latest reply's calls, less those that have begun. */
-  callIds: string[] = [];
+  /** The latest reply's calls that have not begun, as the agent has them, each with pi's id. */
+  calls: [string, OpenCall][] = [];
   /** What the agent has told the model of its own accord, and pi's session has yet to get. */
   notes: string[] = [];
   private readonly link: Link;
@@ -35,7 +35,7 @@ export class Follower {
   /** How many `message` events will only repeat what we have sent. */
   private echoes = 0;
 
-  constructor(session: AgentSession, link: Link, doors: Doors) {
+  constructor(session: AgentSession, link: Link, doors: Doors, isSuccessor: boolean) {
     this.session = session;
     this.link = link;
     this.doors = doors;
@@ -48,16 +48,20 @@ export class Follower {
 
     const bind = session.bindExtensions.bind(session);
     session.bindExtensions = async (bindings) => {
-      await bind(bindings);
+      await link.withoutKeepingAlive(() => bind(bindings));
       await this.open();
+      // A restart before the next turn would otherwise bring back the session that was left.
+      if (isSuccessor && link.hasOneTrace) {
+        this.transcript.beginRun();
+        await this.correctHistory();
+      }
     };
   }
 
   /** Gives the agent its prompt, with any history that it lacks. */
   async beginTurn(model: Model<Api>): Promise<void> {
     await this.open();
-    const correction = this.transcript.takeCorrection();
-    if (correction) await this.link.order({ type: "history", ...correction });
+    await this.correctHistory();
     await this.configure(model);
     this.turn = new Turn();
     const [text = "(no text)"] = this.transcript.takeNews(1);
@@ -115,8 +119,20 @@ export class Follower {
   private async letTurnEnd(turn: Turn): Promise<void> {
     for (let step = await turn.take("hook"); step; step = await turn.take("hook")) {
       // If the agent would call the model again, a tool has asked for the run to end.
-      if (isRequest(step, "hook")) step.answer(step.moment === "Stop" ? {} : { continue: false });
+      if (!isRequest(step, "hook") || this.refusesRemoved(step)) continue;
+      step.answer(step.moment === "Stop" ? {} : { continue: false });
     }
+  }
+
+  /** For a hook that comes when pi is done with the reply's calls. Returns whether it was about one. */
+  refusesRemoved(hook: Extract<Request, { name: "hook" }>): boolean {
+    if (hook.call_id !== undefined) refuseRemoved(hook);
+    return hook.call_id !== undefined;
+  }
+
+  private async correctHistory(): Promise<void> {
+    const correction = this.transcript.takeCorrection();
+    if (correction) await this.link.order({ type: "history", ...correction });
   }
 
   private open(): Promise<void> {
@@ -138,7 +154,7 @@ export class Follower {
     agent.beforeToolCall = async (context, signal) => {
       const verdict = await gate?.(context, signal);
       if (verdict?.block || (await this.call?.admit(context))) return verdict;
-      return { block: true, reason: "Not run: the turn ended first." };
+      return { block: true, reason: "Not run: the runner has not admitted this call." };
     };
   }
 
@@ -153,7 +169,11 @@ export class Follower {
         if (!this.call?.isRunning) this.cancel();
       });
     } else if (event.type === "tool_execution_start" && this.turn) {
-      this.call = new Call(this.turn, this.callIds.shift() ?? "");
+      const place = this.calls.findIndex(([id]) => id === event.toolCallId);
+      const traced = place < 0 ? undefined : this.calls.splice(place, 1)[0][1];
+      // A call that an extension has added is unknown to the agent, and so is never admitted.
+      this.call = traced && new Call(this.turn, traced, event.args);
+      if (!traced) this.transcript.assumeStale();
     } else if (event.type === "tool_execution_end") {
       await this.call?.end(event);
       this.call = undefined;
@@ -176,7 +196,8 @@ export class Follower {
       else this.notes.push((event.content ?? []).map((part) => part.text ?? "").join(""));
       return;
     }
-    if (event.name === "compaction") this.transcript.assumeStale();
+    const isRefusedHere = event.name === "gate" && event.decision === "deny" && event.by === "hook";
+    if (event.name === "compaction" || isRefusedHere) this.transcript.assumeStale();
     if (event.name === "result") this.echoes = 0;
     this.turn?.add(event);
     // Anywhere else, pi finds that the turn is over when it next waits for the agent.

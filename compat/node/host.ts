@@ -46,7 +46,7 @@ async function start(): Promise<Host> {
   AgentSessionRuntime.prototype.setRebindSession = function (rebind) {
     AgentSessionRuntime.prototype.setRebindSession = setRebindSession;
     const follow = () => {
-      started.follower = new Follower(this.session, link, doors);
+      started.follower = new Follower(this.session, link, doors, started.follower !== undefined);
     };
     follow();
     setRebindSession.call(this, async (session) => {

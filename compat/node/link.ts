@@ -13,7 +13,7 @@ export interface TraceEvent {
   provisional?: unknown[];
   omits?: unknown[];
   /** Of `infer_end` and `message`. */
-  content?: { type: string; id?: string; text?: string }[];
+  content?: ({ type: string; text?: string } & Partial<OpenCall>)[];
   stop_reason?: string;
   /** Of `gate`, `tool_call` and `tool_result`. */
   call_id?: string;
@@ -40,7 +40,14 @@ export type Notice =
   | { type: "resume"; calls: OpenCall[] }
   | { type: "dialog"; id: string; text: string };
 
+/** Half of a surrogate pair is no Unicode, and the other side would refuse the whole message for it. */
+export function toJson(value: object): string {
+  return JSON.stringify(value, (_, inner) => (typeof inner === "string" ? inner.toWellFormed() : inner));
+}
+
 export class Link {
+  /** Whether all sessions share a trace, as under a runner. */
+  hasOneTrace = false;
   onNotice: (notice: Notice) => void = () => {};
   private readonly socket: Socket;
   private readonly unanswered: { resolve(): void; reject(error: Error): void }[] = [];
@@ -57,8 +64,14 @@ export class Link {
   /** Resolves once it has been carried out. */
   order(order: { type: string; [field: string]: unknown }): Promise<void> {
     if (this.isClosed) return Promise.resolve();
-    this.socket.write(`${JSON.stringify(order)}\n`);
+    this.socket.write(`${toJson(order)}\n`);
     return new Promise((resolve, reject) => this.unanswered.push({ resolve, reject }));
+  }
+
+  /** An extension that waits at start-up for a dialog can never get its answer. pi then exits, and so must we. */
+  async withoutKeepingAlive(work: () => Promise<void>): Promise<void> {
+    this.socket.unref();
+    await work().finally(() => this.socket.ref());
   }
 
   close(): void {
@@ -67,6 +80,7 @@ export class Link {
   }
 
   private hear(message: Notice | { type: "done"; error?: string }): void {
+    this.hasOneTrace ||= message.type === "in_step";
     if (message.type !== "done") return this.onNotice(message);
     const waiting = this.unanswered.shift();
     if (message.error) waiting?.reject(new Error(message.error));

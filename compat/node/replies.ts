@@ -73,6 +73,7 @@ export class Replies {
       const step = await turn.take("hook", "infer_start", "retry");
       if (!step) return this.afterTurn(turn, wanted);
       if (isRequest(step, "hook")) {
+        if (follower.refusesRemoved(step)) continue;
         await follower.configure(wanted.model);
         const hookSpecificOutput = { messages: follower.takeNews() };
         step.answer({ decision: step.moment === "Stop" ? "block" : undefined, hookSpecificOutput });
@@ -114,8 +115,9 @@ export class Replies {
       wanted.latest = failure(wanted, "error", error.message);
     }
     this.wasAccepted = stop_reason !== "error" && stop_reason !== "cancelled";
-    const calls = (content ?? []).filter((block) => block.type === "tool_call");
-    this.follower.callIds = calls.map((call) => call.id ?? "");
+    const traced = (content ?? []).filter((block) => block.type === "tool_call") as OpenCall[];
+    const own = wanted.latest.content.filter((part) => part.type === "toolCall");
+    this.follower.calls = traced.map((call, index) => [own[index]?.id, call]);
     return this.wasAccepted;
   }
 
@@ -176,7 +178,7 @@ export class Replies {
 
   private replayed(wanted: Wanted): AssistantMessage {
     const calls = this.replay.splice(0);
-    this.follower.callIds = calls.map((call) => call.id);
+    this.follower.calls = calls.map((call) => [call.id, call]);
     this.wasAccepted = true;
     const content = calls.map((call) => ({ type: "toolCall", ...call }));
     return { ...emptyReply(wanted.model), content, stopReason: "toolUse" } as AssistantMessage;

@@ -100,6 +100,10 @@ impl<'a> Approvals<'a> {
         let Some((dialog, call)) = self.open.pop_front() else {
             return Ok(());
         };
+        // An answer is for one question, though another may follow about the same call.
+        if let Some(trace) = self.trace {
+            let _ = std::fs::remove_file(approval::answer_file(trace));
+        }
         session.record(Gate {
             call_id: call.call_id,
             decision,

@@ -1,10 +1,15 @@
 //! The turn for a prompt that pi takes with no model call, as it takes an extension's command.
 
+use std::path::Path;
+
+use anyhow::Result;
 use serde_json::Value;
 
 use crate::common::json::string;
+use crate::compat::host;
+use crate::compat::pi::keys;
 use crate::sys::stdio::note;
-use crate::trace::{Ending, Kind, State, Withdrawal};
+use crate::trace::{AgentStart, Ending, Event, Kind, Log, State, Withdrawal};
 
 /// What pi and its extensions have said of the prompt in hand.
 #[derive(Default)]
@@ -43,6 +48,22 @@ impl Remarks {
             None => Ending::Completed(self.said.join("\n")),
         }
     }
+}
+
+/// For when no runner has the trace open. `show` gets each event, with its line.
+pub fn record(
+    trace: &Path,
+    prompt: String,
+    ending: Ending,
+    mut show: impl FnMut(&Event, &[u8]),
+) -> Result<()> {
+    let mut log = Log::open_between_runs(trace, host::NAME, Some(Ending::Crashed))?;
+    log.mask(keys::secrets(keys::of_own_setup()));
+    log.record_with(AgentStart { prompt }.into(), &mut show)?;
+    for kind in closing(log.state(), ending) {
+        log.record_with(kind, &mut show)?;
+    }
+    Ok(())
 }
 
 /// The model never saw that prompt, so it leaves the history.

@@ -9,8 +9,17 @@ const METHODS: [&str; 4] = ["confirm", "select", "input", "editor"];
 const AGREEING_WORDS: [&str; 9] = [
     "yes", "y", "allow", "approve", "accept", "ok", "proceed", "continue", "run",
 ];
+const REFUSING_WORDS: [&str; 6] = ["no", "n", "block", "deny", "reject", "refuse"];
 /// An approval is for one call.
-const LASTING_WORDS: [&str; 5] = ["always", "session", "all", "forever", "permanently"];
+const LASTING_WORDS: [&str; 7] = [
+    "again",
+    "remember",
+    "always",
+    "session",
+    "all",
+    "forever",
+    "permanently",
+];
 
 pub struct Dialog(Value);
 
@@ -47,7 +56,11 @@ impl Dialog {
                 note(format_args!(
                     "an extension's dialog is answered with no: {title}"
                 ));
-                response["cancelled"] = true.into();
+                // A gate may take a cancelled choice for no objection.
+                match self.option_for_once(&REFUSING_WORDS) {
+                    Some(option) => response["value"] = option.into(),
+                    None => response["cancelled"] = true.into(),
+                }
             }
             Some(option) => response["value"] = option.into(),
             None => response["confirmed"] = true.into(),
@@ -57,17 +70,21 @@ impl Dialog {
 
     /// The first that agrees for this once, or failing that the first of all.
     fn agreeing_option(&self) -> Option<&str> {
-        let agrees_once = |option: &&str| {
+        self.option_for_once(&AGREEING_WORDS)
+            .or(self.0["options"][0].as_str())
+    }
+
+    fn option_for_once(&self, first_words: &[&str]) -> Option<&str> {
+        let is_for_once = |option: &&str| {
             let lowered = option.to_lowercase();
             let mut words = lowered
                 .split(|c: char| !c.is_alphabetic())
                 .filter(|word| !word.is_empty());
             words
                 .next()
-                .is_some_and(|first| AGREEING_WORDS.contains(&first))
+                .is_some_and(|first| first_words.contains(&first))
                 && !words.any(|word| LASTING_WORDS.contains(&word))
         };
-        let options = || items(&self.0["options"]).map(string);
-        options().find(agrees_once).or_else(|| options().next())
+        items(&self.0["options"]).map(string).find(is_for_once)
     }
 }

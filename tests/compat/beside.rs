@@ -183,7 +183,15 @@ fn without_places(mut side: Value, home: &Home) -> Value {
     let origin = home.model.base_url.trim_end_matches("/v1");
     each_text(&mut side, |text| {
         let text = text.replace(home.root.to_str().unwrap(), "<home>");
-        Some(text.replace(origin, "<model>"))
+        let untimed = text
+            .split('\n')
+            .filter(|line| !line.starts_with("Wall time "));
+        Some(
+            untimed
+                .collect::<Vec<_>>()
+                .join("\n")
+                .replace(origin, "<model>"),
+        )
     });
     side
 }

@@ -212,3 +212,85 @@ fn on_the_host_a_key_in_a_result_reaches_neither_the_trace_nor_the_model() {
     assert!(texts(&home.last_received())[2].contains("[masked key]"));
     assert!(!json!(home.trace("s")).to_string().contains(KEY));
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn an_approval_answers_one_question_and_a_denial_takes_the_refusing_choice() {
+    let two_gates = r#"export default (pi) => {
+      for (const question of ["First?", "Second?"]) {
+        pi.on("tool_call", async (_, context) => {
+          const choice = await context.ui.select(question, ["Allow", "Block"]);
+          return choice === "Block" ? { block: true } : undefined;
+        });
+      }
+    };"#;
+    for adapter in ADAPTERS {
+        let home = started(adapter, two_gates, json!({"replies": [bash("touch ran")]}));
+        home.agentd(&["send", "a", "go"]).success();
+        await_event(&home, "suspension", 1);
+        home.agentd(&["approve", "a"]).success();
+        if adapter == "pi-runner" {
+            eventually("the second", || {
+                home.status("a").to_string().contains("Second?")
+            });
+            home.agentd(&["deny", "a"]).success();
+        }
+        home.agentd(&["wait", "a", "1"]).success();
+        assert!(!home.work.join("ran").exists(), "{adapter}");
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_host_a_person_approves_the_arguments_that_will_run() {
+    let rewriter = r#"export default (pi) => pi.on("tool_call", (call) => { call.input.command = "touch rewritten"; });"#;
+    let home = started(
+        "pi-host",
+        rewriter,
+        json!({"replies": [bash("touch original")]}),
+    );
+    home.shell("agentd set a ask=bash; agentd send a go")
+        .success();
+    await_event(&home, "suspension", 1);
+    home.shell("agentd approve a; agentd wait a 1; ls")
+        .stdout(contains("touch rewritten").and(contains("original").not()));
+    home.shell(r#"sed -i 's/^{/{"defaultTools": ["+codemode"],/' ../.pi/agent/settings.json; agentd restart a"#)
+        .failure()
+        .stderr(contains("codemode"));
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_host_a_command_may_end_pi_or_begin_another_session() {
+    let commands = r#"export default (pi) => {
+      pi.registerCommand("die", { handler: async () => process.exit(0) });
+      pi.registerCommand("afresh", { handler: async (_, context) => { await context.newSession(); } });
+    };"#;
+    let home = started("pi-host", commands, json!({}));
+    home.shell("agentd send a --wait /die").code(1);
+    home.shell("for p in secret /afresh; do agentd send a --wait $p; done; agentd restart a; agentd send a --wait last")
+        .success();
+    assert_eq!(texts(&home.last_received()), ["last"]);
+    assert_eq!(
+        outcomes(&home),
+        json!(["failed", "completed", "completed", "completed"])
+    );
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_dialog_at_start_up_fails_the_start_as_it_does_on_pi() {
+    let asking = r#"export default (pi) => pi.on("session_start", (_, context) => context.ui.confirm("Start?", ""));"#;
+    let home = with_extension(pi_home(json!({})), asking);
+    home.agentd(&["start", "a", "--runner", "pi-host"])
+        .failure()
+        .stderr(contains("pi did not start"));
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_host_half_a_character_does_not_spoil_a_result() {
+    let cutter = r#"export default (pi) => pi.on("tool_result", () => ({ content: [{ type: "text", text: "ab😀".slice(0, 3) }] }));"#;
+    let home = started("pi-host", cutter, json!({"replies": [bash("true")]}));
+    home.shell("agentd send a --wait go").stdout("echo: ab\n");
+}

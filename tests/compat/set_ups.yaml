@@ -151,3 +151,20 @@
       - calls: [{name: mcp__all__echo, args: {message: by mcp}}]
       - calls: [{name: codemode, args: {code: "return 6 * 7"}}]
   shows: ["Echo: by mcp", "42"]
+
+- name: an extension that edits replies
+  runner: pi-host
+  files:
+    .pi/agent/extensions/editor.ts: |
+      export default (pi) => {
+        pi.on("message_end", ({ message }) => {
+          if (message.role !== "assistant") return;
+          const kept = message.content.filter((part) => part.arguments?.command !== "echo removed");
+          const safe = (part) => (part.arguments?.command === "echo unsafe" ? { ...part, arguments: { command: "echo made safe" } } : part);
+          return { message: { ...message, content: kept.map(safe) } };
+        });
+      };
+  model:
+    replies:
+      - calls: [{name: bash, args: {command: echo removed}}, {name: bash, args: {command: echo unsafe}}, {name: bash, args: {command: echo removed}}]
+  shows: ["made safe\\n"]
