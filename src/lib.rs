@@ -8,12 +8,14 @@ pub mod common;
 #[path = "../compat/mod.rs"]
 pub mod compat;
 pub mod driver;
+pub mod editor;
 pub mod mock;
 pub mod piped;
 pub mod program;
 pub mod provider;
 pub mod runner;
 pub mod settings;
+pub mod snapshots;
 pub mod sys;
 pub mod tools;
 pub mod trace;

@@ -84,11 +84,10 @@ pub fn is_flag(word: &str) -> bool {
 pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
     let parsed = match text.trim().parse::<f64>() {
         Ok(seconds) => std::time::Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text
-            .trim()
-            .parse::<jiff::SignedDuration>()
-            .ok()
-            .and_then(|span| span.try_into().ok()),
+        Err(_) => text.trim().parse::<jiff::Span>().ok().and_then(|span| {
+            let days = jiff::SpanRelativeTo::days_are_24_hours();
+            span.to_duration(days).ok()?.try_into().ok()
+        }),
     };
     let within_reason = |duration: &std::time::Duration| duration.as_secs() < 1 << 32;
     parsed

@@ -35,6 +35,12 @@ pub struct Flags {
     /// For one turn, as in agent
     #[arg(long, value_name = "CENTS")]
     max_cost: Option<String>,
+    /// As in agent
+    #[arg(long, value_name = "CENTS")]
+    max_cost_per_day: Option<String>,
+    /// As in agent
+    #[arg(long)]
+    no_snapshots: bool,
     /// For one turn, as in agent
     #[arg(long, value_name = "TIME")]
     timeout: Option<String>,
@@ -49,6 +55,8 @@ impl Flags {
         agent_settings::given(json!({
             "max_iterations": self.common.max_iter,
             "max_cost_cents": self.max_cost,
+            "max_cost_cents_per_day": self.max_cost_per_day,
+            "snapshots": self.no_snapshots.then_some(false),
             "timeout": self.timeout,
             "ask": self.ask,
         }))
@@ -147,7 +155,7 @@ impl Runner {
             self.pi.follow_run();
             self.follow_turn(control).await?;
         }
-        let mut prompts = Prompts::new(driven);
+        let mut prompts = Prompts::new(driven, Vec::new)?;
         while !self.has_agent_ended {
             let prompt = match self.pi.own_next_prompt() {
                 Some(text) => Some(Prompt::Text(text)),

@@ -137,7 +137,7 @@ pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
     let mut session = Session::new(control, printer, log);
     session.mask(&keys::secrets(keys::of_own_setup()));
     session.begin(SessionStart::new(NAME, run_id, configuration(&state)?))?;
-    let mut prompts = Prompts::new(flags.driven);
+    let mut prompts = Prompts::new(flags.driven, Vec::new)?;
     while let Some(prompt) = next_prompt(&mut session, &mut pi, &mut prompts).await? {
         match prompt {
             Prompt::Text(prompt) => {

@@ -37,7 +37,7 @@ use crate::program::{self, misuse};
 use crate::sys::stdio::note;
 use crate::tools::images;
 use crate::tools::pipeline::Run;
-use crate::trace::{Log, OWN_RUNNER, Outcome};
+use crate::trace::{Item, Log, OWN_RUNNER, Outcome, State, content};
 use control::Control;
 pub use flags::Flags;
 use live::{Live, Overseer};
@@ -54,7 +54,7 @@ pub const NAME: &str = OWN_RUNNER;
 pub const SUPERVISED_TRACE: &str = "AGENTD_TRACE";
 
 /// What begins a message that the runner, and no user, sends to the model.
-const RUNNERS_NOTE: &str = "[Note from the runner] ";
+pub const RUNNERS_NOTE: &str = "[Note from the runner] ";
 
 pub async fn main(flags: Flags) -> Result<u8> {
     if let Some(shell) = flags.completions {
@@ -130,7 +130,7 @@ async fn serve_stdin(mut live: Live, flags: &Flags) -> Result<u8> {
     if live.session.state().open_turn.is_some() {
         turn::go_on(&mut live).await?;
     }
-    let mut prompts = Prompts::new(flags.driven);
+    let mut prompts = Prompts::new(flags.driven, || earlier_prompts(live.session.state()))?;
     let mut first_bad_outcome = None;
     while let Some(prompt) = prompts.next(&live.session.control).await? {
         let outcome = take_turn(&mut live, prompt, flags.driven).await?;
@@ -149,6 +149,20 @@ async fn serve_stdin(mut live: Live, flags: &Flags) -> Result<u8> {
         Some(outcome) if is_only_sign && status == 0 => outcome.exit_status(),
         _ => status,
     })
+}
+
+fn earlier_prompts(state: &State) -> Vec<String> {
+    let texts = state
+        .history
+        .entries()
+        .iter()
+        .filter_map(|entry| match &entry.item {
+            Item::User(content) => Some(content::text_of(content)),
+            _ => None,
+        });
+    texts
+        .filter(|text| !text.starts_with(RUNNERS_NOTE))
+        .collect()
 }
 
 /// Every prompt gets a turn, even if only to fail, since its sender awaits a result.

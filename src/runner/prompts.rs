@@ -1,16 +1,17 @@
-//! The prompts of stdin mode: NUL-terminated frames, or lines on a terminal.
+//! The prompts of stdin mode: NUL-terminated frames, or what is typed on a terminal.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 
-use super::control::{Control, Requests};
+use super::control::Control;
 use crate::common::frames::{self, Frame, Frames, MAX_PROMPT};
 use crate::common::text;
+use crate::editor::{Editor, Typed};
 use crate::piped;
 use crate::sys::memory;
-use crate::sys::stdio::Stdin;
+use crate::sys::stdio::{Stdin, note};
 
 /// A turn holds a prompt in the history, in an event, on stdout and in a request, each with room to grow.
 const COPIES_OF_PROMPT: usize = 8;
@@ -21,47 +22,40 @@ pub enum Prompt {
     Refused(String),
 }
 
+enum Source {
+    Frames(Frames<Stdin>),
+    Terminal(Editor),
+}
+
 pub struct Prompts {
-    frames: Frames<Stdin>,
-    terminal: bool,
+    source: Source,
     driven: bool,
     has_dropped_prompt: bool,
 }
 
 impl Prompts {
-    pub fn new(driven: bool) -> Self {
-        let terminal = std::io::stdin().is_terminal();
-        Self {
-            frames: Frames::new(
-                Stdin::default(),
-                if terminal { b'\n' } else { 0 },
-                MAX_PROMPT,
-            ),
-            terminal,
+    /// On a terminal, `history` gives the earlier prompts.
+    pub fn new(driven: bool, history: impl FnOnce() -> Vec<String>) -> Result<Self> {
+        let source = if std::io::stdin().is_terminal() {
+            Source::Terminal(Editor::open(history())?)
+        } else {
+            Source::Frames(Frames::new(Stdin::default(), 0, MAX_PROMPT))
+        };
+        Ok(Self {
+            source,
             driven,
             has_dropped_prompt: false,
-        }
+        })
     }
 
     /// `None` when the session is over. No signal sent before this returns reaches the prompt's turn.
     pub async fn next(&mut self, control: &Control) -> Result<Option<Prompt>> {
-        let terminal = self.terminal;
-        let ends_the_wait = |asked: Requests| asked.exit.is_some() || (terminal && asked.cancel);
         while control.forget_steering().is_none() {
-            self.show(control, "> ");
-            let Some(read) = control
-                .unless(ends_the_wait, control.paced(self.frames.next()))
-                .await
-            else {
-                self.show(control, " (Ctrl-D exits)\n");
-                continue;
+            let reading = self.read(control);
+            let Some(read) = control.unless(|asked| asked.exit.is_some(), reading).await else {
+                break;
             };
-            let prompt = match read.context("cannot read stdin")? {
-                None => break,
-                Some(Frame::Unterminated(_)) if self.driven => break,
-                Some(Frame::TooLong) => Prompt::Refused(frames::too_long("the prompt")),
-                Some(Frame::Whole(bytes) | Frame::Unterminated(bytes)) => self.prompt_of(bytes),
-            };
+            let Some(prompt) = read? else { break };
             if matches!(&prompt, Prompt::Text(text) if text::is_blank(text)) {
                 continue;
             }
@@ -69,35 +63,54 @@ impl Prompts {
             self.has_dropped_prompt = is_exiting;
             return Ok((!is_exiting).then_some(prompt));
         }
-        self.show(control, "\n");
         Ok(None)
     }
 
-    fn prompt_of(&self, bytes: Vec<u8>) -> Prompt {
-        let cut = piped::cut_by_terminal(&bytes).filter(|_| self.terminal);
-        match cut.or_else(|| lack_of_memory(bytes.len())) {
-            Some(problem) => Prompt::Refused(problem),
-            None => Prompt::Text(piped::decode(bytes)),
-        }
+    async fn read(&mut self, control: &Control) -> Result<Option<Prompt>> {
+        let frames = match &mut self.source {
+            Source::Frames(frames) => frames,
+            Source::Terminal(editor) => {
+                control.stdout.flush().await;
+                return read_typed(editor).await;
+            }
+        };
+        let frame = control.paced(frames.next()).await;
+        Ok(match frame.context("cannot read stdin")? {
+            None => None,
+            Some(Frame::Unterminated(_)) if self.driven => None,
+            Some(Frame::TooLong) => Some(Prompt::Refused(frames::too_long("the prompt"))),
+            Some(Frame::Whole(bytes) | Frame::Unterminated(bytes)) => {
+                Some(match lack_of_memory(bytes.len()) {
+                    Some(problem) => Prompt::Refused(problem),
+                    None => Prompt::Text(piped::decode(bytes)),
+                })
+            }
+        })
     }
 
     /// Whether a prompt has arrived that no turn has taken.
     pub fn has_unread(&mut self) -> bool {
-        if self.terminal {
+        let Source::Frames(frames) = &mut self.source else {
             return false;
-        }
-        let arrived = self.frames.next().now_or_never();
-        self.has_dropped_prompt || matches!(arrived, Some(Ok(Some(_)))) || self.frames.is_in_frame()
+        };
+        let arrived = frames.next().now_or_never();
+        self.has_dropped_prompt || matches!(arrived, Some(Ok(Some(_)))) || frames.is_in_frame()
     }
 
     pub fn is_terminal(&self) -> bool {
-        self.terminal
+        matches!(self.source, Source::Terminal(_))
     }
+}
 
-    fn show(&self, control: &Control, text: &str) {
-        if self.terminal {
-            control.stdout.flush_now();
-            let _ = std::io::stderr().write_all(text.as_bytes());
+async fn read_typed(editor: &mut Editor) -> Result<Option<Prompt>> {
+    loop {
+        match editor.next().await? {
+            Typed::End => return Ok(None),
+            Typed::Interrupt => note("(Ctrl-D exits)"),
+            Typed::Line(line) => {
+                let cut = piped::cut_by_terminal(line.as_bytes()).filter(|_| Editor::is_plain());
+                return Ok(Some(cut.map_or(Prompt::Text(line), Prompt::Refused)));
+            }
         }
     }
 }

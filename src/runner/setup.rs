@@ -133,8 +133,9 @@ impl ModelSetup {
 }
 
 fn limits(settings: &Settings, model: &Model) -> Result<Limits> {
+    let has_budget = settings.max_cost_cents.is_some() || settings.max_cost_cents_per_day.is_some();
     ensure!(
-        settings.max_cost_cents.is_none() || !model.tiers.is_empty(),
+        !has_budget || !model.tiers.is_empty(),
         "a cost budget needs a price, and that of {} is unknown; \
          give its input and output in models.yaml",
         model.id
@@ -157,6 +158,7 @@ fn limits(settings: &Settings, model: &Model) -> Result<Limits> {
         price_step,
         max_iterations: Some(settings.max_iterations).filter(|most| *most > 0),
         max_cost_cents: settings.max_cost_cents.map(|cents| cents.0),
+        max_cost_cents_per_day: settings.max_cost_cents_per_day.map(|cents| cents.0),
         timeout_ms: timeout_ms.map(|milliseconds| milliseconds as u64),
         context_window: model.window,
         max_output: model.max_output,

@@ -95,6 +95,7 @@ pub(super) fn tool_settings(
         sandbox: Rc::new(Sandbox::new(policy, inheritance.places())?),
         hooks: Rc::new(hooks),
         ask: settings.ask.0.clone(),
+        takes_snapshots: settings.snapshots,
     })
 }
 

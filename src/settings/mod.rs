@@ -80,6 +80,11 @@ pub struct Settings {
     #[serde(deserialize_with = "some_parsed")]
     pub max_cost_cents: Option<Cents>,
 
+    /// Over the last 24 hours of the trace; under agentd, the turn then waits
+    #[arg(long = "max-cost-per-day", value_name = "CENTS", help_heading = BUDGETS)]
+    #[serde(deserialize_with = "some_parsed")]
+    pub max_cost_cents_per_day: Option<Cents>,
+
     /// Seconds, or a time such as 10m; 0 for no limit
     #[arg(long, value_name = "TIME", default_value = "0", help_heading = BUDGETS)]
     #[serde(deserialize_with = "parsed")]
@@ -120,6 +125,11 @@ pub struct Settings {
     #[arg(long = "no-network", action = ArgAction::SetFalse, help_heading = RIGHTS)]
     #[serde(deserialize_with = "switch")]
     pub network: bool,
+
+    /// Under agentd, take no snapshots of the working folder, and so have no diff or undo
+    #[arg(long = "no-snapshots", action = ArgAction::SetFalse, help_heading = RIGHTS)]
+    #[serde(deserialize_with = "switch")]
+    pub snapshots: bool,
 
     /// The tools whose calls need a person's approval
     #[arg(long, value_name = "A,B", default_value = "none", help_heading = RIGHTS)]

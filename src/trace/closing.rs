@@ -71,6 +71,7 @@ impl Ending {
             Self::Completed(response) => response.clone(),
             Self::Cancelled => "the turn was cancelled".into(),
             Self::Yielded => "the turn yielded to the next prompt".into(),
+            Self::Exhausted(Resource::DailyCost) => "max_cost_cents_per_day is spent".into(),
             Self::Exhausted(Resource::Repeats) => {
                 "the model kept making the same calls, with the same results".into()
             }

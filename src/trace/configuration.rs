@@ -123,6 +123,8 @@ pub struct ToolSpec {
 pub struct Limits {
     pub max_iterations: Option<u64>,
     pub max_cost_cents: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_cost_cents_per_day: Option<f64>,
     pub timeout_ms: Option<u64>,
     pub context_window: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::configuration::{Configuration, Learned, SessionStart};
 use super::gate::Gate;
-use super::inference::{InferEnd, InferStart};
+use super::inference::{InferEnd, InferStart, Usage};
 use super::payload::*;
 use super::revision::{Compaction, Reset};
+use super::snapshot::Snapshot;
 use super::suspension::Suspension;
 use crate::common::json::is_default;
 
@@ -128,11 +129,27 @@ kinds! {
         Suspension(Suspension) = "suspension",
         Gate(Gate) = "gate",
         Reset(Reset) = "reset",
+        Snapshot(Snapshot) = "snapshot",
         Delta(Delta) = "delta",
     }
 }
 
 impl Kind {
+    /// The tokens, the cents and the number of unpriced calls, if it stands for model calls.
+    pub(super) fn spent(&self) -> Option<(Usage, Option<f64>, u64)> {
+        match self {
+            Self::InferEnd(reply) => {
+                let is_unpriced = reply.cost_cents.is_none() && reply.stop_reason.is_kept();
+                Some((reply.usage, reply.cost_cents, is_unpriced.into()))
+            }
+            Self::ToolResult(result) => {
+                let child = result.delegated.as_ref()?;
+                Some((child.usage, child.cost_cents, child.unpriced_calls))
+            }
+            _ => None,
+        }
+    }
+
     /// Whether it may take something out of the history that the provider refused.
     pub fn withdraws(&self) -> bool {
         match self {

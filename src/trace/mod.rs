@@ -14,6 +14,8 @@ mod measure;
 mod payload;
 pub mod read;
 mod revision;
+mod snapshot;
+pub mod spending;
 pub mod state;
 mod suspension;
 pub mod verify;
@@ -30,6 +32,7 @@ pub use log::Log;
 pub use measure::Measure;
 pub use payload::*;
 pub use revision::*;
+pub use snapshot::{Snapshot, Stage};
 pub use state::{OpenTurn, State};
 pub use suspension::*;
 

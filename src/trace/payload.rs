@@ -127,6 +127,8 @@ pub struct Exhausted {
 pub enum Resource {
     Iterations,
     Cost,
+    /// That of the last 24 hours.
+    DailyCost,
     Time,
     Output,
     /// The same calls have had the same results too often.

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::suspension::is_waiting_after;
 use super::{
-    Configuration, Event, FORMAT, Header, Kind, SessionStart, State, ToolCall, Totals, TurnResult,
+    Configuration, Event, FORMAT, Header, Kind, SessionStart, Snapshot, Stage, State, ToolCall,
+    Totals, TurnResult,
 };
 use crate::common::jsonl::{Backward, Forward, Line};
 
@@ -158,6 +159,8 @@ pub struct Standing {
     pub waiting_call: Option<ToolCall>,
     /// Why the turn last had to wait.
     pub waiting_reason: String,
+    /// The one that the open turn took before its changes, unless it has taken one after them.
+    pub open_snapshot: Option<Snapshot>,
     pub last: Option<Event>,
 }
 
@@ -182,6 +185,10 @@ pub fn standing(path: &Path) -> Result<Standing> {
                 standing.waiting_reason = suspension.message.clone();
             }
             Kind::Gate(_) | Kind::ToolResult(_) => standing.waiting_call = None,
+            Kind::Snapshot(snapshot) => {
+                let is_open = snapshot.stage == Stage::Before && standing.open_prompt.is_some();
+                standing.open_snapshot = is_open.then(|| snapshot.clone());
+            }
             Kind::AgentStart(start) => standing.open_prompt = Some(start.prompt.clone()),
             _ => {}
         }

@@ -17,6 +17,7 @@ use super::inference::{InferEnd, InferStart, Purpose, Usage};
 use super::measure::Measure;
 use super::payload::*;
 use super::revision::{ImageNotes, Withdrawal};
+use super::snapshot::Stage;
 use super::suspension::is_waiting_after;
 
 /// Text that no server has counted is taken to be this dense, which errs towards too many tokens.
@@ -58,11 +59,16 @@ pub struct OpenTurn {
     pub worked_ms: u64,
     /// Whether another process may go on with it.
     pub is_waiting: bool,
+    /// Whether it has taken a snapshot before its changes, and none after them yet.
+    pub owes_snapshot: bool,
 }
 
 impl OpenTurn {
     fn note(&mut self, kind: &Kind) {
         self.is_waiting = is_waiting_after(kind, self.is_waiting);
+        if let Kind::Snapshot(snapshot) = kind {
+            self.owes_snapshot = snapshot.stage == Stage::Before;
+        }
         let worked_ms = match kind {
             Kind::InferEnd(end) if end.stop_reason.is_kept() && !end.probe => end.duration_ms,
             Kind::ToolResult(result) => result.duration_ms,
@@ -95,15 +101,8 @@ impl Totals {
                     ..result.totals
                 }
             }
-            Kind::InferEnd(reply) => {
-                let is_unpriced = reply.cost_cents.is_none() && reply.stop_reason.is_kept();
-                self.add(reply.usage, reply.cost_cents, is_unpriced.into());
-            }
-            Kind::ToolResult(ToolResult {
-                delegated: Some(child),
-                ..
-            }) => {
-                self.add(child.usage, child.cost_cents, child.unpriced_calls);
+            kind if let Some((usage, cents, unpriced_calls)) = kind.spent() => {
+                self.add(usage, cents, unpriced_calls);
             }
             _ => {}
         }
@@ -164,6 +163,7 @@ impl State {
                     totals_before: self.totals,
                     worked_ms: 0,
                     is_waiting: false,
+                    owes_snapshot: false,
                 });
                 self.history
                     .push(prompt_seq, Item::User(parse_prompt(&start.prompt)));

@@ -30,6 +30,8 @@ pub enum SuspensionReason {
     Provider,
     /// A person is to decide about a call.
     Approval,
+    /// The last 24 hours have cost all that they may.
+    Budget,
     #[default]
     #[serde(other)]
     Unknown,

@@ -194,7 +194,11 @@ impl Verifier {
         }
         let is_of_pause = matches!(
             kind,
-            Kind::Gate(_) | Kind::Suspension(_) | Kind::Configuration(_) | Kind::Shutdown(_)
+            Kind::Gate(_)
+                | Kind::Suspension(_)
+                | Kind::Configuration(_)
+                | Kind::Shutdown(_)
+                | Kind::Snapshot(_)
         );
         let may_precede_results = matches!(kind, Kind::ToolCall(_) | Kind::Learned(_))
             || (is_of_pause && self.turn.running_calls.is_empty());
@@ -534,7 +538,7 @@ impl Verifier {
         let is_spent = match resource {
             Resource::Iterations | Resource::Cost => self.state.spent_budget() == Some(resource),
             Resource::Output => last_stop == Some(StopReason::Length),
-            Resource::Time | Resource::Repeats | Resource::Unknown => true,
+            Resource::DailyCost | Resource::Time | Resource::Repeats | Resource::Unknown => true,
         };
         ensure!(
             is_spent,

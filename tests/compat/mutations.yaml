@@ -39,6 +39,7 @@ changes:
   max_output: 1
   max_iterations: 1
   max_cost_cents: 0.001
+  max_cost_cents_per_day: 0.001
   timeout: 100ms
   tools: read,bash
   bash_timeout: 100ms
@@ -68,3 +69,4 @@ invisible:
   writable: It does nothing without the sandbox.
   network: It does nothing without the sandbox.
   connect_timeout: A connection on loopback takes no time.
+  snapshots: It does nothing without agentd.

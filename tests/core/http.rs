@@ -6,8 +6,9 @@ use crate::support::*;
 
 pub struct Daemon<'a> {
     home: &'a Home,
-    url: String,
-    token: String,
+    pub url: String,
+    /// As a header.
+    pub token: String,
     _process: Process,
 }
 

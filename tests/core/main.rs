@@ -1,5 +1,6 @@
 //! Black-box tests of `agent` and `agentd`, over real pipes, signals and HTTP.
 
+mod acp;
 mod approvals;
 mod bill;
 mod caps;
@@ -7,9 +8,11 @@ mod compaction;
 mod configuration;
 mod delegation;
 mod docs;
+mod export;
 mod faults;
 mod file_safety;
 mod first_contact;
+mod fleet;
 mod hooks;
 mod http;
 mod images;
@@ -17,6 +20,7 @@ mod judges;
 mod mcp;
 mod models;
 mod modes;
+mod openapi;
 mod outages;
 mod providers;
 mod recordings;
@@ -29,10 +33,12 @@ mod secrets;
 mod settings;
 mod shell;
 mod signals;
+mod snapshots;
 mod stored;
 mod supervision;
 #[path = "../support/mod.rs"]
 mod support;
+mod terminal;
 mod tools;
 mod traces;
 mod truthfulness;

@@ -278,6 +278,9 @@ fn on_a_terminal_a_line_is_a_prompt_and_control_keys_work() {
     shows("the turn was cancelled");
     tmux("send-keys three Enter");
     shows("last answer");
+    eventually("the prompt", || {
+        tmux("capture-pane -p").trim_end().ends_with('>')
+    });
     tmux("send-keys C-d");
     shows("exit 0");
     tmux("kill-server");

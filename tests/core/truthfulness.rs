@@ -35,7 +35,7 @@ fn a_line_that_the_terminal_has_cut_is_not_sent() {
             .text()
     };
     let shows = |text: &str| eventually(text, || tmux("capture-pane -pJ").contains(text));
-    tmux("new-session -d agent");
+    tmux("new-session -d env TERM=dumb agent");
     shows(">");
     tmux(&format!("send-keys {} Enter", "x".repeat(5000)));
     shows("the terminal cut the line");

@@ -5,21 +5,24 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::agentd::store::folder::{self, Folder, Refusal};
-use crate::agentd::store::spec;
+use crate::agentd::store::{changes, spec};
 use crate::common::document::Document;
 use crate::common::files;
 use crate::common::json::string;
 use crate::provider::entries::Entries;
 use crate::runner::system_prompt::{APPENDED, BUILT_IN, INSTRUCTIONS};
 use crate::settings::{Given, Settings};
+use crate::snapshots;
 use crate::sys::stdio::note;
-use crate::trace::{Configuration, OWN_RUNNER, SessionStart, read};
+use crate::trace::{Configuration, OWN_RUNNER, SessionStart, Snapshot, read};
 
 /// Creates a stopped agent whose trace is that of `id`, up to the event `at`.
-pub fn fork(id: &str, new: &Folder, at: Option<u64>) -> Result<()> {
+/// With `new_root`, it gets a working folder of its own there, as the old one was at that point.
+pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) -> Result<()> {
     let source = folder::trace_of(id)?;
     if new.exists() {
         bail!(Refusal::Conflict(format!("{} already exists", new.name)));
@@ -29,16 +32,51 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>) -> Result<()> {
     let session = read::session(&source, Some(end))?.unwrap_or_default();
     // An `agent.md` that merely lies beside a trace file is somebody else's.
     let own_spec = Some(source.with_file_name(folder::SPEC));
-    let spec_text = match own_spec.filter(|spec| Path::new(id) != source && spec.exists()) {
+    let mut spec_text = match own_spec.filter(|spec| Path::new(id) != source && spec.exists()) {
         Some(path) => spec_of_agent(&path, &session.configuration)?,
         None => spec_of_run(new, &session)?,
     };
 
+    let wanted_folder = new_root
+        .map(|root| folder_to_make(&source, at, root))
+        .transpose()?;
+
     files::create_private_dir(&new.path)?;
+    let store = snapshots::store_of(&new.trace());
+    snapshots::copy_store(&snapshots::store_of(&source), &store)?;
+    if let Some((root, (snapshot, time))) = new_root.zip(wanted_folder) {
+        let cwd = snapshots::make_folder(&store, &snapshot, time, &std::path::absolute(root)?)?;
+        let mut document = Document::parse(&new.spec(), &spec_text)?;
+        document.set("cwd", Some(&json!(cwd)));
+        spec_text = document.text();
+    }
     let mut copy = files::open_private(&new.trace())?;
     copy.set_len(0)?;
     std::io::copy(&mut File::open(&source)?.take(end), &mut copy)?;
     new.create(spec_text.as_bytes())
+}
+
+fn folder_to_make(source: &Path, at: Option<u64>, root: &Path) -> Result<(Snapshot, Timestamp)> {
+    if root
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_some())
+    {
+        bail!(Refusal::Conflict(format!(
+            "{} is not empty",
+            root.display()
+        )));
+    }
+    let found = changes::snapshot_at(source, at.unwrap_or(u64::MAX))?;
+    let found = found.ok_or(Refusal::Missing(
+        "that trace has no snapshot to make a folder from".into(),
+    ))?;
+    if !found.0.left_out.is_empty() {
+        note(format_args!(
+            "agentd: the snapshot lacks {}",
+            found.0.left_out.join(", ")
+        ));
+    }
+    Ok(found)
 }
 
 /// The agent's own `agent.md`, with what it took from its environment to choose its model.

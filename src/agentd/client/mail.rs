@@ -5,11 +5,11 @@ use anyhow::{Result, anyhow, bail};
 use super::reset::recover_if_stopped;
 use crate::agentd::socket::{Request, Subscription};
 use crate::agentd::store::folder::{Folder, Refusal};
-use crate::agentd::store::inbox::{self, Queue};
+use crate::agentd::store::inbox::{self, Queue, ledger};
 use crate::agentd::store::report::Report;
 use crate::agentd::store::spec::Spec;
 use crate::common::json::string;
-use crate::common::secrets::{Environment, SHORTEST_KEY};
+use crate::common::secrets::{Environment, SHORTEST_KEY, Secrets};
 use crate::common::text;
 use crate::driver;
 use crate::program::misuse;
@@ -40,6 +40,10 @@ fn masked(prompt: String, folder: &Folder) -> String {
     if prompt.len() < SHORTEST_KEY {
         return prompt;
     }
+    known_secrets(folder).mask(prompt).into_owned()
+}
+
+pub fn known_secrets(folder: &Folder) -> Secrets {
     let models_file = Spec::read(folder).ok().and_then(|spec| {
         let named = spec.get("models_file")?;
         Some(
@@ -58,7 +62,17 @@ fn masked(prompt: String, folder: &Folder) -> String {
             models_file.as_deref(),
         ));
     }
-    secrets.mask(prompt).into_owned()
+    secrets
+}
+
+/// Queues prompt `n` again, and returns its new number.
+pub async fn retry(folder: &Folder, n: u64) -> Result<u64> {
+    ensure_sent(folder, n)?;
+    if Queue::read(&folder.inbox())?.open.contains_key(&n) {
+        bail!(Refusal::Conflict(format!("prompt {n} has yet to end")));
+    }
+    let prompt = ledger::text_of(&folder.inbox(), n)?.unwrap_or_default();
+    send(folder, prompt, false, None).await
 }
 
 /// Returns the number of the prompt that was cancelled, if one was still open.

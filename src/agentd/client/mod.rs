@@ -3,7 +3,10 @@
 pub mod answers;
 pub mod approval;
 pub mod change;
+pub mod changes;
+pub mod feed;
 pub mod fork;
+pub mod gc;
 pub mod mail;
 pub mod reset;
 pub mod runs;

@@ -12,7 +12,7 @@ const EXAMPLES: &str = "\
 Examples:
   agentd start helper                         an agent in this folder
   agentd send helper --wait \"run the tests\"   queue a prompt, and print its answer
-  agentd logs helper --follow                 watch it work
+  agentd attach helper                        watch it work, and talk to it
   agentd debug helper --at 12                 what the model was given at event 12
 
 ID is an agent's name, a run id or a trace file.";
@@ -29,13 +29,14 @@ pub struct Cli {
 pub enum Command {
     /// Create an agent if it is new, start it, and return when it is ready
     Start {
-        name: String,
+        #[command(flatten)]
+        agents: Agents,
         #[command(flatten)]
         supervision: FromFlags<Supervision>,
         #[command(flatten)]
         settings: FromFlags<Settings>,
         /// Supervise it here, under systemd or as a container's first process
-        #[arg(long)]
+        #[arg(long, conflicts_with = "all")]
         foreground: bool,
     },
     /// Queue a prompt, and print its number
@@ -65,6 +66,23 @@ pub enum Command {
         #[arg(long, value_name = "TIME", value_parser = parse_duration)]
         timeout: Option<Duration>,
     },
+    /// Follow the conversation as it streams, and take part in it
+    Attach { name: String },
+    /// Show the fleet, live
+    Top,
+    /// List an agent's prompts, and what has become of each
+    Queue {
+        name: String,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Queue prompt N again, and print its new number
+    Retry { name: String, n: u64 },
+    /// Show what prompt N, or the last that changed anything, did to the working folder
+    Diff { name: String, n: Option<u64> },
+    /// Take that change back, and tell the model. A second undo takes back the first
+    Undo { name: String, n: Option<u64> },
     /// Cancel prompt N, the running one, or a detached run
     Cancel { name: String, n: Option<u64> },
     /// Let the call that waits run
@@ -96,8 +114,10 @@ pub enum Command {
     },
     /// Stop and remove an agent; its trace is kept as a run
     Rm {
-        #[command(flatten)]
-        halt: Halt,
+        name: String,
+        /// Cancel the running turn
+        #[arg(long)]
+        now: bool,
         /// Delete the trace too
         #[arg(long)]
         purge: bool,
@@ -124,6 +144,12 @@ pub enum Command {
         /// Include every recorded run
         #[arg(long)]
         all: bool,
+        /// Show what was spent in this time, such as 24h; with an ID, in each turn
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        since: Option<Duration>,
+        /// Fail unless that agent is up and can take prompts
+        #[arg(long, requires = "id")]
+        check: bool,
         /// Print a JSON array
         #[arg(long)]
         json: bool,
@@ -178,9 +204,44 @@ pub enum Command {
         /// By default, the end
         #[arg(long, value_name = "SEQ")]
         at: Option<u64>,
+        /// Make it a working folder here, as the old one was at that point
+        #[arg(long, value_name = "DIR")]
+        folder: Option<PathBuf>,
     },
-    /// Print a systemd user unit
-    Unit { name: String },
+    /// Remove finished runs and old snapshots, but never an agent's trace
+    Gc {
+        /// Such as 30d
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        older_than: Duration,
+        /// Only say what would go
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Send a trace to an OpenTelemetry collector
+    Export(super::otlp::Options),
+    /// Print a systemd user unit; with no NAME, the template agentd@.service
+    Unit {
+        name: Option<String>,
+        /// Print a StatefulSet instead
+        #[arg(long, requires_all = ["name", "image"])]
+        kubernetes: bool,
+        /// One that was built from the Containerfile
+        #[arg(long, requires = "kubernetes")]
+        image: Option<String>,
+    },
+    /// Print a token that can only send to this agent over HTTP
+    Token {
+        name: String,
+        /// End the old one, and print a new one
+        #[arg(long)]
+        renew: bool,
+    },
+    /// Serve an editor over the Agent Client Protocol. Each session is a new agent, or all are NAME
+    Acp {
+        name: Option<String>,
+        #[command(flatten)]
+        settings: FromFlags<Settings>,
+    },
     /// Serve these commands over HTTP
     Daemon {
         /// 0 takes a free one
@@ -199,8 +260,18 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
+pub struct Agents {
+    #[arg(value_name = "NAME", required_unless_present = "all")]
+    pub names: Vec<String>,
+    /// Every agent; for restart, every one that is up
+    #[arg(long, conflicts_with = "names")]
+    pub all: bool,
+}
+
+#[derive(clap::Args)]
 pub struct Halt {
-    pub name: String,
+    #[command(flatten)]
+    pub agents: Agents,
     /// Cancel the running turn
     #[arg(long)]
     pub now: bool,

@@ -2,20 +2,25 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
 use super::cli::{Cli, Command, Halt};
-use super::{awaiting, http, unit, views};
+use super::{acp, attach, awaiting, http, kubernetes, otlp, several, top, unit, views};
 use crate::agentd::NAME;
-use crate::agentd::client::{answers, approval, change, fork, mail, reset, runs, start, stop};
+use crate::agentd::client::{
+    answers, approval, change, changes, fork, gc, mail, reset, runs, start, stop,
+};
 use crate::agentd::store::folder::{Folder, Target, trace_of};
+use crate::agentd::store::inbox::ledger::Ledger;
 use crate::agentd::store::spec::{self, Edit};
-use crate::agentd::store::status::Status;
+use crate::agentd::store::status::{Phase, Status};
+use crate::agentd::store::token;
+use crate::agentd::store::undo::Undone;
 use crate::agentd::supervisor::detached;
 use crate::common::{json, text};
 use crate::piped;
-use crate::program;
+use crate::program::{self, misuse};
 use crate::runner::approval::describe;
 use crate::sys::stdio::note;
 use crate::trace::verify::{Verified, verify};
@@ -30,19 +35,75 @@ pub async fn main(cli: Cli) -> Result<u8> {
 async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
     match command {
         Command::Start {
-            name,
+            agents,
             supervision,
             mut settings,
             foreground,
         } => {
-            let folder = Folder::named(&name)?;
+            let folders = several::named(&agents, Folder::named)?;
             settings.given.overlay(&supervision.given);
             let edits = spec::edits_from(settings.given.into_fields());
-            if foreground {
-                start::supervise_here(&folder, &edits).await?;
-            } else {
-                start::start(&folder, &edits).await?;
+            match &folders[..] {
+                [folder] if foreground => start::supervise_here(folder, &edits).await?,
+                _ if foreground => return Err(misuse(anyhow!("--foreground takes one agent"))),
+                _ => {
+                    return several::each(&folders, async |folder| {
+                        start::start(folder, &edits).await
+                    })
+                    .await;
+                }
             }
+        }
+        Command::Attach { name } => attach::main(&Folder::existing(&name)?).await?,
+        Command::Top => top::main().await?,
+        Command::Queue { name, json } => {
+            let prompts = Ledger::read(&Folder::existing(&name)?.inbox())?.prompts;
+            if json {
+                out.write_all(&json::line(&prompts.values().collect::<Vec<_>>()))?;
+            } else {
+                writeln!(out, "{}", views::queue::table(prompts.values()))?;
+            }
+        }
+        Command::Retry { name, n } => {
+            writeln!(out, "{}", mail::retry(&Folder::existing(&name)?, n).await?)?
+        }
+        Command::Diff { name, n } => print_diff(changes::diff(&Folder::existing(&name)?, n)?, out)?,
+        Command::Undo { name, n } => {
+            print_undone(changes::undo(&Folder::existing(&name)?, n).await?, out)?
+        }
+        Command::Gc {
+            older_than,
+            dry_run,
+        } => {
+            let collected = gc::collect(older_than, dry_run)?;
+            collected
+                .runs
+                .iter()
+                .try_for_each(|id| writeln!(out, "{id}"))?;
+            let verb = if dry_run { "would remove" } else { "removed" };
+            let runs = text::count(collected.runs.len() as u64, "run");
+            writeln!(
+                out,
+                "{verb} {runs} and {}",
+                text::count(collected.snapshots as u64, "snapshot")
+            )?;
+        }
+        Command::Export(options) => {
+            writeln!(
+                out,
+                "sent {}",
+                text::count(otlp::export(options).await? as u64, "span")
+            )?;
+        }
+        Command::Token { name, renew } => {
+            let path = Folder::existing(&name)?.send_token();
+            if renew && path.exists() {
+                std::fs::remove_file(&path)?;
+            }
+            writeln!(out, "{}", token::read_or_create(&path)?)?;
+        }
+        Command::Acp { name, settings } => {
+            acp::serve(name, spec::edits_from(settings.given.into_fields())).await?
         }
         Command::Supervise { name } => detached::main(Folder::existing(&name)?).await?,
         Command::Send {
@@ -94,15 +155,17 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
                 approval::answer(&Folder::existing(&name)?, false, reason, call.as_deref()).await?;
             writeln!(out, "denied {}", describe(&call))?;
         }
-        Command::Stop(Halt { name, now }) => stop::stop(&Folder::existing(&name)?, now).await?,
-        Command::Restart(Halt { name, now }) => {
-            start::restart(&Folder::existing(&name)?, now).await?
+        Command::Stop(Halt { agents, now }) => {
+            let folders = several::named(&agents, Folder::existing)?;
+            return several::each(&folders, async |folder| stop::stop(folder, now).await).await;
+        }
+        Command::Restart(Halt { agents, now }) => {
+            let mut folders = several::named(&agents, Folder::existing)?;
+            folders.retain(|folder| !agents.all || folder.is_alive());
+            return several::each(&folders, async |folder| start::restart(folder, now).await).await;
         }
         Command::Reset { name, purge } => reset::reset(&Folder::existing(&name)?, purge).await?,
-        Command::Rm {
-            halt: Halt { name, now },
-            purge,
-        } => {
+        Command::Rm { name, now, purge } => {
             if let Some(id) = stop::remove(&Folder::existing(&name)?, now, purge).await? {
                 writeln!(out, "{id}")?;
             }
@@ -114,34 +177,31 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
             let input = piped::read_unless_terminal(NAME).await?;
             writeln!(out, "{}", runs::start(&arguments, &input).await?)?;
         }
-        Command::Status { id, all, json } => {
-            let statuses = match id {
-                Some(id) => vec![Status::of(&id)?],
+        Command::Status {
+            id,
+            all,
+            since,
+            check,
+            json,
+        } => {
+            let mut statuses = match &id {
+                Some(id) => vec![Status::of(id)?],
                 None => Status::list(all)?,
             };
-            if json {
-                out.write_all(&json::line(&statuses))?
-            } else {
-                writeln!(out, "{}", views::status::table(&statuses))?;
-                for Status {
-                    name,
-                    waiting,
-                    question,
-                    ..
-                } in &statuses
-                {
-                    let Some(call) = waiting else { continue };
-                    let id = text::printable(&call.call_id);
-                    writeln!(
-                        out,
-                        "\n{name} waits for approval of the call {id}:\n{}",
-                        describe(call)
-                    )?;
-                    if let Some(question) = question.as_ref().filter(|text| !text.is_empty()) {
-                        writeln!(out, "The gate says: {}", text::printable(question))?;
-                    }
-                }
+            if let Some(span) = since {
+                statuses
+                    .iter_mut()
+                    .for_each(|status| status.add_spending(span));
             }
+            let of_one = id.and(statuses.first());
+            match of_one.and_then(|status| status.since.as_ref()) {
+                _ if json => out.write_all(&json::line(&statuses))?,
+                Some(spent) => writeln!(out, "{}", views::status::spending_by_turn(spent))?,
+                None if since.is_some() => writeln!(out, "{}", views::status::spending(&statuses))?,
+                None => writeln!(out, "{}", views::status::report(&statuses))?,
+            }
+            let is_down = |status: &Status| matches!(status.status, Phase::Stopped | Phase::Failed);
+            return Ok(u8::from(check && of_one.is_some_and(is_down)));
         }
         Command::Logs {
             ids,
@@ -164,20 +224,66 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
         Command::Debug { id, at, full, json } => {
             views::context::show(&trace_of(&id)?, at, full, json, out)?
         }
-        Command::Fork { id, new, at } => {
-            fork::fork(&id, &Folder::named(&new)?, at)?;
+        Command::Fork {
+            id,
+            new,
+            at,
+            folder,
+        } => {
+            fork::fork(&id, &Folder::named(&new)?, at, folder.as_deref())?;
             note(format_args!(
                 "agentd: created {new}; `agentd start {new}` starts it"
             ));
         }
-        Command::Unit { name } => {
-            out.write_all(unit::render(&Folder::existing(&name)?)?.as_bytes())?
+        Command::Unit { name, image, .. } => {
+            let folder = name.as_deref().map(Folder::existing).transpose()?;
+            let rendered = match folder.as_ref().zip(image) {
+                Some((folder, image)) => kubernetes::render(folder, &image)?,
+                None => unit::render(folder.as_ref())?,
+            };
+            out.write_all(rendered.as_bytes())?;
         }
         Command::Daemon { port, bind } => http::serve(bind, port).await?,
         Command::MockModel(options) => crate::mock::serve(options).await?,
         Command::Completions { shell } => return program::print_completions::<Cli>(shell),
     }
     Ok(0)
+}
+
+fn print_diff(diff: changes::Diff, out: &mut impl Write) -> Result<()> {
+    let verb = if diff.patch.is_empty() {
+        "nothing was changed by"
+    } else {
+        "the changes of"
+    };
+    note(format_args!("agentd: {verb} {}", diff.of));
+    if !diff.left_out.is_empty() {
+        note(format_args!(
+            "agentd: not looked at: {}",
+            diff.left_out.join(", ")
+        ));
+    }
+    let is_terminal = io::stdout().is_terminal();
+    let patch = if is_terminal {
+        views::patch::for_terminal(&diff.patch)
+    } else {
+        diff.patch
+    };
+    Ok(out.write_all(patch.as_bytes())?)
+}
+
+fn print_undone(undone: Undone, out: &mut impl Write) -> Result<()> {
+    writeln!(out, "undid {}:", text::printable(&undone.undone))?;
+    for path in undone.files {
+        writeln!(out, "  {}", text::printable(&path))?;
+    }
+    if !undone.skipped.is_empty() {
+        note(format_args!(
+            "agentd: left as they are, since a snapshot lacks them: {}",
+            undone.skipped.join(", ")
+        ));
+    }
+    Ok(())
 }
 
 /// An empty value removes its key, and a key that is repeated gets a list.

@@ -1,10 +1,10 @@
-//! A systemd user unit for one agent.
+//! A systemd user unit for one agent, or a template for all.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::agentd::store::folder::Folder;
+use crate::agentd::store::folder::{Folder, SPEC};
 use crate::common::{files, text};
 
 const CARRIED_VARIABLES: [&str; 17] = [
@@ -81,8 +81,12 @@ fn ensure_in_key_file(variable: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn render(folder: &Folder) -> Result<String> {
-    let name = &folder.name;
+/// With no agent, the template.
+pub fn render(folder: Option<&Folder>) -> Result<String> {
+    let name = folder.map_or("%i", |folder| &folder.name);
+    // A mistyped instance would otherwise become a new agent, at work in the home folder.
+    let spec = files::state_dir()?.join("agents").display().to_string();
+    let spec = format!("{}/{name}/{SPEC}", quote(&spec).trim_matches('"'));
     let program = quote(&std::env::current_exe()?.to_string_lossy());
     let environment = environment_lines()?;
     // This setting takes no quotes.
@@ -92,6 +96,7 @@ pub fn render(folder: &Folder) -> Result<String> {
         "\
 [Unit]
 Description=Agent {name}
+AssertPathExists={spec}
 
 [Service]
 Type=exec

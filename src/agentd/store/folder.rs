@@ -143,8 +143,28 @@ impl Folder {
         self.path.join("purge")
     }
 
-    pub fn has_reset_request(&self) -> bool {
-        self.reset_request().exists() || self.purge_request().exists()
+    /// Likewise for an undo, and then what came of it.
+    pub fn undo_request(&self) -> PathBuf {
+        self.path.join("undo")
+    }
+
+    pub fn undo_outcome(&self) -> PathBuf {
+        self.path.join("undo-outcome")
+    }
+
+    /// Whether something is due that can be done only while no runner is up.
+    pub fn has_request(&self) -> bool {
+        let requests = [
+            self.reset_request(),
+            self.purge_request(),
+            self.undo_request(),
+        ];
+        requests.iter().any(|request| request.exists())
+    }
+
+    /// Holds the token that may only send to this agent.
+    pub fn send_token(&self) -> PathBuf {
+        self.path.join("send-token")
     }
 
     /// What the runner reads: the settings of the last `agent.md` that passed the check.

@@ -87,7 +87,9 @@ impl Launch {
     pub fn command(&self, folder: &Folder) -> Command {
         let mut command = self.bare_command();
         if self.is_own_runner() {
-            command.arg("--settings").arg(folder.checked_settings());
+            command
+                .args(["--deltas", "--settings"])
+                .arg(folder.checked_settings());
         }
         command
             .arg("--trace")

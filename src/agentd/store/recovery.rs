@@ -7,11 +7,13 @@ use anyhow::{Result, ensure};
 
 use super::folder::Folder;
 use super::inbox::{self, Queue};
+use super::undo;
 use crate::agentd::NAME;
 use crate::common::files;
 use crate::common::jsonl::Backward;
+use crate::snapshots;
 use crate::sys::{lock, process};
-use crate::trace::{Ending, Event, Kind, Log, Reset, read};
+use crate::trace::{Ending, Event, Kind, Log, Reset, Stage, read};
 
 /// A runner whose supervisor was killed needs a moment to cancel its turn.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(30);
@@ -33,7 +35,7 @@ pub struct Recovered {
     pub result: Option<Event>,
 }
 
-/// Closes a turn that was cut short, settles the last dispatched prompt, and makes a reset that is due.
+/// Closes a turn that was cut short, settles the last dispatched prompt, and makes a reset or an undo that is due.
 pub async fn recover(
     folder: &Folder,
     queue: &mut Queue,
@@ -50,6 +52,7 @@ pub async fn recover(
         // trace and of a full disk.
         files::open_private(&trace)?.set_len(0)?;
         let _ = std::fs::remove_dir_all(files::runner_dir(&trace));
+        let _ = std::fs::remove_dir_all(snapshots::store_of(&trace));
     }
     let resets = std::fs::remove_file(folder.reset_request()).is_ok();
     files::open_private(&trace)?;
@@ -83,6 +86,13 @@ pub async fn recover(
             Ending::Crashed
         };
         let mut log = Log::open_between_runs(&trace, NAME, Some(ending))?;
+        if let Some(before) = standing.open_snapshot {
+            log.record(snapshots::take(
+                &trace,
+                Path::new(&before.folder),
+                Stage::After,
+            ))?;
+        }
         if resets {
             log.record(Reset {
                 reason: "agentd reset".into(),
@@ -90,6 +100,7 @@ pub async fn recover(
         }
     }
     let result = settle_dispatched(&trace, queue).await?;
+    undo::carry_out_if_asked(folder)?;
     Ok(Recovered {
         turns: read::standing(&trace)?.totals.turns,
         has_open_turn: false,

@@ -1,6 +1,7 @@
 //! How an agent or a run stands, from the ends of its files alone.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -10,6 +11,7 @@ use super::folder::{self, Folder};
 use super::inbox::Queue;
 use super::report::{Parked, Report};
 use super::spec::Spec;
+use super::spent::Spent;
 use crate::common::{json, text};
 use crate::trace::read::{self, Standing};
 use crate::trace::{Kind, Outcome, ToolCall};
@@ -22,7 +24,7 @@ const SUMMARY_BYTES: usize = 200;
 pub enum Phase {
     Running,
     Idle,
-    /// It waits for the provider.
+    /// It waits for the provider, or for its budget.
     Parked,
     /// It waits for a person.
     Waiting,
@@ -53,6 +55,11 @@ pub struct Status {
     pub unpriced_calls: u64,
     pub summary: String,
     pub updated_at: Option<Timestamp>,
+    /// Whether its program has been replaced on disk since it started.
+    pub outdated: bool,
+    /// Only if it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Spent>,
 }
 
 impl Status {
@@ -81,6 +88,15 @@ impl Status {
         Self::or_damaged(&folder.name, Self::read_agent(folder))
     }
 
+    /// Adds what it has spent in that span of time, if its trace can be read.
+    pub fn add_spending(&mut self, span: Duration) {
+        let agent = Folder::existing(&self.name).ok();
+        let trace = folder::trace_of(&self.name);
+        self.since = trace
+            .and_then(|trace| Spent::in_last(span, &trace, agent.as_ref()))
+            .ok();
+    }
+
     /// One damaged folder must not hide the others.
     fn or_damaged(name: &str, read: Result<Self>) -> Self {
         let damaged = |error| Self {
@@ -107,6 +123,7 @@ impl Status {
                 format!("{} {}", call.tool_name, tools::gist(&call.tool_args))
             }
             Some(Kind::Retry(retry)) => format!("retrying after {}", retry.error),
+            Some(Kind::Suspension(waiting)) => waiting.message.clone(),
             _ if standing.is_waiting => "waiting for the provider to be back".into(),
             _ => "waiting for the model".into(),
         };
@@ -202,6 +219,11 @@ impl Status {
             status.pid = report.runner_pid;
             status.supervisor_pid = report.supervisor_pid;
             status.parked = report.parked;
+            let supervisor = report.supervisor_pid.map(|pid| pid as i32);
+            status.outdated = supervisor
+                .into_iter()
+                .chain(report.runner_pid)
+                .any(runs_replaced_program);
         }
         Ok(status)
     }
@@ -211,4 +233,9 @@ impl Status {
 fn is_disk_full(path: &Path) -> bool {
     nix::sys::statvfs::statvfs(path)
         .is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)
+}
+
+fn runs_replaced_program(pid: i32) -> bool {
+    let program = std::fs::read_link(format!("/proc/{pid}/exe"));
+    program.is_ok_and(|path| path.to_string_lossy().ends_with(" (deleted)"))
 }

@@ -52,7 +52,7 @@ impl Supervisor {
 
     async fn follow_folder(&mut self) -> Result<()> {
         let is_edited = spec::fingerprint(&self.folder) != self.report.spec;
-        if is_edited || self.folder.has_reset_request() {
+        if is_edited || self.folder.has_request() {
             self.parking = Parking::default();
             self.backoff = Backoff::default();
         }
@@ -92,12 +92,24 @@ impl Supervisor {
         let recovered = self.recover(WaitingTurn::Keep).await?;
         let launch = Launch::of(&Spec::read(&self.folder)?)?;
         launch.publish_settings(&self.folder)?;
-        let mut runner = Runner::start(&self.folder, &launch, self.foreground).await?;
+        let mut runner = Runner::start(
+            &self.folder,
+            &launch,
+            self.foreground,
+            self.clients.audience(),
+        )
+        .await?;
         if recovered.has_open_turn && runner.driver.is_idle() {
             // This runner cannot go on with that turn, and may not even close it.
             runner.driver.stop().await?;
             self.recover(WaitingTurn::Close).await?;
-            runner = Runner::start(&self.folder, &launch, self.foreground).await?;
+            runner = Runner::start(
+                &self.folder,
+                &launch,
+                self.foreground,
+                self.clients.audience(),
+            )
+            .await?;
         }
         runner.accepted_spec = self.report.spec;
         self.runner = Some(runner);
@@ -191,7 +203,7 @@ impl Supervisor {
     }
 
     fn must_replace_or_end_runner(&self) -> bool {
-        self.report.stopping || self.report.awaits_new_runner || self.folder.has_reset_request()
+        self.report.stopping || self.report.awaits_new_runner || self.folder.has_request()
     }
 
     fn signal_runner(&mut self) {

@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::agentd::store::folder::Folder;
+use crate::agentd::store::inbox::ledger;
 use crate::agentd::store::spec::Spec;
 use crate::sys::process::{self, Pid};
 use crate::sys::signals::Signal;
@@ -41,7 +42,8 @@ impl Hooks {
         let Some(script) = script else { return Ok(()) };
         // A file, unlike a pipe, takes the event whether or not the command reads it.
         let mut input = tempfile::tempfile_in(&folder.path)?;
-        input.write_all(&crate::common::json::line(event))?;
+        let label = ledger::label_of_recent(&folder.inbox(), event.turn.unwrap_or(0))?;
+        input.write_all(&ledger::labelled(&crate::common::json::line(event), label))?;
         input.rewind()?;
         let mut command = Command::new("sh");
         command

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use crate::agentd::socket::Audience;
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::launch::{CommandLine, Launch, NO_TRACE};
 use crate::agentd::store::report::Parked;
@@ -24,6 +25,9 @@ pub struct Runner {
     /// The fingerprint of the `agent.md` that it runs on.
     pub accepted_spec: u64,
     trace_bytes: u64,
+    audience: Audience,
+    /// That of its last event.
+    seq: u64,
     pub started_at: Instant,
     /// One of these is set while its turn is suspended.
     pub parked: Option<Parked>,
@@ -44,7 +48,12 @@ pub enum Notice {
 
 impl Runner {
     /// Returns once it is ready. In the `foreground` its stderr is ours, and otherwise the log.
-    pub async fn start(folder: &Folder, launch: &Launch, foreground: bool) -> Result<Self> {
+    pub async fn start(
+        folder: &Folder,
+        launch: &Launch,
+        foreground: bool,
+        audience: Audience,
+    ) -> Result<Self> {
         let mut command = launch.command(folder);
         let trace_bytes = || folder.trace().metadata().map_or(0, |trace| trace.len());
         let traced_before = trace_bytes();
@@ -56,7 +65,7 @@ impl Runner {
         if !foreground {
             command.stderr(log);
         }
-        let (driver, _) = Driver::start(command)
+        let (driver, (first, _)) = Driver::start(command)
             .await
             .map_err(|error| with_last_words(error, folder, logged_before))?;
         if trace_bytes() == traced_before {
@@ -67,6 +76,8 @@ impl Runner {
             driver,
             command_line: launch.command_line.clone(),
             accepted_spec: 0,
+            audience,
+            seq: first.seq.unwrap_or(0),
             trace_bytes: trace_bytes(),
             started_at: Instant::now(),
             parked: None,
@@ -78,7 +89,10 @@ impl Runner {
 
     /// Dropping this future loses nothing.
     pub async fn next_notice(&mut self) -> Notice {
-        while let Some((event, _)) = self.driver.next().await {
+        while let Some((event, line)) = self.driver.next().await {
+            self.seq = event.seq.unwrap_or(self.seq);
+            self.audience
+                .tell(self.seq, event.seq.is_none().then_some(&line));
             match &event.kind {
                 Kind::Result(_) => {
                     self.parked = None;

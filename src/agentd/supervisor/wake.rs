@@ -71,7 +71,7 @@ impl Supervisor {
 
     pub(super) fn obey(&mut self, request: Request) {
         match request {
-            Request::Look => {}
+            Request::Look | Request::Stream => {}
             Request::TryNow => self.backoff = Backoff::default(),
             Request::Stop | Request::StopNow => self.report.stopping = true,
         }

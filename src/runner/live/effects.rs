@@ -4,10 +4,13 @@ use super::{Live, Overseer};
 use crate::runner::approval;
 use crate::runner::caller::{self};
 use crate::runner::turn::{Consent, Interruption, Review, World};
+use crate::snapshots;
 use crate::tools::hooks::Moment;
+use crate::trace::spending::{Charge, LastDay};
 use crate::trace::*;
 use anyhow::Result;
 use futures_util::{FutureExt, StreamExt};
+use jiff::Timestamp;
 use serde_json::json;
 use std::rc::Rc;
 use std::time::Duration;
@@ -19,7 +22,59 @@ impl World for Live {
     }
 
     fn record(&mut self, kind: impl Into<Kind>) -> Result<()> {
+        let kind = kind.into();
+        if let Some(last_day) = &mut self.last_day
+            && let Some(charge) = Charge::of(&kind, Timestamp::now(), None)
+        {
+            last_day.add(charge);
+        }
         self.session.record(kind)
+    }
+
+    fn day_is_spent_until(&mut self) -> Result<Option<Timestamp>> {
+        let Some(budget) = self.state().configuration().limits.max_cost_cents_per_day else {
+            return Ok(None);
+        };
+        if self.last_day.is_none() {
+            let read = self.toolbox.trace().map(LastDay::read).transpose()?;
+            self.last_day = Some(read.unwrap_or_default());
+        }
+        Ok(self
+            .last_day
+            .as_ref()
+            .and_then(|day| day.spent_until(budget)))
+    }
+
+    async fn snapshot_before(&mut self, calls: &[(usize, Call)]) -> Result<()> {
+        let is_due = self.overseer == Overseer::Supervisor
+            && self.toolbox.settings.takes_snapshots
+            && !self.owes_snapshot()
+            && calls
+                .iter()
+                .any(|(_, call)| self.toolbox.may_change_files(call))
+            && snapshots::root_of(&self.toolbox.settings.cwd).is_some();
+        if !is_due {
+            return Ok(());
+        }
+        let taking = self.take_snapshot(Stage::Before);
+        let control = &self.session.control;
+        match self
+            .interrupts
+            .unless_interrupted(control, self.state(), taking)
+            .await
+        {
+            Some(snapshot) => self.record(snapshot),
+            None => Ok(()),
+        }
+    }
+
+    async fn snapshot_after(&mut self) -> Result<()> {
+        if !self.owes_snapshot() {
+            return Ok(());
+        }
+        let taking = self.take_snapshot(Stage::After);
+        let taken = self.session.control.unless(|_| false, taking).await;
+        taken.map_or(Ok(()), |snapshot| self.record(snapshot))
     }
 
     fn start_clock(&mut self) {
@@ -136,6 +191,9 @@ impl World for Live {
         if self.running_tools.is_empty() {
             self.cancel_tools = CancellationToken::new();
         }
+        let budget = self.state().configuration().limits.max_cost_cents_per_day;
+        let today = self.last_day.as_ref().zip(budget);
+        self.toolbox.cents_left_today = today.map(|(day, budget)| day.cents_left(budget));
         let printer = self.session.printer.clone();
         let empty_delta = Delta {
             kind: DeltaKind::Output,

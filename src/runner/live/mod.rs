@@ -4,6 +4,8 @@
 
 mod effects;
 
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesOrdered;
@@ -20,8 +22,11 @@ use super::sources::SettingSources;
 use super::turn::{self, Review, World};
 use crate::common::secrets::{Environment, Secrets};
 use crate::program::misuse;
+use crate::snapshots;
+use crate::sys::thread::off_thread;
 use crate::tools::hooks::Moment;
 use crate::tools::pipeline::{Run, Toolbox};
+use crate::trace::spending::LastDay;
 use crate::trace::*;
 
 /// Who runs this process, and so who can be asked.
@@ -46,6 +51,8 @@ pub struct Live {
     interrupts: Interrupts,
     running_tools: FuturesOrdered<LocalBoxFuture<'static, ToolResult>>,
     cancel_tools: CancellationToken,
+    /// Read from the trace once there is a budget for it.
+    last_day: Option<LastDay>,
 }
 
 impl Live {
@@ -70,6 +77,7 @@ impl Live {
             interrupts: Interrupts::new(overseer == Overseer::Supervisor),
             running_tools: FuturesOrdered::new(),
             cancel_tools: CancellationToken::new(),
+            last_day: None,
         };
         let Some(started) = live.start_servers().await else {
             return Ok(None);
@@ -188,6 +196,23 @@ impl Live {
             }
         }
         Ok(())
+    }
+
+    fn owes_snapshot(&self) -> bool {
+        self.state()
+            .open_turn
+            .is_some_and(|turn| turn.owes_snapshot)
+    }
+
+    async fn take_snapshot(&self, stage: Stage) -> Snapshot {
+        let trace = self.toolbox.trace().map(PathBuf::from).unwrap_or_default();
+        let folder = self.toolbox.settings.cwd.clone();
+        let taken = off_thread(move || snapshots::take(&trace, &folder, stage)).await;
+        taken.unwrap_or_else(|error| Snapshot {
+            stage,
+            error: Some(error.to_string()),
+            ..Snapshot::default()
+        })
     }
 
     fn add_key(&mut self, key: String) {

@@ -18,6 +18,10 @@ pub async fn run(world: &mut impl World) -> Step<()> {
             }
             _ => {}
         }
+        world.snapshot_before(&batch).await?;
+        if !batch.is_empty() {
+            stop_if_interrupted(world)?;
+        }
         for (place, call) in batch {
             world.record(ToolCall::of(&call, iteration))?;
             world.start_tool(place, &call);

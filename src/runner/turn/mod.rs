@@ -7,6 +7,7 @@ mod answers;
 mod attempts;
 mod calls;
 mod compacting;
+mod daily_budget;
 mod flaws;
 mod ladder;
 mod learning;
@@ -78,6 +79,7 @@ pub async fn go_on(world: &mut impl World) -> Result<Option<Outcome>> {
     world.start_clock();
     match iterate(world).await {
         Ok(ending) | Err(Stop::Interrupted(Interruption::End(ending))) => {
+            world.snapshot_after().await?;
             close(world, ending).map(Some)
         }
         Err(Stop::Interrupted(Interruption::Leave)) => Ok(None),
@@ -148,6 +150,9 @@ async fn iterate(world: &mut impl World) -> Step<Ending> {
 
 /// Gets a reply. `None` if it has calls to run.
 async fn next_ending(world: &mut impl World) -> Step<Option<Ending>> {
+    if let Some(ending) = daily_budget::wait_for_room(world).await? {
+        return Ok(Some(ending));
+    }
     if let Some(ending) = consult_hooks(world).await? {
         return Ok(Some(ending));
     }

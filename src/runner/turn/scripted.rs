@@ -215,6 +215,18 @@ impl World for Scripted {
         Ok(answer.into())
     }
 
+    fn day_is_spent_until(&mut self) -> Result<Option<jiff::Timestamp>> {
+        Ok(None)
+    }
+
+    async fn snapshot_before(&mut self, _: &[(usize, Call)]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn snapshot_after(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn reviews_prompts(&self) -> bool {
         false
     }

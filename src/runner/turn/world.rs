@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use crate::trace::{
     Call, Ending, Extra, Gate, InferEnd, Kind, Purpose, State, ToolCall, ToolResult,
@@ -56,6 +57,13 @@ pub trait World {
     fn can_suspend(&self) -> bool;
     /// Resolves the settings afresh, since a new key or model may end a suspension.
     fn reload_settings(&mut self) -> Result<()>;
+
+    /// When the budget for the last 24 hours has room again, if it has none now.
+    fn day_is_spent_until(&mut self) -> Result<Option<Timestamp>>;
+    /// Records a snapshot if these are the turn's first calls that may change files. It returns early on an interruption.
+    async fn snapshot_before(&mut self, calls: &[(usize, Call)]) -> Result<()>;
+    /// Records the snapshot that the turn owes, if it owes one.
+    async fn snapshot_after(&mut self) -> Result<()>;
 
     /// These five return early on an interruption.
     async fn review_prompt(&mut self, prompt: &str) -> Review;

@@ -45,6 +45,7 @@ pub struct ToolSettings {
     pub hooks: Rc<Hooks>,
     /// The tools whose calls need a person's approval.
     pub ask: Vec<String>,
+    pub takes_snapshots: bool,
 }
 
 /// The run that the calls belong to.
@@ -54,6 +55,8 @@ pub struct Run {
 }
 
 pub struct Toolbox {
+    /// What a delegate may spend, by the budget for the last 24 hours.
+    pub cents_left_today: Option<f64>,
     pub settings: ToolSettings,
     run: Run,
     /// These own processes, and so stay when the settings change.
@@ -75,6 +78,7 @@ impl Toolbox {
             run,
             shell: Shell::default(),
             servers: Servers::default(),
+            cents_left_today: None,
             halt: Rc::default(),
         }
     }
@@ -148,6 +152,11 @@ impl Toolbox {
             .chain(&self.servers.search)
             .chain(&self.servers.tools);
         all.find(|tool| tool.spec.name == name)
+    }
+
+    pub fn may_change_files(&self, call: &Call) -> bool {
+        self.find(&call.name)
+            .is_some_and(|tool| tool.effect != Effect::ReadsOnly)
     }
 
     /// How many of the waiting calls, from the first on, may start together.
@@ -269,6 +278,8 @@ impl Toolbox {
         on_output: OutputListener,
     ) -> Context {
         let side_by_side = self.batch_size(state.open_calls().map(|(_, call)| call));
+        let budgets = [state.cents_left(), self.cents_left_today];
+        let cents_left = budgets.into_iter().flatten().reduce(f64::min);
         Context {
             call_id: call.id.clone(),
             workspace: Workspace {
@@ -283,7 +294,7 @@ impl Toolbox {
             sandbox: self.settings.sandbox.clone(),
             bash_timeout: self.settings.bash_timeout,
             on_output,
-            budget_cents: state.cents_left().map(|cents| cents / side_by_side as f64),
+            budget_cents: cents_left.map(|cents| cents / side_by_side as f64),
             delegated: Rc::new(RefCell::new(None)),
         }
     }

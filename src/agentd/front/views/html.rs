@@ -8,10 +8,17 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{duration, events_until, timeline};
+use super::{duration, events_until, patch, timeline};
+use crate::agentd::client::mail;
+use crate::agentd::store::folder::Folder;
+use crate::common::secrets::{Environment, Secrets};
 use crate::common::{files, json, text};
+use crate::runner::credentials;
+use crate::snapshots;
 use crate::trace::content::{describe, parse_prompt};
-use crate::trace::{Block, Event, Kind, Message, Outcome, Totals};
+use crate::trace::{Block, Event, Kind, Message, Outcome, Snapshot, Stage, Totals};
+
+const MOST_PATCH_BYTES: usize = 1 << 20;
 
 /// One turn's figures.
 #[derive(Default)]
@@ -88,10 +95,21 @@ pub fn save(trace: &Path, title: &str, at: Option<u64>, page: &Path) -> Result<(
 
     let mut messages = String::new();
     let mut number = None;
+    let mut open_snapshot = None;
+    let secrets = match Folder::existing(title) {
+        Ok(agent) => mail::known_secrets(&agent),
+        Err(_) => credentials::secrets_of(&Environment::own(), None),
+    };
     let mut events = events_until(trace, at)?.peekable();
     while let Some(event) = events.next().transpose()? {
         turn.apply(&event.kind);
         messages += &message(&event).0;
+        if let Kind::Snapshot(snapshot) = &event.kind
+            && let Some(before) = open_snapshot.replace(snapshot.clone())
+            && snapshot.stage == Stage::After
+        {
+            messages += &change(trace, &before, snapshot, &secrets).0;
+        }
         number = number.or(event.turn);
         let next = events.peek().and_then(|next| next.as_ref().ok());
         if next.is_none() || matches!(event.kind, Kind::Result(_)) {
@@ -176,6 +194,27 @@ fn message(event: &Event) -> Markup {
         details.message {
             summary { code { (event.seq.unwrap_or(0)) " " (event.kind.name()) } " " (text::printable(&timeline::details(&event.kind, false))) }
             pre { (text::printable(&body)) }
+        }
+    }
+}
+
+fn change(trace: &Path, before: &Snapshot, after: &Snapshot, secrets: &Secrets) -> Markup {
+    let patch = match snapshots::diff(trace, before, after) {
+        Ok(patch) if patch.is_empty() => return html! {},
+        Ok(patch) => secrets.mask(text::decode(patch)).into_owned(),
+        Err(error) => format!("{error:#}"),
+    };
+    let files = patch
+        .lines()
+        .filter(|line| line.starts_with("diff --git "))
+        .count();
+    html! {
+        details.message open {
+            summary { code { "changes" } " " (text::count(files as u64, "file")) }
+            (patch::for_page(&text::elide(&patch, MOST_PATCH_BYTES)))
+            @if !after.left_out.is_empty() {
+                p { "Not looked at: " (text::printable(&after.left_out.join(", "))) }
+            }
         }
     }
 }

@@ -81,7 +81,7 @@ pub async fn show(
     }
 }
 
-fn start_of_last(trace: &Path, mut count: usize, as_json: bool) -> Result<u64> {
+pub fn start_of_last(trace: &Path, mut count: usize, as_json: bool) -> Result<u64> {
     let mut lines = Backward::open(trace, None)?;
     while count > 0
         && let Some(line) = lines.next_line()?
@@ -103,15 +103,19 @@ fn render(line: &Line, prefix: &str, as_json: bool) -> Result<Option<(Timestamp,
         return Ok(None);
     };
     let time = Colour::Dim.on(&event.timestamp.strftime("%m-%d %H:%M:%S").to_string());
-    // The indent keeps a line of content from passing for an entry of its own.
-    let body = text::printable(body.trim_end()).replace('\n', "\n    ");
+    let body = indented(&body);
     Ok(Some((
         event.timestamp,
         format!("{prefix}{time} {} {body}", colour.on(&label)),
     )))
 }
 
-fn entry(kind: Kind) -> Option<(Colour, String, String)> {
+/// The indent keeps a line of content from passing for an entry of its own.
+pub(super) fn indented(body: &str) -> String {
+    text::printable(body.trim_end()).replace('\n', "\n    ")
+}
+
+pub(super) fn entry(kind: Kind) -> Option<(Colour, String, String)> {
     let said = |colour, label: &str, body: String| {
         (!text::is_blank(&body)).then(|| (colour, format!("{label}:"), body))
     };
@@ -149,6 +153,7 @@ fn entry(kind: Kind) -> Option<(Colour, String, String)> {
             }
         }
         Kind::Suspension(suspension) => said(Colour::Red, "parked", suspension.message),
+        Kind::Snapshot(snapshot) => said(Colour::Red, "no snapshot", snapshot.error?),
         Kind::Retry(retry) => said(Colour::Red, "retry", retry.error),
         Kind::Compaction(cut) => said(
             Colour::Dim,

@@ -1,8 +1,12 @@
 //! Ways to look at a trace. All text in one is somebody else's, and is made harmless on the way out.
 
 pub mod context;
+pub mod conversation;
+pub mod fleet;
 pub mod html;
 pub mod logs;
+pub mod patch;
+pub mod queue;
 pub mod status;
 pub mod timeline;
 

@@ -167,6 +167,13 @@ pub(super) fn details(kind: &Kind, whole_arguments: bool) -> String {
             name(&gate.by),
             preview(&gate.reason, WIDTH)
         ),
+        Kind::Snapshot(snapshot) => {
+            let found = snapshot
+                .error
+                .as_deref()
+                .unwrap_or(text::head(&snapshot.tree, 12));
+            format!("{}  {found}", name(&snapshot.stage))
+        }
         Kind::Reset(reset) => reset.reason.clone(),
         Kind::Delta(_) | Kind::Message(Message::Unknown) | Kind::Unknown => String::new(),
     }

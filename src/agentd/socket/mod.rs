@@ -1,7 +1,9 @@
 //! The socket between a supervisor and its clients, which is why nothing polls.
 //!
-//! It carries no data. A client sends one [`Request`], and from then on gets a byte whenever the
-//! supervisor has changed something in the folder.
+//! A client sends one [`Request`], and from then on gets a NUL whenever the supervisor has changed
+//! something in the folder. Only a client that asks for a [`Stream`] gets more.
+
+mod stream;
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -16,6 +18,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::store::folder::Folder;
 use crate::sys::watch::Watch;
+pub use stream::{Audience, Bulletin, Stream};
 
 /// Supervisors that are already running listen under this name.
 const FILE_NAME: &str = "bell";
@@ -38,13 +41,15 @@ pub enum Request {
     Look = b'l',
     /// What has failed is to be tried again without the usual pause.
     TryNow = b't',
+    /// The client wants the runner's deltas too.
+    Stream = b'd',
     Stop = b's',
     StopNow = b'n',
 }
 
 impl Request {
     fn from_byte(byte: u8) -> Self {
-        let mut others = [Self::TryNow, Self::Stop, Self::StopNow].into_iter();
+        let mut others = [Self::TryNow, Self::Stream, Self::Stop, Self::StopNow].into_iter();
         others
             .find(|request| *request as u8 == byte)
             .unwrap_or(Self::Look)
@@ -72,6 +77,7 @@ impl SocketPath {
 pub struct Listener {
     requests: mpsc::UnboundedReceiver<Request>,
     changes: watch::Sender<()>,
+    audience: Audience,
 }
 
 impl Listener {
@@ -83,8 +89,22 @@ impl Listener {
             .with_context(|| format!("cannot listen in {}", folder.path.display()))?;
         let (forward, requests) = mpsc::unbounded_channel();
         let changes = watch::Sender::new(());
-        tokio::spawn(accept_clients(listener, forward, changes.subscribe()));
-        Ok(Self { requests, changes })
+        let audience = Audience::default();
+        tokio::spawn(accept_clients(
+            listener,
+            forward,
+            changes.subscribe(),
+            audience.clone(),
+        ));
+        Ok(Self {
+            requests,
+            changes,
+            audience,
+        })
+    }
+
+    pub fn audience(&self) -> Audience {
+        self.audience.clone()
     }
 
     pub async fn next_request(&mut self) -> Option<Request> {
@@ -93,6 +113,7 @@ impl Listener {
 
     pub fn announce_change(&self) {
         self.changes.send_replace(());
+        self.audience.announce_change();
     }
 }
 
@@ -100,6 +121,7 @@ async fn accept_clients(
     listener: UnixListener,
     forward: mpsc::UnboundedSender<Request>,
     changes: watch::Receiver<()>,
+    audience: Audience,
 ) {
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
     let most_connections = descriptors
@@ -113,7 +135,13 @@ async fn accept_clients(
         };
         // Half of the places stay free for requests, however many clients wait.
         let may_stay = free_places.available_permits() as u64 >= most_connections / 2;
-        let serving = serve(client, may_stay, forward.clone(), changes.clone());
+        let serving = serve(
+            client,
+            may_stay,
+            forward.clone(),
+            changes.clone(),
+            audience.clone(),
+        );
         tokio::spawn(async move {
             serving.await;
             drop(place);
@@ -127,12 +155,16 @@ async fn serve(
     may_stay: bool,
     forward: mpsc::UnboundedSender<Request>,
     mut changes: watch::Receiver<()>,
+    audience: Audience,
 ) -> Option<()> {
     let byte = tokio::time::timeout(REQUEST_PATIENCE, client.read_u8())
         .await
         .ok()?
         .ok()?;
     let request = Request::from_byte(byte);
+    if request == Request::Stream && may_stay {
+        return audience.serve(client).await;
+    }
     client.writable().await.ok()?;
     // The supervisor announces after every request, so the first byte says that it has looked.
     changes.mark_unchanged();

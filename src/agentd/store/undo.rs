@@ -1,0 +1,96 @@
+//! Takes a change back, while no runner is up. A client asks for it with one file, and hears in another.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::changes::Changes;
+use super::folder::Folder;
+use super::spec::Spec;
+use crate::agentd::NAME;
+use crate::common::{files, json, text};
+use crate::runner::RUNNERS_NOTE;
+use crate::snapshots::{self, WorkTree};
+use crate::trace::{Block, Log, Message, Stage};
+
+const MOST_NAMED_BYTES: usize = 4000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    /// That of the change.
+    pub seq: u64,
+    /// Such as `prompt 3`.
+    pub title: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Undone {
+    pub undone: String,
+    pub files: Vec<String>,
+    /// A snapshot could not see these, so they are left as they are.
+    pub skipped: Vec<String>,
+}
+
+pub type Outcome = Result<Undone, String>;
+
+/// The request is removed first: whatever happens next, it must not lie in wait for a later start.
+pub fn carry_out_if_asked(folder: &Folder) -> Result<()> {
+    let Ok(asked) = std::fs::read(folder.undo_request()) else {
+        return Ok(());
+    };
+    std::fs::remove_file(folder.undo_request())?;
+    let undone = json::parse(&asked)
+        .map_err(Into::into)
+        .and_then(|request| undo(folder, request));
+    let outcome: Outcome = undone.map_err(|error| format!("{error:#}"));
+    files::save(&folder.undo_outcome(), &json::line(&outcome))
+}
+
+fn undo(folder: &Folder, request: Request) -> Result<Undone> {
+    let trace = folder.trace();
+    let change = Changes::open(&trace)?.find(|change| change.seq == request.seq)?;
+    let change = change.context("that change is no longer in the trace")?;
+    let (_, after) = change
+        .after
+        .context("no snapshot was taken at the end of that change")?;
+    let cwd = files::without_links(&Spec::read(folder)?.cwd()?);
+    ensure!(
+        cwd == Path::new(&change.before.folder),
+        "that change was made in {}, which is not the agent's working folder now",
+        change.before.folder
+    );
+    let work_tree = WorkTree::open(&snapshots::store_of(&trace), &cwd)?;
+    let now = work_tree.take(Stage::Before)?;
+    ensure!(
+        now.root == after.root,
+        "the folder is no longer in the work tree {}",
+        after.root
+    );
+    let revert = work_tree.check_revert(&change.before, &after, &now)?;
+    ensure!(
+        !revert.is_empty(),
+        "there is nothing of {} left to undo",
+        request.title
+    );
+
+    let mut log = Log::open_between_runs(&trace, NAME, None)?;
+    log.record(now)?;
+    let reverted = work_tree.revert(revert);
+    log.record(work_tree.take(Stage::After)?)?;
+    let reverted = reverted?;
+    let names = reverted.paths.join(", ");
+    let note = format!(
+        "{RUNNERS_NOTE}The user has undone {}. These files are again as they were before it: {}",
+        request.title,
+        text::elide(&names, MOST_NAMED_BYTES)
+    );
+    log.record(Message::User {
+        content: vec![Block::text(&note)],
+    })?;
+    Ok(Undone {
+        undone: request.title,
+        files: reverted.paths,
+        skipped: reverted.skipped,
+    })
+}

@@ -1,0 +1,142 @@
+//! Snapshots of a working folder, as git trees in a store of our own.
+//!
+//! Of the user's repository only the ignore rules are read. Its index, refs and stash are never
+//! touched, and neither its settings nor its filters apply, since a confined tool may have written those.
+
+mod git;
+mod restore;
+mod take;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::common::files;
+use crate::trace::{Snapshot, Stage};
+use git::Git;
+pub use restore::{Conflicts, Reverted, make_folder};
+
+const FOLDER_NAME: &str = "snapshots";
+/// A file in here keeps a tree from being pruned, and its time is that of the tree's last use.
+const KEPT_REFS: &str = "refs/kept";
+/// For each working folder, the tree that its index holds.
+const LATEST_REFS: &str = "refs/latest";
+
+/// Where the snapshots that this trace names are kept.
+pub fn store_of(trace: &Path) -> PathBuf {
+    trace.with_file_name(FOLDER_NAME)
+}
+
+/// The top of the git work tree that the folder is in.
+pub fn root_of(folder: &Path) -> Option<PathBuf> {
+    let real = files::without_links(folder);
+    let root = real.ancestors().find(|one| one.join(".git").exists());
+    root.map(PathBuf::from)
+}
+
+/// A failure is part of the event, as it must not stop the turn.
+pub fn take(trace: &Path, folder: &Path, stage: Stage) -> Snapshot {
+    let taken = WorkTree::open(&store_of(trace), folder).and_then(|tree| tree.take(stage));
+    taken.unwrap_or_else(|error| Snapshot {
+        stage,
+        folder: files::without_links(folder).display().to_string(),
+        error: Some(format!("{error:#}")),
+        ..Snapshot::default()
+    })
+}
+
+/// One working folder and the store, which is locked for as long as this lives.
+pub struct WorkTree {
+    git: Git,
+    store: PathBuf,
+    root: PathBuf,
+    folder: PathBuf,
+    /// Tells this folder's index and ref from those of an earlier one.
+    id: String,
+    _lock: File,
+}
+
+impl WorkTree {
+    pub fn open(store: &Path, folder: &Path) -> Result<Self> {
+        let folder = files::without_links(folder);
+        let root = root_of(&folder)
+            .ok_or_else(|| anyhow::anyhow!("{} is not in a git work tree", folder.display()))?;
+        let lock = lock(store)?;
+        Git::create(store)?;
+        let id = format!("{:x}", xxh3_64(format!("{root:?}{folder:?}").as_bytes()));
+        let index = store.join(format!("index-{id}"));
+        // Only a git that was killed leaves this, since we hold the lock.
+        let _ = std::fs::remove_file(index.with_extension("lock"));
+        Ok(Self {
+            git: Git::with_work_tree(store, &root, &index),
+            store: store.into(),
+            root,
+            folder,
+            id,
+            _lock: lock,
+        })
+    }
+}
+
+fn lock(store: &Path) -> Result<File> {
+    files::create_private_dir(store)?;
+    let file = files::open_private(&store.join("in-use"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// A unified diff, with paths from the top of the work tree.
+pub fn diff(trace: &Path, before: &Snapshot, after: &Snapshot) -> Result<Vec<u8>> {
+    let git = Git::bare(&store_of(trace));
+    let [before, after] = [git.tree_of(before)?, git.tree_of(after)?];
+    git.run(&["diff-tree", "--patch", "--find-renames", before, after])
+}
+
+/// Forgets the snapshots that were last taken before `cutoff`. Returns how many there were.
+pub fn forget_older(store: &Path, cutoff: SystemTime, is_dry_run: bool) -> Result<usize> {
+    let Ok(refs) = store.join(KEPT_REFS).read_dir() else {
+        return Ok(0);
+    };
+    let _lock = lock(store)?;
+    let mut count = 0;
+    for entry in refs {
+        let entry = entry?;
+        if entry.metadata()?.modified()? < cutoff {
+            count += 1;
+            if !is_dry_run {
+                std::fs::remove_file(entry.path())?;
+            }
+        }
+    }
+    if count > 0 && !is_dry_run {
+        Git::bare(store).run(&["prune", "--expire=now"])?;
+    }
+    Ok(count)
+}
+
+/// For a fork. Objects never change, so both stores can share their files.
+pub fn copy_store(from: &Path, to: &Path) -> Result<()> {
+    if !from.join(KEPT_REFS).exists() {
+        return Ok(());
+    }
+    let _lock = lock(from)?;
+    Git::create(to)?;
+    for part in ["objects", KEPT_REFS] {
+        for entry in ignore::WalkBuilder::new(from.join(part))
+            .standard_filters(false)
+            .build()
+        {
+            let source = entry?.into_path();
+            let target = to.join(source.strip_prefix(from)?);
+            if source.is_dir() {
+                files::create_private_dir(&target)?;
+            } else if std::fs::hard_link(&source, &target).is_err() && !target.exists() {
+                std::fs::copy(&source, &target)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! The state of the working folder before a change to it, or after one.
+
+use serde::{Deserialize, Serialize};
+
+use crate::common::json::is_default;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    pub stage: Stage,
+    /// The top of the git work tree, from which every path starts.
+    pub root: String,
+    /// The part of it that was looked at.
+    pub folder: String,
+    /// Its id in the store beside the trace.
+    pub tree: String,
+    /// Very large files, unreadable ones, and other repositories.
+    #[serde(skip_serializing_if = "is_default")]
+    pub left_out: Vec<String>,
+    /// Why there is no tree.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Before,
+    After,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}

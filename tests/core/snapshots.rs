@@ -1,0 +1,180 @@
+//! `diff`, `undo` and `fork --folder`.
+
+use crate::support::*;
+
+/// An agent in a repository, whose model runs each prompt that is a key of `commands`.
+pub fn in_repository(commands: &[(&str, &str)]) -> Home {
+    let rule = |(when, command): &(&str, &str)| json!({"when": format!("do {when}"), "calls": bash(command)["calls"]});
+    let home = Home::new(
+        json!({"rules": commands.iter().map(rule).collect::<Value>(), "default": {"text": "Done."}}),
+    );
+    home.shell(
+        "git init -q; git config user.name test; git config user.email test@example.com
+        echo one >kept; echo two >doomed; echo '*.log' >.gitignore; git add -A; git commit -qm first
+        echo mine >untracked; agentd start a",
+    )
+    .success();
+    home
+}
+
+fn fingerprint(home: &Home, folder: &str) -> String {
+    let listing =
+        "find . -path ./.git -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort";
+    home.shell(&format!("cd {folder}; {listing}"))
+        .success()
+        .text()
+}
+
+#[test]
+fn undo_reverts_just_that_turn_tells_the_model_and_can_be_undone() {
+    let mess = "echo changed >kept; rm doomed untracked; mkdir -p new/deep doomed; echo x >'new/deep/a b*'; \
+                echo y >doomed/file; ln -s /etc link; echo z >>private; printf 'a\\r\\nb\\n' >>crlf; chmod +x .gitignore";
+    let home = in_repository(&[("mess", mess), ("other", "echo other >other")]);
+    home.shell("echo secret >private; chmod 600 private; printf 'c\\r\\n' >crlf; echo '* text=auto' >.gitattributes").success();
+    let users_git = || fingerprint(&home, ".git");
+    let (git_before, before) = (users_git(), fingerprint(&home, "."));
+    home.shell("agentd send a --wait 'do mess'").success();
+    let after = fingerprint(&home, ".");
+    home.shell("agentd send a --wait talk; agentd diff a")
+        .stdout(
+            contains("-one\n+changed")
+                .and(contains("-mine"))
+                .and(contains("new/deep/a b*")),
+        )
+        .stderr(contains("prompt 1"));
+
+    home.agentd(&["undo", "a"])
+        .success()
+        .stdout(contains("undid prompt 1"));
+    assert_eq!(fingerprint(&home, "."), before);
+    home.agentd(&["undo", "a"]).success();
+    assert_eq!(fingerprint(&home, "."), after);
+
+    home.shell("agentd send a --wait 'do other'; echo by-hand >hand; agentd stop a; agentd undo a 1; cat kept other hand")
+        .success()
+        .stdout(contains("one\nother\nby-hand\n"));
+    home.shell("agentd start a; agentd send a --wait next; agentd replay a --verify")
+        .success();
+    let received = home.last_received();
+    assert!(
+        texts(&received)
+            .iter()
+            .rev()
+            .nth(1)
+            .unwrap()
+            .contains("has undone prompt 1")
+    );
+    assert_eq!(users_git(), git_before);
+    home.shell("agentd replay a --html ../page.html; cat ../page.html")
+        .stdout(contains(r#"<span class="added">+changed</span>"#));
+}
+
+#[test]
+fn undo_refuses_whole_if_a_file_has_changed_since_or_a_turn_is_running() {
+    let home = in_repository(&[("both", "echo a >kept; echo b >doomed"), ("wait", GATED)]);
+    home.shell("agentd send a --wait 'do both'; echo later >>kept; agentd undo a")
+        .code(1)
+        .stderr(contains("changed since: kept"));
+    assert_eq!(home.read("doomed"), "b\n");
+    home.shell("agentd send a 'do wait'").success();
+    home.await_file("started");
+    home.agentd(&["undo", "a", "1"])
+        .code(1)
+        .stderr(contains("is in a turn"));
+    home.agentd(&["diff", "a", "2"])
+        .stdout(contains("b/started"));
+    home.write("go", "");
+}
+
+#[test]
+fn what_a_snapshot_cannot_see_is_named_and_never_deleted() {
+    let hiding =
+        "echo more >>a.log; : >.gitignore; echo small >big; truncate -s 20M kept; echo x >nested/x";
+    let home = in_repository(&[("it", hiding)]);
+    home.shell("echo precious >a.log; truncate -s 20M big; git init -q nested; agentd send a --wait 'do it'").success();
+    home.agentd(&["diff", "a"])
+        .stderr(contains("not looked at: big, kept, nested/"));
+    home.agentd(&["undo", "a"])
+        .success()
+        .stderr(contains("big, kept, a.log"));
+    assert_eq!(
+        [
+            home.read("a.log"),
+            home.read("big"),
+            home.read(".gitignore")
+        ],
+        ["precious\nmore\n", "small\n", "*.log\n"]
+    );
+    assert_eq!(home.work.join("kept").metadata().unwrap().len(), 20 << 20);
+}
+
+#[test]
+fn nothing_that_the_repository_configures_is_run() {
+    let home = in_repository(&[("it", "echo changed >kept")]);
+    home.shell(
+        "git config core.fsmonitor 'touch ~/ran'; git config filter.x.clean 'touch ~/ran; cat'
+        echo '* filter=x' >.gitattributes; agentd send a --wait 'do it'; agentd undo a; test ! -e ~/ran",
+    )
+    .success();
+}
+
+#[test]
+fn only_a_turn_that_may_change_files_in_a_work_tree_takes_any() {
+    let home = in_repository(&[("it", "echo changed >kept")]);
+    home.shell("mkdir ../plain; agentd start b --cwd ../plain; agentd start c --no-snapshots")
+        .success();
+    home.shell("agentd send a --wait talk; agentd send b --wait 'do it'; agentd send c --wait 'do it'; agent 'do it'").success();
+    home.shell("find ../state -name snapshots").stdout("");
+    home.agentd(&["diff", "a", "1"])
+        .code(1)
+        .stderr(contains("prompt 1 has no change on record"));
+}
+
+#[test]
+fn a_turn_that_crashed_can_be_undone_too() {
+    let home = in_repository(&[("it", "echo changed >kept; touch started; sleep 600")]);
+    home.shell("agentd send a 'do it'").success();
+    home.await_file("started");
+    kill(home.status("a")["pid"].as_u64().unwrap(), Signal::SIGKILL);
+    home.shell("agentd wait a 1 || true; agentd undo a 1; agentd replay a --verify")
+        .success();
+    assert_eq!(home.read("kept"), "one\n");
+}
+
+#[test]
+fn a_fork_gets_the_folder_as_it_was_and_leaves_the_original_alone() {
+    let home = in_repository(&[
+        ("first", "echo first >../kept; echo 1 >made"),
+        ("second", "echo 2 >made; rm old"),
+    ]);
+    home.shell("mkdir sub; echo old >sub/old; agentd set a cwd=sub writable=..; agentd send a --wait 'do first'; echo hand >sub/hand")
+        .success();
+    let (seq, then) = (home.trace("a").len(), fingerprint(&home, "sub"));
+    home.shell(&format!(
+        "agentd send a --wait 'do second'; agentd fork a b --at {seq} --folder ../again"
+    ))
+    .success();
+    assert_eq!(fingerprint(&home, "../again/sub"), then);
+    home.shell("git -C ../again log --format=%s; agentd start b; agentd undo b")
+        .stdout("first\n")
+        .stderr(contains("not the agent's working folder"));
+    home.shell("agentd send b --wait 'do second'; agentd undo b; cat ../again/sub/made sub/made")
+        .success()
+        .stdout(contains("1\n2\n"));
+    home.agentd(&["fork", "a", "c", "--folder", "../again"])
+        .code(1)
+        .stderr(contains("not empty"));
+}
+
+#[test]
+fn gc_forgets_old_snapshots_and_later_ones_still_work() {
+    let home = in_repository(&[("first", "echo a >kept"), ("second", "echo b >doomed")]);
+    home.shell("agentd send a --wait 'do first'; agentd gc --older-than 0")
+        .stdout(contains("2 snapshots"));
+    home.agentd(&["undo", "a", "1"])
+        .code(1)
+        .stderr(contains("snapshot is gone"));
+    home.shell("agentd send a --wait 'do second'; agentd undo a; cat kept doomed")
+        .success()
+        .stdout(contains("a\ntwo\n"));
+}
