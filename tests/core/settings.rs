@@ -16,7 +16,7 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
     let hooks = home.write("hooks.json", r#"{"hooks": {}}"#);
     let servers = home.write("mcp.json", r#"{"mcpServers": {}}"#);
     let schema = home.write("schema.json", "{}");
-    let rows: [(&str, &str, &str); 36] = [
+    let rows: [(&str, &str, &str); 38] = [
         ("provider", "--provider", "groq"),
         ("model", "--model", "mine"),
         ("fallback_models", "--fallback-model", "mine"),
