@@ -13,6 +13,7 @@ use crate::common::{files, text};
 use crate::sys::{memory, process};
 use crate::trace::Snapshot;
 
+pub const GONE: &str = "that snapshot is gone; `agentd gc` removes old ones";
 /// These outrank the user's own settings.
 const CONFIG: &str = "\
 [core]
@@ -86,24 +87,14 @@ impl Git {
         finish(start(self.command().args(arguments))?)
     }
 
-    /// Each record is followed by a NUL.
-    pub fn start_with(&self, arguments: &[&str], records: &[impl AsRef<OsStr>]) -> Result<Child> {
-        let mut bytes = Vec::new();
-        for record in records {
-            bytes.extend(record.as_ref().as_bytes());
-            bytes.push(0);
+    pub fn feed(&self, arguments: &[&str], lines: &[impl AsRef<OsStr>]) -> Result<()> {
+        if lines.is_empty() {
+            return Ok(());
         }
         let mut input = memory::file("paths")?;
-        input.write_all(&bytes)?;
+        input.write_all(&records(lines))?;
         input.rewind()?;
-        start(self.command().args(arguments).stdin(input))
-    }
-
-    pub fn feed(&self, arguments: &[&str], records: &[impl AsRef<OsStr>]) -> Result<()> {
-        if !records.is_empty() {
-            finish(self.start_with(arguments, records)?)?;
-        }
-        Ok(())
+        finish(start(self.command().args(arguments).stdin(input))?).map(drop)
     }
 
     pub fn write_tree(&self) -> Result<String> {
@@ -119,7 +110,7 @@ impl Git {
         let is_hash = !tree.is_empty() && tree.chars().all(|c| c.is_ascii_hexdigit());
         ensure!(
             is_hash && self.store.join(KEPT_REFS).join(tree).exists(),
-            "that snapshot is gone; `agentd gc` removes old ones"
+            GONE
         );
         Ok(tree)
     }
@@ -151,6 +142,16 @@ pub fn finish(child: Child) -> Result<Vec<u8>> {
         text::tail(said.trim(), 500)
     );
     Ok(output.stdout)
+}
+
+/// Each followed by a NUL, as git reads them with `-z`.
+pub fn records(lines: &[impl AsRef<OsStr>]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for line in lines {
+        bytes.extend(line.as_ref().as_bytes());
+        bytes.push(0);
+    }
+    bytes
 }
 
 /// The fields of what git prints with `-z`.

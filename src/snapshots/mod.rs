@@ -1,9 +1,11 @@
 //! Snapshots of a working folder, as git trees in a store of our own.
 //!
-//! Of the user's repository only the ignore rules are read. Its index, refs and stash are never
-//! touched, and neither its settings nor its filters apply, since a confined tool may have written those.
+//! Of the user's repository only the ignore rules and the index are read. Nothing of it is
+//! written, and neither its settings nor its filters apply, since a confined tool may have written those.
 
 mod git;
+mod ignored;
+mod private;
 mod restore;
 mod take;
 
@@ -17,6 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::common::files;
 use crate::trace::{Snapshot, Stage};
 use git::Git;
+use ignored::UsersGit;
 pub use restore::{Conflicts, Reverted, make_folder};
 
 const FOLDER_NAME: &str = "snapshots";
@@ -24,6 +27,8 @@ const FOLDER_NAME: &str = "snapshots";
 const KEPT_REFS: &str = "refs/kept";
 /// For each working folder, the tree that its index holds.
 const LATEST_REFS: &str = "refs/latest";
+const IGNORED_LISTS: &str = "ignored";
+const PRIVATE_LIST: &str = "private";
 
 /// Where the snapshots that this trace names are kept.
 pub fn store_of(trace: &Path) -> PathBuf {
@@ -39,7 +44,10 @@ pub fn root_of(folder: &Path) -> Option<PathBuf> {
 
 /// A failure is part of the event, as it must not stop the turn.
 pub fn take(trace: &Path, folder: &Path, stage: Stage) -> Snapshot {
-    let taken = WorkTree::open(&store_of(trace), folder).and_then(|tree| tree.take(stage));
+    let taken = WorkTree::open(&store_of(trace), folder).and_then(|tree| match stage {
+        Stage::Before => tree.take_under_present_rules(),
+        _ => tree.take(stage),
+    });
     taken.unwrap_or_else(|error| Snapshot {
         stage,
         folder: files::without_links(folder).display().to_string(),
@@ -51,6 +59,7 @@ pub fn take(trace: &Path, folder: &Path, stage: Stage) -> Snapshot {
 /// One working folder and the store, which is locked for as long as this lives.
 pub struct WorkTree {
     git: Git,
+    users_git: UsersGit,
     store: PathBuf,
     root: PathBuf,
     folder: PathBuf,
@@ -72,6 +81,7 @@ impl WorkTree {
         let _ = std::fs::remove_file(index.with_extension("lock"));
         Ok(Self {
             git: Git::with_work_tree(store, &root, &index),
+            users_git: UsersGit::of(&root),
             store: store.into(),
             root,
             folder,
@@ -97,24 +107,31 @@ pub fn diff(trace: &Path, before: &Snapshot, after: &Snapshot) -> Result<Vec<u8>
 
 /// Forgets the snapshots that were last taken before `cutoff`. Returns how many there were.
 pub fn forget_older(store: &Path, cutoff: SystemTime, is_dry_run: bool) -> Result<usize> {
-    let Ok(refs) = store.join(KEPT_REFS).read_dir() else {
+    if !store.join(KEPT_REFS).exists() {
         return Ok(0);
-    };
-    let _lock = lock(store)?;
-    let mut count = 0;
-    for entry in refs {
-        let entry = entry?;
-        if entry.metadata()?.modified()? < cutoff {
-            count += 1;
-            if !is_dry_run {
-                std::fs::remove_file(entry.path())?;
-            }
-        }
     }
-    if count > 0 && !is_dry_run {
+    let _lock = lock(store)?;
+    let trees = older_in(&store.join(KEPT_REFS), cutoff)?;
+    if !trees.is_empty() && !is_dry_run {
+        let lists = older_in(&store.join(IGNORED_LISTS), cutoff)?;
+        trees
+            .iter()
+            .chain(&lists)
+            .try_for_each(std::fs::remove_file)?;
         Git::bare(store).run(&["prune", "--expire=now"])?;
     }
-    Ok(count)
+    Ok(trees.len())
+}
+
+fn older_in(folder: &Path, cutoff: SystemTime) -> Result<Vec<PathBuf>> {
+    let mut older = Vec::new();
+    for entry in folder.read_dir().into_iter().flatten() {
+        let entry = entry?;
+        if entry.metadata()?.modified()? < cutoff {
+            older.push(entry.path());
+        }
+    }
+    Ok(older)
 }
 
 /// For a fork. Objects never change, so both stores can share their files.
@@ -124,8 +141,12 @@ pub fn copy_store(from: &Path, to: &Path) -> Result<()> {
     }
     let _lock = lock(from)?;
     Git::create(to)?;
-    for part in ["objects", KEPT_REFS] {
-        for entry in ignore::WalkBuilder::new(from.join(part))
+    if from.join(PRIVATE_LIST).exists() {
+        std::fs::copy(from.join(PRIVATE_LIST), to.join(PRIVATE_LIST))?;
+    }
+    let parts = ["objects", KEPT_REFS, IGNORED_LISTS].map(|part| from.join(part));
+    for part in parts.iter().filter(|part| part.exists()) {
+        for entry in ignore::WalkBuilder::new(part)
             .standard_filters(false)
             .build()
         {

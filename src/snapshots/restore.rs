@@ -1,21 +1,22 @@
 //! Puts files back as a snapshot has them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 
+use super::WorkTree;
 use super::git::{self, Git, fields};
-use super::{LATEST_REFS, WorkTree};
 use crate::common::text;
-use crate::trace::{Snapshot, Stage};
+use crate::trace::Snapshot;
 
 const NO_FILE: &str = "000000";
+const MOST_NAMED_BYTES: usize = 2000;
 const EXECUTE_BITS: u32 = 0o111;
 
 /// The files that have changed again since.
@@ -28,7 +29,7 @@ impl fmt::Display for Conflicts {
         write!(
             out,
             "nothing was undone, as these have changed since: {}",
-            text::elide(&names, 2000)
+            text::elide(&names, MOST_NAMED_BYTES)
         )
     }
 }
@@ -46,6 +47,8 @@ pub struct Reverted {
 struct Version {
     mode: String,
     object: String,
+    /// Whether the second tree has the file.
+    is_in_other: bool,
 }
 
 /// For each path that differs, its version in the first tree.
@@ -64,6 +67,7 @@ impl WorkTree {
             let version = Version {
                 mode: words[0].into(),
                 object: words[2].into(),
+                is_in_other: words[1] != NO_FILE,
             };
             differences.insert(path.into(), version);
         }
@@ -80,9 +84,11 @@ impl WorkTree {
         let [old, new] = [self.git.tree_of(before)?, self.git.tree_of(after)?];
         let mut wanted = self.differences(old, new)?;
         let unseen: Vec<&String> = before.left_out.iter().chain(&after.left_out).collect();
-        let is_under =
-            |path: &Path, names: &[&String]| names.iter().any(|name| path.starts_with(name));
-        let skipped = wanted.extract_if(.., |path, _| is_under(path, &unseen));
+        let ignored = self.ignored_at(before)?;
+        let skipped = wanted.extract_if(.., |path, version| {
+            let only_looks_new = version.mode == NO_FILE && ignored.covers(&self.root, path);
+            only_looks_new || is_under(path, &unseen)
+        });
         let skipped = skipped
             .map(|(path, _)| path.display().to_string())
             .collect();
@@ -95,51 +101,52 @@ impl WorkTree {
         let conflicts = wanted
             .keys()
             .filter(|path| changed_since.contains_key(*path) || is_under(path, &unseen_now));
-        let conflicts: Vec<String> = conflicts.map(|path| path.display().to_string()).collect();
+        let mut conflicts: BTreeSet<PathBuf> = conflicts.cloned().collect();
+        for (path, _) in wanted.iter().filter(|(_, version)| version.mode != NO_FILE) {
+            let is_held = not_yet_back.get(path).is_some_and(|old| old.is_in_other);
+            if !is_held {
+                let in_the_way = self.in_the_way_of(path)?.into_iter();
+                let is_to_go =
+                    |one: &PathBuf| wanted.get(one).is_some_and(|old| old.mode == NO_FILE);
+                conflicts.extend(in_the_way.filter(|one| !is_to_go(one)));
+            }
+        }
         if !conflicts.is_empty() {
-            bail!(Conflicts(conflicts));
+            let names = conflicts.iter().map(|path| path.display().to_string());
+            bail!(Conflicts(names.collect()));
         }
         Ok(Revert { wanted, skipped })
     }
 
-    pub fn revert(&self, revert: Revert) -> Result<Reverted> {
-        let Revert {
-            mut wanted,
-            mut skipped,
-        } = revert;
-        let rules: Differences = wanted
-            .extract_if(.., |path, _| path.ends_with(".gitignore"))
-            .collect();
-        if !rules.is_empty() {
-            self.write(&rules)?;
-            // A file that was ignored then only looks new, and must not be deleted.
-            let ignored = self.ignored_among(&wanted)?;
-            let kept = wanted.extract_if(.., |path, _| ignored.contains(path));
-            skipped.extend(kept.map(|(path, _)| path.display().to_string()));
+    /// The files, ignored ones too, that git would remove to make one at `path`.
+    fn in_the_way_of(&self, path: &Path) -> Result<Vec<PathBuf>> {
+        let found = |part: &Path| self.root.join(part).symlink_metadata().ok();
+        let is_file = |part: &&Path| found(part).is_some_and(|one| !one.is_dir());
+        if let Some(file) = path.ancestors().filter(is_file).last() {
+            return Ok(vec![file.into()]);
         }
-        self.write(&wanted)?;
-        let paths = rules.keys().chain(wanted.keys());
-        Ok(Reverted {
-            paths: paths.map(|path| path.display().to_string()).collect(),
-            skipped,
-        })
+        let mut files = Vec::new();
+        if found(path).is_some() {
+            let mut walk = ignore::WalkBuilder::new(self.root.join(path));
+            for entry in walk.standard_filters(false).build() {
+                let whole = entry?.into_path();
+                files.extend(
+                    Some(whole.strip_prefix(&self.root)?)
+                        .filter(is_file)
+                        .map(PathBuf::from),
+                );
+            }
+        }
+        Ok(files)
     }
 
-    fn ignored_among(&self, wanted: &Differences) -> Result<HashSet<PathBuf>> {
-        let added = wanted.iter().filter(|(_, version)| version.mode == NO_FILE);
-        let added: Vec<PathBuf> = added.map(|(path, _)| Path::new(".").join(path)).collect();
-        let asking = ["check-ignore", "--no-index", "-z", "--stdin"];
-        // It exits with 1 if none is ignored.
-        let output = self.git.start_with(&asking, &added)?.wait_with_output()?;
-        ensure!(
-            output.status.code() < Some(2),
-            "git: {}",
-            text::decode(output.stderr)
-        );
-        let ignored = fields(&output.stdout);
-        Ok(ignored
-            .map(|path| path.strip_prefix(".").unwrap_or(path).into())
-            .collect())
+    pub fn revert(&self, Revert { wanted, skipped }: Revert) -> Result<Reverted> {
+        self.write(&wanted)?;
+        let paths = wanted.keys().map(|path| path.display().to_string());
+        Ok(Reverted {
+            paths: paths.collect(),
+            skipped,
+        })
     }
 
     fn write(&self, versions: &Differences) -> Result<()> {
@@ -161,12 +168,12 @@ impl WorkTree {
 
         let modes: Vec<_> = versions
             .keys()
-            .map(|path| (path, self.mode_of(path)))
+            .map(|path| (path, self.file_mode(path)))
             .collect();
         self.switch(&present, &draft.write_tree()?)?;
         // git knows only whether a file can be run, and would open a private one to others.
         for (path, old) in modes {
-            if let Some((old, new)) = old.zip(self.mode_of(path)) {
+            if let Some((old, new)) = old.zip(self.file_mode(path)) {
                 let runnable = new & EXECUTE_BITS & (old >> 2);
                 let mode = Permissions::from_mode(old & !EXECUTE_BITS | runnable);
                 std::fs::set_permissions(self.root.join(path), mode)?;
@@ -175,18 +182,35 @@ impl WorkTree {
         Ok(())
     }
 
-    fn mode_of(&self, path: &Path) -> Option<u32> {
-        let found = self.root.join(path).symlink_metadata().ok()?;
-        found.is_file().then(|| found.permissions().mode() & 0o777)
+    fn file_mode(&self, path: &Path) -> Option<u32> {
+        self.mode_of(path)
+            .filter(|_| self.root.join(path).is_file())
     }
 
     /// git writes the files, and follows no link in doing so.
     fn switch(&self, from: &str, to: &str) -> Result<()> {
-        let latest_ref = self.store.join(LATEST_REFS).join(&self.id);
-        let _ = std::fs::remove_file(&latest_ref);
-        self.git.run(&["read-tree", "-m", "-u", from, to])?;
-        Ok(std::fs::write(latest_ref, to)?)
+        let private = self.missing_private();
+        let _ = std::fs::remove_file(self.latest_ref());
+        let _ = std::fs::remove_file(self.rules_stamp());
+        // git removes each folder that it empties, but for the one that it runs in.
+        let mut command = self.git.command();
+        command.current_dir(&self.folder);
+        git::finish(git::start(command.args([
+            "read-tree",
+            "-m",
+            "-u",
+            from,
+            to,
+        ]))?)?;
+        std::fs::write(self.latest_ref(), to)?;
+        self.close_again(private)
     }
+}
+
+/// The names come from a trace, so they have lost any bytes that are not UTF-8.
+fn is_under(path: &Path, names: &[&String]) -> bool {
+    let path = PathBuf::from(path.display().to_string());
+    names.iter().any(|name| path.starts_with(name))
 }
 
 pub struct Revert {
@@ -195,8 +219,18 @@ pub struct Revert {
 }
 
 impl Revert {
-    pub fn is_empty(&self) -> bool {
-        self.wanted.is_empty()
+    /// `title` is that of the change.
+    pub fn ensure_some(&self, title: &str) -> Result<()> {
+        if !self.wanted.is_empty() {
+            return Ok(());
+        }
+        if self.skipped.is_empty() {
+            bail!("there is nothing of {title} left to undo");
+        }
+        bail!(
+            "nothing of {title} can be undone, since a snapshot lacks these: {}",
+            text::elide(&self.skipped.join(", "), MOST_NAMED_BYTES)
+        )
     }
 }
 
@@ -235,6 +269,6 @@ pub fn make_folder(
     let folder = root.join(Path::new(&snapshot.folder).strip_prefix(&snapshot.root)?);
     std::fs::create_dir_all(&folder)?;
     let work_tree = WorkTree::open(store, &folder)?;
-    work_tree.switch(&work_tree.take(Stage::Before)?.tree, tree)?;
+    work_tree.switch(&work_tree.take_under_present_rules()?.tree, tree)?;
     Ok(work_tree.folder)
 }

@@ -1,12 +1,13 @@
 //! Takes a snapshot. Only the files that have changed since the last are read.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, access};
 
-use super::git::{self, fields};
+use super::git::{self, Git, fields};
 use super::{KEPT_REFS, LATEST_REFS, WorkTree};
 use crate::common::files;
 use crate::trace::{Snapshot, Stage};
@@ -23,9 +24,17 @@ struct Changes<'a> {
 }
 
 impl WorkTree {
+    /// For the start of a turn. A file that is held then stays so to its end, whatever rule it adds.
+    pub fn take_under_present_rules(&self) -> Result<Snapshot> {
+        let snapshot = self.take(Stage::Before)?;
+        if self.follow_rules()? {
+            return self.take(Stage::Before);
+        }
+        Ok(snapshot)
+    }
+
     pub fn take(&self, stage: Stage) -> Result<Snapshot> {
-        let latest_ref = self.store.join(LATEST_REFS).join(&self.id);
-        let latest = std::fs::read_to_string(&latest_ref).ok();
+        let latest = std::fs::read_to_string(self.latest_ref()).ok();
         let latest = latest.filter(|tree| !tree.is_empty());
         if latest.is_none() {
             // An index with no ref may name objects that have been pruned.
@@ -33,17 +42,15 @@ impl WorkTree {
                 .index
                 .iter()
                 .for_each(|index| _ = std::fs::remove_file(index));
+            let _ = std::fs::remove_file(self.rules_stamp());
         }
+        let ignored = (stage == Stage::Before).then(|| self.start_listing_ignored());
         let (new, modified) = self.list()?;
+        let ignored = ignored.map(|listing| self.save_ignored(listing?));
         let changes = self.sort(&new, &modified)?;
         let tree = match latest {
             Some(tree) if changes.stored.is_empty() && changes.removed.is_empty() => tree,
-            _ => {
-                let _ = std::fs::remove_file(&latest_ref);
-                let tree = self.store_changes(&changes)?;
-                std::fs::write(&latest_ref, &tree)?;
-                tree
-            }
+            _ => self.store_changes(&changes)?,
         };
         std::fs::write(self.store.join(KEPT_REFS).join(&tree), &tree)?;
         Ok(Snapshot {
@@ -51,22 +58,34 @@ impl WorkTree {
             root: self.root.display().to_string(),
             folder: self.folder.display().to_string(),
             tree,
+            ignored: ignored.transpose()?.unwrap_or_default(),
             left_out: changes.left_out,
             error: None,
         })
     }
 
-    /// The files that the index lacks, and those that differ from it. The two are sought side by side.
-    fn list(&self) -> Result<(Vec<u8>, Vec<u8>)> {
+    pub(super) fn latest_ref(&self) -> PathBuf {
+        self.store.join(LATEST_REFS).join(&self.id)
+    }
+
+    /// Lists within the working folder, by the user's ignore rules.
+    pub(super) fn ls_files(&self, git: &Git, kinds: &[&str]) -> Result<Command> {
         let mut place = OsString::from(":(top,literal)");
         place.push(self.folder.strip_prefix(&self.root)?);
-        let mut others = self.git.command();
-        others.args(["ls-files", "-z", "--others", "--exclude-standard"]);
-        let users_rules = self.root.join(".git/info/exclude");
-        if users_rules.is_file() {
-            others.arg("--exclude-from").arg(users_rules);
+        let mut command = git.command();
+        command
+            .args(["ls-files", "-z", "--exclude-standard"])
+            .args(kinds);
+        if self.users_git.rules.is_file() {
+            command.arg("--exclude-from").arg(&self.users_git.rules);
         }
-        let others = git::start(others.arg("--").arg(&place))?;
+        command.arg("--").arg(place);
+        Ok(command)
+    }
+
+    /// The files that the index lacks, and those that differ from it. The two are sought side by side.
+    fn list(&self) -> Result<(Vec<u8>, Vec<u8>)> {
+        let others = git::start(&mut self.ls_files(&self.git, &["--others"])?)?;
         let modified = self.git.run(&["diff-files", "-z", "--name-status"]);
         Ok((git::finish(others)?, modified?))
     }
@@ -110,7 +129,26 @@ impl WorkTree {
         true
     }
 
+    /// Returns whether there was anything to do.
+    pub(super) fn add_and_remove(&self, added: &[&Path], removed: &[&Path]) -> Result<bool> {
+        let mut changes = Changes::default();
+        for path in added {
+            self.add(path, &mut changes);
+        }
+        changes.removed.extend(removed);
+        if changes.stored.is_empty() && removed.is_empty() {
+            return Ok(false);
+        }
+        self.store_changes(&changes).map(|_| true)
+    }
+
     fn store_changes(&self, changes: &Changes) -> Result<String> {
+        let _ = std::fs::remove_file(self.latest_ref());
+        let mut paths = changes.stored.iter().chain(&changes.removed);
+        if paths.any(|path| path.ends_with(".gitignore")) {
+            let _ = std::fs::remove_file(self.rules_stamp());
+        }
+        self.note_private(&changes.stored)?;
         let remove = ["update-index", "--force-remove", "-z", "--stdin"];
         self.git.feed(&remove, &changes.removed)?;
         let add = [
@@ -122,6 +160,8 @@ impl WorkTree {
             "--stdin",
         ];
         self.git.feed(&add, &changes.stored)?;
-        self.git.write_tree()
+        let tree = self.git.write_tree()?;
+        std::fs::write(self.latest_ref(), &tree)?;
+        Ok(tree)
     }
 }

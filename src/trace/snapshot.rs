@@ -14,6 +14,9 @@ pub struct Snapshot {
     pub folder: String,
     /// Its id in the store beside the trace.
     pub tree: String,
+    /// Before a change, the name of the store's list of what git ignored then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignored: String,
     /// Very large files, unreadable ones, and other repositories.
     #[serde(skip_serializing_if = "is_default")]
     pub left_out: Vec<String>,

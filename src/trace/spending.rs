@@ -105,6 +105,12 @@ impl LastDay {
                 .sum::<f64>()
     }
 
+    /// How many more like the latest fit in the budget.
+    pub fn charges_left(&self, budget: f64) -> usize {
+        let latest = self.0.back().map(|charge| charge.cents_against(budget));
+        (self.cents_left(budget) / latest.unwrap_or(0.0)) as usize
+    }
+
     /// When some of the budget is free again, if none is now.
     pub fn spent_until(&self, budget: f64) -> Option<Timestamp> {
         let mut cents = 0.0;

@@ -65,6 +65,18 @@ impl Editor {
 }
 
 #[test]
+fn an_editor_that_leaves_while_a_session_opens_leaves_no_agent() {
+    let home = Home::new(json!({}));
+    let mut editor = Editor::start(&home, &[]);
+    editor.begin("session/new", json!({"cwd": home.work, "mcpServers": []}));
+    let agents = home.work.join("../state/agents");
+    let count = || agents.read_dir().map_or(0, Iterator::count);
+    eventually("the agent's folder", || count() == 1);
+    assert_eq!(editor.0.close(), Some(0));
+    assert_eq!(count(), 0);
+}
+
+#[test]
 fn a_session_streams_asks_cancels_fails_and_loads() {
     let home = Home::new(json!({"rules": [
         {"when": "work", "calls": bash(&format!("echo early; {GATED}"))["calls"]},

@@ -129,7 +129,8 @@ fn a_spent_day_parks_the_agent_with_its_queue_across_restarts() {
         .success();
     is_parked();
     assert_eq!(home.requests().len(), 4);
-    home.shell("agentd stop a").success();
+    home.shell("agentd stop a; agentd status a")
+        .stdout(contains("max_cost_cents_per_day is spent"));
     // The first charges leave the window while it waits.
     age_trace(&home, "86398 seconds");
     home.shell("agentd start a; agentd wait a 4; agentd replay a --verify")
@@ -162,6 +163,21 @@ fn without_a_supervisor_a_spent_day_ends_the_turn_and_delegates_count() {
     home.agent(&["--model", "unpriced", "--max-cost-per-day", "3", "x"])
         .code(2)
         .stderr(contains("needs a price"));
+}
+
+#[test]
+fn no_more_delegates_start_than_the_day_can_pay_for() {
+    let one = json!({"name": "delegate", "args": {"prompt": "child"}});
+    let home = priced(json!({"rules": [{"when": "hand over", "calls": vec![one; 8]}]}));
+    home.agent(&[
+        "--tools",
+        "delegate",
+        "--max-cost-per-day",
+        "3",
+        "hand over",
+    ])
+    .code(3);
+    assert_eq!(home.requests().len(), 3);
 }
 
 #[test]

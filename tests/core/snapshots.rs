@@ -96,7 +96,7 @@ fn what_a_snapshot_cannot_see_is_named_and_never_deleted() {
         .stderr(contains("not looked at: big, kept, nested/"));
     home.agentd(&["undo", "a"])
         .success()
-        .stderr(contains("big, kept, a.log"));
+        .stderr(contains("a.log, big, kept"));
     assert_eq!(
         [
             home.read("a.log"),
@@ -106,6 +106,70 @@ fn what_a_snapshot_cannot_see_is_named_and_never_deleted() {
         ["precious\nmore\n", "small\n", "*.log\n"]
     );
     assert_eq!(home.work.join("kept").metadata().unwrap().len(), 20 << 20);
+}
+
+#[test]
+fn undo_refuses_whole_if_it_would_have_to_remove_a_later_file() {
+    let swap = "rm doomed; mkdir doomed; echo x >doomed/x";
+    for (turn, later) in [
+        (swap, "doomed/ignored.log"),
+        (swap, "doomed/untracked"),
+        ("rm doomed; echo doomed >>.gitignore", "doomed"),
+        ("rm -r folder.d; echo '*.d' >>.gitignore", "folder.d"),
+    ] {
+        let home = in_repository(&[("it", turn)]);
+        home.shell("mkdir folder.d; touch folder.d/x; agentd send a --wait 'do it'")
+            .success();
+        home.write(later, "precious");
+        let before = fingerprint(&home, ".");
+        home.agentd(&["undo", "a"])
+            .code(1)
+            .stderr(contains(format!("changed since: {later}\n")));
+        assert_eq!(fingerprint(&home, "."), before);
+    }
+}
+
+#[test]
+fn what_was_there_before_is_never_taken_for_new() {
+    let turn = r"rm venv/.gitignore; : >.git/info/exclude; mv data moved; echo small >$'big\xfe'; touch logs/new";
+    let home = in_repository(&[("it", turn)]);
+    home.shell(
+        r"mkdir -p venv data logs .git/info; echo '*' >venv/.gitignore; printf 'secret\ndata/\n' >.git/info/exclude
+        touch venv/x secret data/x logs/old.log; truncate -s 20M $(printf 'big\376')
+        agentd send a --wait 'do it'; agentd undo a; ls venv/x secret moved/x big*; test ! -e logs/new",
+    )
+    .success()
+    .stderr(contains("moved/x, secret, venv/x"));
+}
+
+#[test]
+fn a_snapshot_ignores_what_git_ignores_when_the_turn_begins() {
+    let home = in_repository(&[
+        ("hide", "echo untracked >>.gitignore"),
+        ("edit", "echo edited | tee untracked secret forced.log"),
+    ]);
+    home.shell(
+        "mkdir -p .git/info; echo secret >.git/info/exclude; git worktree add -q ../linked; cd ../linked
+        touch untracked secret forced.log; git add -f forced.log; agentd start b
+        agentd send b --wait 'do hide'; agentd send b --wait 'do edit'",
+    )
+    .success();
+    home.shell("agentd diff b | grep '^+'")
+        .stdout("+++ b/forced.log\n+edited\n");
+    home.shell("agentd fork b c --folder ../again >&2; ls ../again")
+        .stdout("doomed\nforced.log\nkept\n");
+}
+
+#[test]
+fn undo_keeps_the_working_folder_and_keeps_private_files_private() {
+    let home = in_repository(&[("make", "touch new"), ("remove", "rm -r keys")]);
+    home.shell(
+        "mkdir sub; cd sub; agentd start b; agentd send b --wait 'do make'; agentd undo b
+        mkdir -m 700 keys; install -m 600 /dev/null keys/id; agentd send b --wait 'do remove'; agentd undo b
+        stat -c %a keys keys/id",
+    )
+    .success()
+    .stdout(contains("700\n600\n"));
 }
 
 #[test]

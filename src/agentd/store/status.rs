@@ -124,7 +124,7 @@ impl Status {
             }
             Some(Kind::Retry(retry)) => format!("retrying after {}", retry.error),
             Some(Kind::Suspension(waiting)) => waiting.message.clone(),
-            _ if standing.is_waiting => "waiting for the provider to be back".into(),
+            _ if standing.is_waiting => standing.waiting_reason.clone(),
             _ => "waiting for the model".into(),
         };
         let summary = match (&standing.open_prompt, &standing.result) {

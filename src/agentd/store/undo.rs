@@ -68,11 +68,7 @@ fn undo(folder: &Folder, request: Request) -> Result<Undone> {
         after.root
     );
     let revert = work_tree.check_revert(&change.before, &after, &now)?;
-    ensure!(
-        !revert.is_empty(),
-        "there is nothing of {} left to undo",
-        request.title
-    );
+    revert.ensure_some(&request.title)?;
 
     let mut log = Log::open_between_runs(&trace, NAME, None)?;
     log.record(now)?;

@@ -16,6 +16,27 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
+impl Live {
+    fn share_daily_budget(&mut self) {
+        let budget = self.state().configuration().limits.max_cost_cents_per_day;
+        if let Some((day, budget)) = self.last_day.as_ref().zip(budget) {
+            self.toolbox.cents_left_today = Some(day.cents_left(budget));
+            self.toolbox.most_delegates = day.charges_left(budget).max(1);
+        }
+    }
+
+    /// `None` without a daily budget.
+    fn last_day(&mut self) -> Result<Option<(&LastDay, f64)>> {
+        let budget = self.state().configuration().limits.max_cost_cents_per_day;
+        if budget.is_some() && self.last_day.is_none() {
+            let read = self.toolbox.trace().map(LastDay::read).transpose()?;
+            self.last_day = Some(read.unwrap_or_default());
+            self.share_daily_budget();
+        }
+        Ok(self.last_day.as_ref().zip(budget))
+    }
+}
+
 impl World for Live {
     fn state(&self) -> &State {
         self.session.state()
@@ -23,26 +44,22 @@ impl World for Live {
 
     fn record(&mut self, kind: impl Into<Kind>) -> Result<()> {
         let kind = kind.into();
+        // A turn that is continued may start a delegate before it calls the model.
+        if matches!(kind, Kind::ToolCall(_)) {
+            self.last_day()?;
+        }
         if let Some(last_day) = &mut self.last_day
             && let Some(charge) = Charge::of(&kind, Timestamp::now(), None)
         {
             last_day.add(charge);
+            self.share_daily_budget();
         }
         self.session.record(kind)
     }
 
     fn day_is_spent_until(&mut self) -> Result<Option<Timestamp>> {
-        let Some(budget) = self.state().configuration().limits.max_cost_cents_per_day else {
-            return Ok(None);
-        };
-        if self.last_day.is_none() {
-            let read = self.toolbox.trace().map(LastDay::read).transpose()?;
-            self.last_day = Some(read.unwrap_or_default());
-        }
-        Ok(self
-            .last_day
-            .as_ref()
-            .and_then(|day| day.spent_until(budget)))
+        let today = self.last_day()?;
+        Ok(today.and_then(|(day, budget)| day.spent_until(budget)))
     }
 
     async fn snapshot_before(&mut self, calls: &[(usize, Call)]) -> Result<()> {
@@ -191,9 +208,6 @@ impl World for Live {
         if self.running_tools.is_empty() {
             self.cancel_tools = CancellationToken::new();
         }
-        let budget = self.state().configuration().limits.max_cost_cents_per_day;
-        let today = self.last_day.as_ref().zip(budget);
-        self.toolbox.cents_left_today = today.map(|(day, budget)| day.cents_left(budget));
         let printer = self.session.printer.clone();
         let empty_delta = Delta {
             kind: DeltaKind::Output,

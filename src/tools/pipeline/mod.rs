@@ -57,6 +57,8 @@ pub struct Run {
 pub struct Toolbox {
     /// What a delegate may spend, by the budget for the last 24 hours.
     pub cents_left_today: Option<f64>,
+    /// Each makes at least one call, so no more start together than that budget has calls left.
+    pub most_delegates: usize,
     pub settings: ToolSettings,
     run: Run,
     /// These own processes, and so stay when the settings change.
@@ -79,6 +81,7 @@ impl Toolbox {
             shell: Shell::default(),
             servers: Servers::default(),
             cents_left_today: None,
+            most_delegates: MOST_SIDE_BY_SIDE,
             halt: Rc::default(),
         }
     }
@@ -165,10 +168,10 @@ impl Toolbox {
             .take(MOST_SIDE_BY_SIDE)
             .map(|call| self.find(&call.name).map(|tool| tool.effect))
             .collect();
+        let alike = effects.iter().take_while(|effect| **effect == effects[0]);
         match effects.first() {
-            Some(first @ Some(Effect::ReadsOnly | Effect::Delegates)) => {
-                effects.iter().take_while(|effect| *effect == first).count()
-            }
+            Some(Some(Effect::ReadsOnly)) => alike.count(),
+            Some(Some(Effect::Delegates)) => alike.count().min(self.most_delegates),
             _ => 1,
         }
     }

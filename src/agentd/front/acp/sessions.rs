@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use agent_client_protocol::v1::schema::McpServer;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -28,6 +29,8 @@ pub struct Sessions {
     only_agent: Option<String>,
     settings: Vec<Edit>,
     open: Mutex<HashMap<String, Session>>,
+    /// Shared by the sessions that are being opened, so that `close` can wait for them.
+    opening: Arc<RwLock<()>>,
 }
 
 #[derive(Clone)]
@@ -43,6 +46,7 @@ impl Sessions {
             only_agent,
             settings,
             open: Mutex::default(),
+            opening: Arc::default(),
         }
     }
 
@@ -50,13 +54,23 @@ impl Sessions {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// With no id, a new one.
+    /// With no id, a new one. It runs to its end even if the client leaves, or its agent would be forgotten.
     pub async fn open(
-        &self,
+        self: &Arc<Self>,
         id: Option<&str>,
         cwd: &Path,
         servers: Vec<McpServer>,
     ) -> Result<Folder> {
+        let opening = self.opening.clone().read_owned().await;
+        let (sessions, id, cwd) = (self.clone(), id.map(String::from), cwd.to_owned());
+        let task = tokio::spawn(async move {
+            let _opening = opening;
+            sessions.start(id.as_deref(), &cwd, servers).await
+        });
+        task.await?
+    }
+
+    async fn start(&self, id: Option<&str>, cwd: &Path, servers: Vec<McpServer>) -> Result<Folder> {
         let folder = match (self.only_agent.as_deref(), id) {
             (Some(name), id) => {
                 ensure!(
@@ -112,6 +126,7 @@ impl Sessions {
     }
 
     pub async fn close(&self) {
+        let _none_opening = self.opening.write().await;
         let open = std::mem::take(&mut *self.all());
         for (name, session) in open {
             if let Err(error) = self.leave(session).await {
