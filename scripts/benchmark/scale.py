@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -134,6 +135,16 @@ def tool_time(stage: Stage, prompt: str) -> float:
     return float(result["duration_ms"]) / 1000
 
 
+def grow_tree(tree: Path, count: int) -> None:
+    for number in range(count):
+        suffix = "md" if number % 3 == 0 else "rs"
+        file = tree / f"{number % 40}/{number % 53}/{number}.{suffix}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        rare = f"fn rare_{number}() {{}}\n" if number % 1000 == 0 else ""
+        common = "fn common(argument: usize) -> usize { argument }\n" * 80
+        file.write_text(f"// {number}\n{common}{rare}")
+
+
 def tools() -> Iterator[Row]:
     calls = {
         "read": {"path": "files/big", "offset": 100_000},
@@ -158,12 +169,7 @@ def tools() -> Iterator[Row]:
             "find": ["fd", "--hidden", "--glob", "*99.md", "tree"],
         }
         for count in (5_000, 50_000):
-            for number in range(count):
-                suffix = "md" if number % 3 == 0 else "rs"
-                file = stage.root / f"tree/{number % 40}/{number % 53}/{number}.{suffix}"
-                file.parent.mkdir(parents=True, exist_ok=True)
-                rare = f"fn rare_{number}() {{}}\n" if number % 1000 == 0 else ""
-                file.write_text("fn common(argument: usize) -> usize { argument }\n" * 80 + rare)
+            grow_tree(stage.root / "tree", count)
             for name, rival in rivals.items():
                 pairs = [(tool_time(stage, f"do {name}"), stage.run(*rival)) for _ in range(7)]
                 ours, theirs = (median(times) for times in zip(*pairs, strict=True))
@@ -172,6 +178,48 @@ def tools() -> Iterator[Row]:
                     f"{ms(ours)}, {ours / theirs:.2f}x `{rival[0]}`",
                     "1.2x",
                 )
+
+
+def snapshot_times(stage: Stage) -> list[float]:
+    """Each runs from the event before it."""
+    lines = output(stage, "agentd", "logs", "a", "--json").splitlines()
+    events = [json.loads(line) for line in lines]
+    times = [datetime.fromisoformat(event["timestamp"]).timestamp() for event in events]
+    return [
+        end - start
+        for event, (start, end) in zip(events[1:], pairwise(times), strict=True)
+        if event.get("custom_type") == "snapshot"
+    ]
+
+
+def snapshots() -> Iterator[Row]:
+    change = {"name": "bash", "args": {"command": "date +%N | tee -a 0/0/0.md 1/1/1.rs 2/2/2.rs"}}
+    git = ["git", "-C", "tree", "-c", "user.name=bench", "-c", "user.email=bench@example.com"]
+    for count in (5_000, 50_000):
+        with staged(ANSWER | {"rules": [{"when": "work", "calls": [change]}]}) as stage:
+            grow_tree(stage.root / "tree", count)
+            (stage.root / "tree/.gitignore").write_text("*.log\ntarget/\n")
+            # git reads a file again for as long as it is as young as the index.
+            time.sleep(1.1)
+            stage.run(*git, "init", "--quiet")
+            stage.run(*git, "add", ".")
+            stage.run(*git, "-c", "maintenance.auto=false", "commit", "--quiet", "-m", "All")
+            stage.run("agentd", "start", "a", "--cwd", "tree")
+            statuses = []
+            try:
+                for _ in range(21):
+                    stage.run("agentd", "send", "a", "--wait", "work")
+                    statuses.append(stage.run(*git, "status"))
+            finally:
+                stage.run("agentd", "stop", "a")
+            first, *later = snapshot_times(stage)
+        for title, took in (
+            ("The first snapshot", first),
+            ("Before a turn", median(later[1::2])),
+            ("After a turn that changed three", median(later[::2])),
+        ):
+            ratio = f"{took / median(statuses):.2f}x `git status`"
+            yield f"{title}, {count:,} files", f"{ms(took)}, {ratio}", "1.5x"
 
 
 def sessions() -> Iterator[Row]:
@@ -207,6 +255,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "traces": traces,
     "fleet": fleet,
     "tools": tools,
+    "snapshots": snapshots,
     "overheads": overheads.rows,
     "sessions": sessions,
 }
