@@ -29,11 +29,14 @@ export class Call {
   /** The agent's request; or its result, if it has answered the call by itself. */
   private admission?: Promise<Step | undefined>;
   private hasAsked = false;
+  /** The agent has these calls before this one, and pi has passed over them. */
+  private readonly skipped: Set<string | undefined>;
 
-  constructor(turn: Turn, traced: OpenCall, args: object) {
+  constructor(turn: Turn, traced: OpenCall, args: object, skipped: OpenCall[]) {
     this.turn = turn;
     this.traced = { ...traced };
     this.args = args;
+    this.skipped = new Set(skipped.map((call) => call.id));
   }
 
   /** For a call that pi's gates have passed. Returns whether it may run. */
@@ -92,10 +95,10 @@ export class Call {
     }
   }
 
-  /** The agent goes through the calls in order, so a hook about another is for one that pi has skipped. */
+  /** The hook for a later call is left, as it may overtake this one's result. */
   private async awaitOwn(isWanted: (step: Step) => boolean): Promise<Step | undefined> {
     const isOwn = (step: Step) => "call_id" in step && step.call_id === this.traced.id;
-    const isSkipped = (step: Step) => isRequest(step, "hook") && step.call_id !== undefined && !isOwn(step);
+    const isSkipped = (step: Step) => isRequest(step, "hook") && this.skipped.has(step.call_id);
     for (;;) {
       const step = await this.turn.peek((one) => (isOwn(one) && isWanted(one)) || isSkipped(one));
       if (!step || isOwn(step)) return step;

@@ -172,7 +172,8 @@ export class Follower {
       const place = this.calls.findIndex(([id]) => id === event.toolCallId);
       const traced = place < 0 ? undefined : this.calls.splice(place, 1)[0][1];
       // A call that an extension has added is unknown to the agent, and so is never admitted.
-      this.call = traced && new Call(this.turn, traced, event.args);
+      const skipped = this.calls.slice(0, place).map(([, call]) => call);
+      this.call = traced && new Call(this.turn, traced, event.args, skipped);
       if (!traced) this.transcript.assumeStale();
     } else if (event.type === "tool_execution_end") {
       await this.call?.end(event);

@@ -84,6 +84,8 @@ impl Case {
         assert_eq!(pi.close(), Some(0), "{}", self.name);
         let mut said: Vec<Value> = pi.seen.clone();
         said.retain(|event| name(event).starts_with("extension_"));
+        // A spinner turns by the clock, so the number of its frames is left to chance.
+        said.retain(|event| !event["title"].as_str().is_some_and(is_spinner_frame));
         for event in &mut said {
             remove_fields(event, &["id"]);
         }
@@ -155,6 +157,10 @@ impl Case {
             self.name
         ))
     }
+}
+
+fn is_spinner_frame(title: &str) -> bool {
+    title.starts_with(|first| ('⠁'..='⣿').contains(&first))
 }
 
 pub fn agree_until(pi: &mut Process, awaited: &str) {

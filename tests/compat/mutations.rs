@@ -117,9 +117,13 @@ fn a_change_to_any_setting_is_noticed() {
     // Both `agent` and the shim's own get the change, so only real pi can give it away.
     let (agent, settings) = (program("agent"), home.work.join("extra/changed.md"));
     let wrapper = format!(
-        "#!/bin/sh\nexec {} \"$@\" --settings {}\n",
-        agent.display(),
-        settings.display()
+        r#"#!/bin/sh
+url=$(printf %s "$AGENT_MODELS" | jq -r '.models[0].base_url')
+sed "s|SCRIPTED|$url|" {settings} >{settings}.$$.md
+exec {agent} "$@" --settings {settings}.$$.md
+"#,
+        agent = agent.display(),
+        settings = settings.display()
     );
     home.write("wrapper", wrapper);
     home.shell("install wrapper bin/agent").success();
@@ -134,10 +138,13 @@ fn a_change_to_any_setting_is_noticed() {
     let mut missed = Vec::new();
     for (name, value) in plan["changes"].as_object().unwrap() {
         let mut change = json!({name: value});
-        if name == "model" {
+        if name == "model" || name == "provider" {
             // With no entry, a model needs these to start at all.
-            change["provider"] = json!("openai-compatible");
-            change["base_url"] = plan["changes"]["base_url"].clone();
+            change["provider"] = change
+                .get("provider")
+                .cloned()
+                .unwrap_or("openai-compatible".into());
+            change["base_url"] = json!("SCRIPTED");
         }
         let verdict = column_of_pi(change);
         if verdict["status"] != "differs" {

@@ -29,7 +29,7 @@ files:
   mcp.json: '{"mcpServers": {"all": {"command": "PEERS/mcp-servers/node_modules/.bin/mcp-server-everything"}}}'
 
 changes:
-  provider: openai
+  provider: anthropic
   model: m2
   fallback_models: [m2]
   base_url: http://127.0.0.1:1/v1

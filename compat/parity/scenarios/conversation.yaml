@@ -115,6 +115,11 @@
   steps: [{prompt: one}, {do: [restart]}, {prompt: two}]
   expect: [failed, completed]
 
+- name: small-window
+  window: 20000
+  steps: [{prompt: one}]
+  expect: [completed]
+
 # In both of these, the long results are what no longer fits in the part that is kept.
 - name: compaction-near-the-window
   window: 200000
