@@ -116,7 +116,8 @@
   expect: [failed, completed]
 
 - name: small-window
-  window: 20000
+  window: 16500
+  model: {usage: {input: 10, output: 1}}
   steps: [{prompt: one}]
   expect: [completed]
 
