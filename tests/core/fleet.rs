@@ -181,6 +181,18 @@ fn no_more_delegates_start_than_the_day_can_pay_for() {
 }
 
 #[test]
+fn a_daily_budget_that_is_removed_no_longer_binds_delegates() {
+    let hand_over = call("delegate", json!({"prompt": "child"}));
+    let home = priced(json!({"rules": [{"when": "hand over", "calls": hand_over["calls"]}]}));
+    home.shell(
+        "agentd start a --tools delegate --max-cost-per-day 1; agentd send a --wait one
+        agentd set a max_cost_cents_per_day=; agentd send a --wait 'hand over'",
+    )
+    .success()
+    .stdout(contains("echo: child"));
+}
+
+#[test]
 fn gc_removes_only_runs_that_are_old_and_finished() {
     let home = Home::new(json!({}));
     home.shell(

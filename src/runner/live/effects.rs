@@ -19,10 +19,10 @@ use tokio_util::sync::CancellationToken;
 impl Live {
     fn share_daily_budget(&mut self) {
         let budget = self.state().configuration().limits.max_cost_cents_per_day;
-        if let Some((day, budget)) = self.last_day.as_ref().zip(budget) {
-            self.toolbox.cents_left_today = Some(day.cents_left(budget));
-            self.toolbox.most_delegates = day.charges_left(budget).max(1);
-        }
+        let today = self.last_day.as_ref().zip(budget);
+        self.toolbox.cents_left_today = today.map(|(day, budget)| day.cents_left(budget));
+        self.toolbox.most_delegates =
+            today.map_or(usize::MAX, |(day, budget)| day.charges_left(budget).max(1));
     }
 
     /// `None` without a daily budget.
