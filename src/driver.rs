@@ -194,6 +194,10 @@ impl Driver {
     }
 
     pub fn cancel(&mut self) {
+        // A runner that is stuck before its `agent_start` must hear of it too.
+        if matches!(self.phase, Phase::Sent(_)) {
+            self.pipes.signal(Signal::SIGINT);
+        }
         self.signal(Signal::SIGINT);
     }
 

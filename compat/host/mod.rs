@@ -4,6 +4,8 @@
 //! hook. This part holds the agent for it, and is used by the shim and by the runner `pi-host`.
 
 mod bridge;
+mod command_note;
+mod dialogs;
 mod link;
 pub mod runner;
 mod settings;

@@ -3,14 +3,13 @@
 //! A prompt goes to pi, as it may be an extension's command. pi then gives it to the agent, whose
 //! events are ours, and which gets our signals.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::{Bridge, NAME, Notice, Options, Wish};
-use crate::common::json::string;
+use super::dialogs::Dialogs;
+use super::{Bridge, NAME, Notice, Options, Wish, command_note};
 use crate::compat::pi::agent_settings;
 use crate::compat::runner::command_turn::{self, Remarks};
 use crate::compat::runner::dialog::Dialog;
@@ -73,14 +72,21 @@ struct Progress {
     remarks: Remarks,
 }
 
+impl Progress {
+    fn refuse(&mut self, prompt: String, cause: &str) {
+        self.prompt = Some(prompt);
+        self.has_settled = true;
+        self.remarks.fail(cause);
+    }
+}
+
 struct Runner {
     pi: Pi,
     bridge: Bridge,
     kept: KeptSession,
     trace: PathBuf,
     progress: Progress,
-    /// Those that the host is trying to make approvals of, by their ids.
-    dialogs: HashMap<String, Dialog>,
+    dialogs: Dialogs,
     has_agent_ended: bool,
 }
 
@@ -109,12 +115,24 @@ pub async fn main(flags: Flags) -> Result<u8> {
         pi.close().await?;
     } else if let Some(prompt) = progress.prompt {
         // It may have been a command that ends pi, and must not be sent again.
-        let ending = Ending::rejected("pi ended while it had this prompt");
+        let ending = unless_cancelled(
+            &control,
+            Ending::rejected("pi ended while it had this prompt"),
+        );
         command_turn::record(&trace, prompt, ending, |_, line| control.stdout.push(line))?;
+        command_note::remove(&trace);
     }
     control.stdout.finish().await?;
     served?;
     Ok(control.requests().exit.map_or(0, ExitCause::status))
+}
+
+fn unless_cancelled(control: &Control, ending: Ending) -> Ending {
+    if control.requests().cancel {
+        Ending::Cancelled
+    } else {
+        ending
+    }
 }
 
 fn print(control: &Control, line: &[u8]) {
@@ -144,7 +162,7 @@ impl Runner {
             kept,
             trace,
             progress: Progress::default(),
-            dialogs: HashMap::new(),
+            dialogs: Dialogs::default(),
             has_agent_ended: false,
         };
         Ok((runner, continues_turn))
@@ -171,19 +189,19 @@ impl Runner {
             self.progress = Progress::default();
             match prompt {
                 None => break,
-                Some(Prompt::Text(text)) => {
+                Some(Prompt::Text(text)) if command_note::write(&self.trace, &text)? => {
                     self.bridge.wish(Wish::AllowTurn);
                     self.pi.prompt(&text);
                     self.progress.prompt = Some(text);
-                    self.follow_turn(control).await?;
                 }
-                Some(Prompt::Refused(cause)) => {
-                    self.progress.prompt = Some(String::new());
-                    self.progress.has_settled = true;
-                    self.progress.remarks.fail(&cause);
-                    self.follow_turn(control).await?;
+                Some(Prompt::Text(text)) => {
+                    self.progress
+                        .refuse(text, "the runner was killed while pi had this command");
                 }
+                Some(Prompt::Refused(cause)) => self.progress.refuse(String::new(), &cause),
             }
+            self.follow_turn(control).await?;
+            command_note::remove(&self.trace);
         }
         Ok(())
     }
@@ -196,17 +214,17 @@ impl Runner {
                 return self.kept.mark(&self.trace, self.pi.session_file());
             }
             if let Some(prompt) = progress.prompt.take_if(|_| progress.has_settled) {
-                let ending = match control.requests().cancel {
-                    true => Ending::Cancelled,
-                    false => progress.remarks.ending(),
-                };
+                let ending = unless_cancelled(control, progress.remarks.ending());
                 self.bridge.wish(Wish::RecordTurn { prompt, ending });
             }
             // Until then, a signal would find no turn to act on.
             let may_signal = progress.prompt.is_none();
-            let has_news = |asked: Requests| may_signal && asked != passed_on;
+            let can_hurry = !may_signal && self.pi.can_hurry();
+            let has_news =
+                |asked: Requests| (may_signal && asked != passed_on) || (can_hurry && asked.cancel);
             match control.unless(has_news, self.step(control)).await {
                 Some(stepped) => stepped?,
+                None if can_hurry => self.pi.hurry(),
                 None => passed_on = self.pass_on_signals(control, passed_on),
             }
         }
@@ -248,6 +266,10 @@ impl Runner {
                 Some(Heard::Wake) => {}
                 None => bail!("pi ended"),
             },
+            () = self.dialogs.expiry() => {
+                self.dialogs.withdraw_question(&self.trace)?;
+                self.bridge.wish(Wish::Signal(Driver::ask_to_look_again));
+            }
         }
         Ok(())
     }
@@ -259,10 +281,11 @@ impl Runner {
                 let (event, line) = *printed;
                 let is_result = matches!(event.kind, Kind::Result(_));
                 self.progress.has_result |= is_result && self.progress.prompt.is_none();
+                self.dialogs.follow(&event);
                 print(control, &line);
             }
             Notice::Verdict { id, is_approved } => {
-                if let Some(dialog) = self.dialogs.remove(string(&id)) {
+                if let Some(dialog) = self.dialogs.take(&id) {
                     self.pi.send(dialog.response(is_approved));
                 }
             }
@@ -285,7 +308,7 @@ impl Runner {
         match dialog.question() {
             Some(text) => {
                 let id = dialog.id().clone();
-                self.dialogs.insert(string(&id).into(), dialog);
+                self.dialogs.add(dialog);
                 self.bridge.wish(Wish::Dialog { id, text });
             }
             None => self.pi.send(dialog.response(false)),

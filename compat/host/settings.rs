@@ -45,6 +45,7 @@ struct Retry {
     enabled: bool,
     max_retries: u32,
     base_delay_ms: f64,
+    max_agent_delay_ms: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -94,7 +95,7 @@ impl Configuration {
     fn hooks(&self) -> Value {
         let url = format!("{}/hook?token={}", self.url, self.token);
         let ours = json!([{"hooks": [{"type": "http", "url": url, "timeout": HOOK_SECONDS}]}]);
-        json!({"hooks": {"BeforeModel": ours, "PreToolUse": ours, "Stop": ours}})
+        json!({"hooks": {"BeforeModel": ours, "PreToolUse": ours, "AfterApproval": ours, "Stop": ours}})
     }
 }
 
@@ -139,6 +140,7 @@ impl Files {
             "find_skills": false,
             "retries": if retry.enabled { retry.max_retries } else { 0 },
             "retry_delay": format!("{}ms", retry.base_delay_ms as u64),
+            "max_retry_delay": retry.max_agent_delay_ms.map(|most| format!("{}ms", most as u64)),
             "auto_compact": compaction.enabled,
             "context_budget": agent_settings::budget_for(window, compaction.reserve_tokens),
             // pi's providers have limits of their own.

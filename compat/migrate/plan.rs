@@ -10,22 +10,25 @@ use super::losses;
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::spec::{Edit, Spec};
 use crate::common::files;
+use crate::common::jsonl::Backward;
 use crate::compat::pi::agent_settings::{self, Choices};
+use crate::compat::pi::commands::Commands;
 use crate::compat::pi::model::Model;
 use crate::compat::pi::needs::{self, Need};
-use crate::compat::pi::providers;
 use crate::compat::pi::registry::Registry;
 use crate::compat::pi::setup::Setup;
 use crate::compat::pi::{choice, entries};
 use crate::compat::{host, runner};
 use crate::provider::entries::Entry;
 use crate::settings::Settings;
-use crate::trace::{Configuration, read};
+use crate::trace::{Configuration, Kind, read};
+
+const RECENT_PROMPTS: usize = 100;
 
 /// What the operator may decide.
 #[derive(clap::Args, Default)]
 pub struct Wishes {
-    /// Leave pi's extensions and MCP servers behind, permission gates included
+    /// Leave pi's extensions, MCP servers and prompt templates behind, permission gates included
     #[arg(long)]
     pub no_extensions: bool,
     /// Move to pi-host even if agent alone would do
@@ -70,6 +73,9 @@ impl Plan {
             losses.extend(lost.map(|need| format!("{need} is left behind")));
         }
         let mut needs = needs::of(&current.setup)?;
+        if !wishes.no_extensions {
+            needs.extend(command_in_use(folder, &current.setup)?);
+        }
         match model_of(folder, &current.setup).map_err(anyhow::Error::downcast::<Need>) {
             Ok(chosen) if needs.is_empty() => {
                 let mut alone = Alone::new(current, chosen, folder, wishes)?;
@@ -95,6 +101,25 @@ impl Plan {
     }
 }
 
+/// Only pi and the shim expand a template or a `/skill:`. Most agents have some, and few use them.
+fn command_in_use(folder: &Folder, setup: &Setup) -> Result<Option<Need>> {
+    let commands = Commands::discover(setup);
+    let mut lines = Backward::open(&folder.trace(), None)?;
+    let mut prompts_seen = 0;
+    while prompts_seen < RECENT_PROMPTS
+        && let Some(line) = lines.next_line()?
+    {
+        let event = read::parse_if(&line, "\"agent_start\"")?;
+        if let Some(Kind::AgentStart(start)) = event.map(|event| event.kind) {
+            prompts_seen += 1;
+            if let Some(name) = commands.called_by(&start.prompt) {
+                return Ok(Some(Need::Command(name)));
+            }
+        }
+    }
+    Ok(None)
+}
+
 struct Chosen {
     registry: Registry,
     model: Model,
@@ -111,9 +136,6 @@ fn model_of(folder: &Folder, setup: &Setup) -> Result<Chosen> {
         .as_ref()
         .map(|last| (last.provider.clone(), last.model.clone()));
     let model = registry.choose(setup, remembered)?;
-    if providers::has_other_api(&model) {
-        bail!(Need::Model(format!("the API of {}", model.reference())));
-    }
     registry.take_key_from_flags(setup, &model);
     let used = last.filter(|last| last.model == model.id);
     let used = used.and_then(|last| last.thinking);

@@ -29,6 +29,7 @@ pub fn of(need: &Need) -> String {
         Need::Package(_) => "let pi install it, and look again".into(),
         Need::McpServer(_) => "the same server in a file that the setting `mcp` names".into(),
         Need::Tool(_) => "`bash`, or an MCP server".into(),
+        Need::Command(_) => "its text in the prompt; then cut over with --no-extensions".into(),
         Need::Model(_) => "an entry in models.yaml, for a gateway if need be".into(),
         Need::Setting(_) => "nothing; remove the setting to do without it".into(),
     }

@@ -28,7 +28,9 @@ export class Call {
   private args: object;
   /** The agent's request; or its result, if it has answered the call by itself. */
   private admission?: Promise<Step | undefined>;
-  private hasAsked = false;
+  /** The hook that told of the latest approval. It is answered when pi has made its next move. */
+  private approval?: Hook;
+  private isAsking = false;
   /** The agent has these calls before this one, and pi has passed over them. */
   private readonly skipped: Set<string | undefined>;
 
@@ -50,16 +52,23 @@ export class Call {
     return true;
   }
 
-  /** Makes a gate's dialog an approval. A call has only one, so any further dialog is refused. */
+  /** Makes a gate's dialog an approval. A person is asked one thing at a time. */
   async ask(question: string): Promise<boolean> {
-    if (this.hasAsked || this.admission) return false;
-    this.hasAsked = true;
-    for (;;) {
-      // The request for the call could overtake the verdict. Its `tool_call` event cannot.
-      const step = await this.awaitOwn(decides);
-      if (!isRequest(step, "hook")) return (step as TraceEvent | undefined)?.decision === "allow";
-      this.turn.remove(step);
-      this.answerHook(step, { permissionDecision: "ask", permissionDecisionReason: question });
+    if (this.isAsking || this.admission) return false;
+    this.isAsking = true;
+    try {
+      for (;;) {
+        const step = await this.awaitOwn(decides);
+        if (!isRequest(step, "hook")) return false;
+        if (step.moment === "AfterApproval" && step !== this.approval) {
+          this.approval = step;
+          return true;
+        }
+        this.turn.remove(step);
+        this.answerHook(step, { permissionDecision: "ask", permissionDecisionReason: question });
+      }
+    } finally {
+      this.isAsking = false;
     }
   }
 
@@ -116,6 +125,5 @@ export class Call {
 }
 
 function decides(step: Step): boolean {
-  const { name, by } = step as TraceEvent;
-  return name === "gate" ? by === "person" || by === "nobody" : name !== "call";
+  return step.name !== "gate" || (step as TraceEvent).decision === "deny";
 }

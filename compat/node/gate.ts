@@ -1,4 +1,4 @@
-// pi cannot end a run between two model calls. This extension asks pi-runner before each, and so it can.
+// What pi's protocol lacks for pi-runner: to end a run between two model calls, and to go on with one that has failed.
 
 import type { ExtensionAPI } from "@mariozechner/pi-coding-agent";
 
@@ -6,5 +6,11 @@ export default function gate(pi: ExtensionAPI): void {
   pi.on("context", async (_event, context) => {
     const mayGoOn = await context.ui.confirm("omni-agent: gate", "Make the next model call?");
     if (!mayGoOn) context.abort();
+  });
+  pi.registerCommand("omni-agent-go-on", {
+    // A message with no content starts a run, and is not sent.
+    handler: async () => {
+      pi.sendMessage({ customType: "omni-agent-go-on", content: [], display: false }, { triggerTurn: true });
+    },
   });
 }

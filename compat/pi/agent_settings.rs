@@ -79,6 +79,7 @@ fn retries(setup: &Setup) -> Value {
     json!({
         "retries": most,
         "retry_delay": milliseconds(setup.setting("/retry/baseDelayMs")).unwrap_or("2s".into()),
+        "max_retry_delay": milliseconds(setup.setting("/retry/maxAgentDelayMs")),
         "first_content_timeout": until_reply.or(idle.clone()),
         "stall_timeout": idle,
     })
@@ -86,12 +87,15 @@ fn retries(setup: &Setup) -> Value {
 
 fn compaction(setup: &Setup, model: &Model) -> Value {
     let own = &setup.setting("/compaction/modelOverrides")[model.reference()];
-    let reserve = own["reserveTokens"]
-        .as_u64()
-        .or(setup.setting("/compaction/reserveTokens").as_u64());
+    let tokens = |name: &str| {
+        own[name]
+            .as_u64()
+            .or(setup.setting(&format!("/compaction/{name}")).as_u64())
+    };
     json!({
         "auto_compact": *setup.setting("/compaction/enabled") != false,
-        "context_budget": budget_for(model.context_window, reserve.unwrap_or(0)),
+        "context_budget": budget_for(model.context_window, tokens("reserveTokens").unwrap_or(0)),
+        "keep_recent": tokens("keepRecentTokens"),
     })
 }
 

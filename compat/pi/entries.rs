@@ -5,6 +5,7 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
+use super::abilities::{feature_of_pi_alone, strict_tools, takes_effort_in_messages};
 use super::model::Model;
 use super::needs::Need;
 use super::providers;
@@ -15,9 +16,11 @@ use crate::common::json::{items, string};
 use crate::provider::entries::Entry;
 use crate::provider::thinking::ThinkingFormat;
 use crate::provider::{catalogue, presets};
-use crate::trace::Api;
+use crate::trace::{Api, Extra};
 
 pub const THINKING_BETWEEN_CALLS: &str = "interleaved-thinking-2025-05-14";
+pub const EFFORT_IN_MESSAGES: &str = "mid-conversation-output-config-2026-07-01";
+const EAGER_ARGUMENTS: &str = "fine-grained-tool-streaming-2025-05-14";
 /// The client library that pi uses sends these to any server.
 const BILLING_HEADERS: [(&str, &str); 2] = [
     ("OPENAI_ORG_ID", "openai-organization"),
@@ -83,6 +86,13 @@ impl Registry {
             images: Some(takes_images && *setup.setting("/images/blockImages") != true),
             thinking_format: Some(thinking_format),
             thinking_levels,
+            effort_in_messages: takes_effort_in_messages(model).then_some(true),
+            strict_tools: strict_tools(model),
+            omits: if api == Api::Messages {
+                omits(&compat)
+            } else {
+                Vec::new()
+            },
             input,
             output,
             cache_read,
@@ -93,8 +103,8 @@ impl Registry {
         for (name, value) in compat["headers"].as_object().into_iter().flatten() {
             add_header(&mut entry, name, string(value));
         }
-        if thinking_format == ThinkingFormat::Budget && level != "off" {
-            add_header(&mut entry, "anthropic-beta", THINKING_BETWEEN_CALLS);
+        if api == Api::Messages {
+            add_betas(&mut entry, level);
         }
         if api != Api::Messages && model.api != message::CODEX_API {
             for (variable, header) in BILLING_HEADERS {
@@ -110,10 +120,11 @@ impl Registry {
         let need = |what: String| Err(Need::Model(format!("{what} of {}", model.reference())));
         let shared = &self.providers[&model.provider];
         let api = message::api_of(&model.api);
-        // A URL that was given for pi's API would not answer ours.
-        let is_moved = providers::has_other_api(model) && !shared["baseUrl"].is_null();
-        if api == Api::Other || (is_moved && model.listed_format.is_some()) {
+        if api == Api::Other || providers::has_other_api(model) {
             return need("the API".into());
+        }
+        if let Some(feature) = feature_of_pi_alone(model) {
+            return need(feature.into());
         }
         for (fields, known) in [(shared, &PROVIDER_FIELDS[..]), (&model.own, &MODEL_FIELDS)] {
             let mut names = fields.as_object().into_iter().flat_map(Map::keys);
@@ -133,6 +144,33 @@ impl Registry {
             }
         }
         Ok(())
+    }
+}
+
+fn omits(compat: &Value) -> Vec<Extra> {
+    let abilities = [
+        ("supportsEagerToolInputStreaming", Extra::EagerArguments),
+        ("supportsLongCacheRetention", Extra::LongCache),
+    ];
+    let lacking = abilities
+        .into_iter()
+        .filter(|(name, _)| compat[name] == false);
+    lacking.map(|(_, extra)| extra).collect()
+}
+
+fn add_betas(entry: &mut Entry, level: &str) {
+    let thinks_by_budget = entry.thinking_format == Some(ThinkingFormat::Budget) && level != "off";
+    let betas = [
+        entry
+            .omits
+            .contains(&Extra::EagerArguments)
+            .then_some(EAGER_ARGUMENTS),
+        thinks_by_budget.then_some(THINKING_BETWEEN_CALLS),
+        entry.effort_in_messages.map(|_| EFFORT_IN_MESSAGES),
+    ];
+    let betas: Vec<&str> = betas.into_iter().flatten().collect();
+    if !betas.is_empty() {
+        add_header(entry, "anthropic-beta", &betas.join(","));
     }
 }
 
@@ -160,9 +198,14 @@ fn is_followed(api: Api, name: &str, value: &Value) -> bool {
         "forceAdaptiveThinking"
         | "maxTokensField"
         | "openRouterRouting"
+        | "supportsEagerToolInputStreaming"
         | "supportsFinishReason"
+        | "supportsLongCacheRetention"
+        | "supportsMidConvoEffort"
         | "supportsReasoningEffort"
         | "supportsStore"
+        | "supportsStrictMode"
+        | "supportsStrictTools"
         | "supportsUsageInStreaming"
         | "thinkingFormat"
         | "vercelGatewayRouting"
@@ -170,10 +213,8 @@ fn is_followed(api: Api, name: &str, value: &Value) -> bool {
         | "zaiToolStream" => true,
         // In chat completions we always say `system`, which every server takes.
         "supportsDeveloperRole" => api != Api::Responses || *value == true,
-        // These allow something that we never send.
-        "supportsStrictMode" | "supportsStrictTools" | "supportsTemperature" => true,
-        "supportsEagerToolInputStreaming" => *value == true,
-        "supportsLongCacheRetention" => api != Api::Messages || *value == true,
+        // It allows something that we never send.
+        "supportsTemperature" => true,
         _ => name.starts_with("requires") && *value == false,
     }
 }
@@ -183,8 +224,10 @@ fn compat_of(model: &Model) -> Value {
     let vendor = providers::named(&model.provider).or_else(|| providers::serving(&model.base_url));
     let mut compat = vendor.map_or(json!({}), |vendor| vendor.compat());
     if model.listed_format.is_none() {
-        // pi has this for the models that it lists, and does not assume it of others.
-        compat["zaiToolStream"] = Value::Null;
+        // pi has these for the models that it lists, and does not assume them of others.
+        for name in ["zaiToolStream", "supportsEagerToolInputStreaming"] {
+            compat[name] = Value::Null;
+        }
     }
     if model.own["compat"].is_object() {
         json_patch::merge(&mut compat, &model.own["compat"]);

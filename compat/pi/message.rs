@@ -16,6 +16,9 @@ pub const OUR_FIELD: &str = "omniAgent";
 /// Responses, as the server behind a ChatGPT login has it.
 pub const CODEX_API: &str = "openai-codex-responses";
 
+/// What pi puts before the reason for which a reply of Responses was cut.
+const INCOMPLETE: &str = "incomplete.";
+
 const APIS: [(Api, &str); 4] = [
     (Api::Chat, "openai-completions"),
     (Api::Messages, "anthropic-messages"),
@@ -120,6 +123,7 @@ pub fn assistant(end: &InferEnd, provider: &str, prices: &Value) -> Value {
         .chain([("total", total)])
         .map(|(kind, dollars)| (kind, number(dollars)))
         .collect();
+    add_finer_counts(&mut usage, end);
     let error = match end.stop_reason {
         StopReason::Cancelled if end.content.is_empty() => Some("Request was aborted."),
         StopReason::Cancelled => Some("Request was aborted"),
@@ -136,7 +140,41 @@ pub fn assistant(end: &InferEnd, provider: &str, prices: &Value) -> Value {
         "timestamp": now(),
         "responseId": end.response_id,
         "errorMessage": error,
+        "rawStopReason": raw_stop_reason(end),
+        "providerThinkingLevel": end.origin.effort,
+        "durationMs": end.duration_ms,
     }))
+}
+
+/// Each is there only where that API has reported some usage.
+fn add_finer_counts(
+    usage: &mut Value,
+    InferEnd {
+        reported,
+        origin,
+        tokens,
+        ..
+    }: &InferEnd,
+) {
+    if *tokens == 0 {
+        return;
+    }
+    usage["cost"]["totalFromProvider"] = reported.has_cost.into();
+    if origin.api == Api::Messages {
+        usage["cacheWrite1h"] = reported.long_cache_tokens.into();
+    }
+    if origin.api != Api::Messages || reported.reasoning_tokens > 0 {
+        usage["reasoning"] = reported.reasoning_tokens.into();
+    }
+}
+
+fn raw_stop_reason(end: &InferEnd) -> Option<String> {
+    let reason = end.reported.stop_reason.as_ref()?;
+    let is_incomplete = end.origin.api == Api::Responses && reason != "completed";
+    Some(format!(
+        "{}{reason}",
+        if is_incomplete { INCOMPLETE } else { "" }
+    ))
 }
 
 /// The reply as a session file keeps it.
@@ -163,8 +201,18 @@ pub fn tool_result(result: &ToolResult) -> Value {
         "content": content(&blocks),
         "details": result.details.clone().or((!result.success).then(|| json!({}))),
         "isError": !result.success,
+        "durationMs": has_run(result).then_some(result.duration_ms),
         "timestamp": now(),
     }))
+}
+
+fn has_run(result: &ToolResult) -> bool {
+    let unknown = format!("Tool {} not found", result.tool_name);
+    let refusals = [&*unknown, "Validation failed for tool", "Not run:"];
+    result.success
+        || !refusals
+            .iter()
+            .any(|words| result.output.starts_with(words))
 }
 
 /// To the id of a Responses call, pi joins that of its item.
@@ -273,6 +321,14 @@ pub fn read_reply(message: &Value) -> InferEnd {
             model: string(&message["model"]).into(),
             provider: ours["provider"].as_str().map(String::from),
             binding: ours["binding"].as_str().map(String::from),
+            effort: message["providerThinkingLevel"].as_str().map(String::from),
+        },
+        reported: Reported {
+            stop_reason: (message["rawStopReason"].as_str())
+                .map(|reason| reason.trim_start_matches(INCOMPLETE).into()),
+            reasoning_tokens: message["usage"]["reasoning"].as_u64().unwrap_or(0),
+            long_cache_tokens: message["usage"]["cacheWrite1h"].as_u64().unwrap_or(0),
+            has_cost: message["usage"]["cost"]["totalFromProvider"] == true,
         },
         response_id: message["responseId"].as_str().map(String::from),
         ..InferEnd::default()

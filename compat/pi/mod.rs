@@ -1,5 +1,6 @@
 //! What pi keeps and says: its flags, settings, models, messages and session files.
 
+mod abilities;
 pub mod agent_settings;
 pub mod choice;
 pub mod commands;

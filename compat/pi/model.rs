@@ -64,14 +64,21 @@ impl Model {
             .unwrap_or(&"off")
     }
 
-    pub fn matches(&self, pattern: &str) -> bool {
+    /// Whether it is one of the `models` of `models.json`, and so has nothing of a built-in one.
+    pub fn is_declared(&self) -> bool {
+        !self.own["id"].is_null()
+    }
+
+    pub fn fits_glob(&self, pattern: &str) -> bool {
         let glob = globset::GlobBuilder::new(pattern)
             .case_insensitive(true)
             .build()
             .map(|glob| glob.compile_matcher());
-        let by_glob =
-            glob.is_ok_and(|glob| glob.is_match(&self.id) || glob.is_match(self.reference()));
-        by_glob
+        glob.is_ok_and(|glob| glob.is_match(&self.id) || glob.is_match(self.reference()))
+    }
+
+    pub fn matches(&self, pattern: &str) -> bool {
+        self.fits_glob(pattern)
             || [self.reference(), self.name.clone()]
                 .iter()
                 .any(|name| name.to_lowercase().contains(&pattern.to_lowercase()))

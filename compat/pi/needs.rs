@@ -22,6 +22,8 @@ pub enum Need {
     Package(String),
     McpServer(String),
     Tool(String),
+    /// A template or a skill, called with a slash.
+    Command(String),
     /// Something about the model, its server or its login.
     Model(String),
     Setting(&'static str),
@@ -34,6 +36,7 @@ impl fmt::Display for Need {
             Self::Package(name) => write!(out, "the package {name}, which pi has yet to resolve"),
             Self::McpServer(name) => write!(out, "pi's MCP server {name}"),
             Self::Tool(name) => write!(out, "pi's tool {name}"),
+            Self::Command(name) => write!(out, "{name}, which its recent prompts use"),
             Self::Model(what) => out.write_str(what),
             Self::Setting(name) => write!(out, "pi's setting {name}"),
         }

@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 use super::model::Model;
 use crate::provider::presets::{self, Preset};
 use crate::provider::table;
+use crate::trace::Api;
 
 /// Whether `agent` can call a provider as pi does.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reach {
     Same,
-    /// Through another API than pi uses.
+    /// Only through another API than pi uses. We can still list its models, and find its key.
     Other,
     None,
 }
@@ -20,6 +21,8 @@ pub enum Reach {
 pub struct BuiltIn {
     pub name: &'static str,
     pub reach: Reach,
+    /// The API in which its models get strict schemas.
+    pub strict_api: Option<Api>,
     pub default_model: &'static str,
     compat: &'static str,
 }
@@ -30,6 +33,10 @@ impl BuiltIn {
         Some(Self {
             name: fields.next()?,
             reach: table::variant(fields.next()?)?,
+            strict_api: fields
+                .next()
+                .filter(|api| !api.is_empty())
+                .and_then(table::variant),
             default_model: fields.next()?,
             compat: fields.next()?,
         })
@@ -60,9 +67,13 @@ pub fn named(name: &str) -> Option<BuiltIn> {
 
 /// Whether we reach this model by another API than pi does.
 pub fn has_other_api(model: &Model) -> bool {
-    let is_claude_by_router = model.provider == "openrouter" && model.id.starts_with("anthropic/");
+    let is_exception = match &*model.provider {
+        "openrouter" => model.id.trim_start_matches('~').starts_with("anthropic/"),
+        "opencode" | "opencode-go" => model.id.starts_with("gemini-"),
+        _ => false,
+    };
     let reach = named(&model.provider).map(|provider| provider.reach);
-    model.own["api"].is_null() && (reach == Some(Reach::Other) || is_claude_by_router)
+    model.own["api"].is_null() && (reach == Some(Reach::Other) || is_exception)
 }
 
 pub fn preset_of(name: &str) -> Option<&'static Preset> {

@@ -7,8 +7,9 @@ use super::setup::Setup;
 /// These hold further settings.
 const GROUPS: [&str; 4] = ["compaction", "images", "retry", "retry.provider"];
 
-const OBEYED: [&str; 29] = [
+const OBEYED: [&str; 31] = [
     "compaction.enabled",
+    "compaction.keepRecentTokens",
     "compaction.modelOverrides",
     "compaction.reserveTokens",
     "defaultModel",
@@ -29,6 +30,7 @@ const OBEYED: [&str; 29] = [
     "queueMode",
     "retry.baseDelayMs",
     "retry.enabled",
+    "retry.maxAgentDelayMs",
     "retry.maxRetries",
     "retry.provider.timeoutMs",
     "sessionDir",
@@ -84,10 +86,9 @@ const COSMETIC: [&str; 37] = [
 fn own_way(name: &str) -> Option<(Value, &'static str)> {
     Some(match name {
         "cacheWarming" => (json!("off"), "a longer cache is asked for where that pays"),
-        "compaction.keepRecentTokens" => (json!(20_000), "at most 20,000 tokens are kept"),
         "retry.provider.maxRetries" => (json!(0), "there is one layer of retries"),
-        "retry.maxAgentDelayMs" | "retry.maxDelayMs" | "retry.provider.maxRetryDelayMs" => {
-            (json!(60_000), "a retry waits for a minute at most")
+        "retry.maxDelayMs" | "retry.provider.maxRetryDelayMs" => {
+            (json!(60_000), "there is one layer of retries")
         }
         "transport" => (json!("sse"), "replies come over HTTP"),
         "websockets" => (json!(false), "replies come over HTTP"),

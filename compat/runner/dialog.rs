@@ -1,5 +1,7 @@
 //! A dialog that one of pi's extensions has opened, as a question that a person can approve or deny.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::common::json::{items, string};
@@ -32,6 +34,11 @@ impl Dialog {
 
     pub fn id(&self) -> &Value {
         &self.0["id"]
+    }
+
+    pub fn time_limit(&self) -> Option<Duration> {
+        let milliseconds = self.0["timeout"].as_f64().filter(|time| *time > 0.0)?;
+        Some(Duration::from_millis(milliseconds as u64))
     }
 
     /// `None` if yes or no cannot answer it.

@@ -1,11 +1,13 @@
 //! `pi-runner`: real `pi --mode rpc`, presented as a runner.
 //!
-//! The trace is the record here too. The runner `pi-host` shares all but `turn.rs` and `approvals.rs`.
+//! The trace is the record here too. The runner `pi-host` shares what is public here.
 
 mod approvals;
 pub mod command_turn;
+mod deltas;
 pub mod dialog;
 pub mod kept_session;
+mod outage;
 pub mod probe;
 pub mod process;
 mod turn;
@@ -123,7 +125,8 @@ pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
     let control = Control::new(flags.driven)?;
     let (run_id, trace) = flags.run_id_and_trace().map_err(misuse)?;
     let log = Log::open(&trace).map_err(misuse)?;
-    let mut kept = KeptSession::catch_up(&flags, &trace, log.state(), false)?;
+    let continues_turn = is_supervised(&trace) && outage::awaits_model(log.state());
+    let mut kept = KeptSession::catch_up(&flags, &trace, log.state(), continues_turn)?;
     let launch = Pi::launch(Pi::command(&flags, "gate.ts", &kept)?, &trace);
     let Some(launched) = control.unless(|asked| asked.exit.is_some(), launch).await else {
         return Ok(0);
@@ -136,24 +139,36 @@ pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
     let printer = Printer::new(style, control.stdout.clone());
     let mut session = Session::new(control, printer, log);
     session.mask(&keys::secrets(keys::of_own_setup()));
-    session.begin(SessionStart::new(NAME, run_id, configuration(&state)?))?;
+    session.begin(SessionStart {
+        continues_turn,
+        ..SessionStart::new(NAME, run_id, configuration(&state)?)
+    })?;
     let mut prompts = Prompts::new(flags.driven, Vec::new)?;
-    while let Some(prompt) = next_prompt(&mut session, &mut pi, &mut prompts).await? {
-        match prompt {
-            Prompt::Text(prompt) => {
-                let place = turn::Place {
-                    trace: &trace,
-                    session_file: &kept.path,
-                    max_iterations: flags.max_iter,
-                };
-                turn::run(&mut session, &mut pi, place, prompt).await?;
+    loop {
+        let place = turn::Place {
+            trace: &trace,
+            session_file: &kept.path,
+            max_iterations: flags.max_iter,
+        };
+        if session.state().open_turn.is_some() {
+            turn::run(&mut session, &mut pi, place, None).await?;
+        } else {
+            match next_prompt(&mut session, &mut pi, &mut prompts).await? {
+                None => break,
+                Some(Prompt::Text(text)) => {
+                    turn::run(&mut session, &mut pi, place, Some(text)).await?
+                }
+                Some(Prompt::Refused(cause)) => {
+                    session.record(AgentStart {
+                        prompt: String::new(),
+                    })?;
+                    session.end_turn(Ending::rejected(cause))?;
+                }
             }
-            Prompt::Refused(cause) => {
-                session.record(AgentStart {
-                    prompt: String::new(),
-                })?;
-                session.end_turn(Ending::rejected(cause))?;
-            }
+        }
+        if session.state().open_turn.is_some() {
+            // It is left waiting for the next runner.
+            break;
         }
         if let Some(file) = pi.session_file().filter(|file| *file != kept.path) {
             follow_to(file, &mut session)?;

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 
 use super::PiFlags;
 use super::kept_session::KeptSession;
@@ -16,7 +18,11 @@ use crate::compat::node;
 use crate::compat::pi::{message, program};
 use crate::driver::Pipes;
 use crate::sys::process::{self, Tether};
+use crate::sys::signals::Signal;
 use crate::trace::content::{parse_prompt, text_of};
+
+/// pi cannot interrupt an extension's command. After a cancel, it has this long to be done with one.
+const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(3);
 
 pub enum Heard {
     Event(Value),
@@ -45,6 +51,8 @@ struct InHand {
     question: String,
     /// How many wakes have been let go and are not over.
     wakes_running: usize,
+    /// When pi is killed, unless a run has begun, which can be aborted.
+    deadline: Option<Instant>,
 }
 
 impl Pi {
@@ -125,6 +133,19 @@ impl Pi {
         self.prompt = Some(InHand::default());
     }
 
+    pub fn can_hurry(&self) -> bool {
+        self.prompt
+            .as_ref()
+            .is_some_and(|prompt| !prompt.has_run_begun && prompt.deadline.is_none())
+    }
+
+    /// For a cancel that comes before pi has begun a run.
+    pub fn hurry(&mut self) {
+        if let Some(prompt) = &mut self.prompt {
+            prompt.deadline = Some(Instant::now() + PATIENCE_AFTER_CANCEL);
+        }
+    }
+
     /// As of the last prompt. An extension may have begun another session.
     pub fn session_file(&self) -> Option<&Path> {
         self.session_file.as_deref()
@@ -135,12 +156,24 @@ impl Pi {
         loop {
             let event = match self.backlog.pop_front() {
                 Some(event) => event,
-                None => self.read().await?,
+                None => self.read_in_time().await?,
             };
             if let Some(heard) = self.take(event) {
                 return Some(heard);
             }
         }
+    }
+
+    async fn read_in_time(&mut self) -> Option<Value> {
+        let unbegun = self.prompt.as_ref().filter(|prompt| !prompt.has_run_begun);
+        let Some(deadline) = unbegun.and_then(|prompt| prompt.deadline) else {
+            return self.read().await;
+        };
+        let event = timeout_at(deadline, self.read()).await;
+        if event.is_err() {
+            self.pipes.signal(Signal::SIGKILL);
+        }
+        event.ok()?
     }
 
     async fn read(&mut self) -> Option<Value> {

@@ -1,6 +1,5 @@
 //! One turn under pi: its events become the trace's, and signals become its commands.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::time::Instant;
 
@@ -10,12 +9,15 @@ use serde_json::{Value, json};
 
 use super::approvals::Approvals;
 use super::command_turn::{self, Remarks};
+use super::deltas::{self, Outputs};
 use super::dialog::Dialog;
+use super::outage::{GO_ON, Waits, awaits_model};
 use super::process::{Heard, Pi};
 use crate::common::json::string;
 use crate::compat::pi::context::Context;
 use crate::compat::pi::{self, message};
 use crate::provider::failure;
+use crate::runner::Interruption;
 use crate::runner::control::Requests;
 use crate::runner::session::Session;
 use crate::trace::content::{calls_of, text_of};
@@ -24,6 +26,7 @@ use crate::trace::*;
 /// The title of the question that `gate.ts` asks.
 const GATE: &str = "omni-agent: gate";
 
+#[derive(Clone, Copy)]
 pub struct Place<'a> {
     pub trace: &'a Path,
     pub session_file: &'a Path,
@@ -48,8 +51,7 @@ struct Turn<'a> {
     inferring: Option<Instant>,
     calls: Vec<Call>,
     tools_started: Instant,
-    /// How much of each command's output has been shown.
-    shown: HashMap<String, String>,
+    outputs: Outputs,
     /// The call that pi began on last, until its result.
     begun_call: Option<ToolCall>,
     has_begun: bool,
@@ -59,22 +61,27 @@ struct Turn<'a> {
     has_reply: bool,
 }
 
-/// Records the whole turn. If pi dies in it, that is an error.
+/// Records the whole turn, unless it is left waiting for the next runner. If pi dies in it, that is an error.
+///
+/// With no prompt, it goes on with the turn that is open.
 pub async fn run(
     session: &mut Session,
     pi: &mut Pi,
     place: Place<'_>,
-    prompt: String,
+    prompt: Option<String>,
 ) -> Result<()> {
-    pi.prompt(&prompt);
-    session.record(AgentStart { prompt })?;
+    pi.prompt(prompt.as_deref().unwrap_or(GO_ON));
+    if let Some(prompt) = prompt {
+        session.record(AgentStart { prompt })?;
+    }
+    let iteration = session.state().open_turn.map_or(0, |turn| turn.iteration);
     let mut turn = Turn {
         session,
         pi,
         approvals: Approvals::new(place.trace),
         place,
         remarks: Remarks::default(),
-        iteration: 0,
+        iteration,
         ending: Ending::rejected("pi gave no reply"),
         stopped_by: None,
         gate: None,
@@ -82,18 +89,31 @@ pub async fn run(
         inferring: None,
         calls: Vec::new(),
         tools_started: Instant::now(),
-        shown: HashMap::new(),
+        outputs: Outputs::default(),
         begun_call: None,
-        has_begun: false,
+        has_begun: iteration > 0,
         has_had_prompt: false,
         has_reply: false,
     };
-    if !turn.follow().await? {
-        session.end_turn(Ending::Crashed)?;
-        session.control.stdout.finish().await?;
-        bail!("pi ended in the middle of a turn");
+    let mut waits = Waits::new(super::is_supervised(place.trace));
+    while turn.follow().await? {
+        let has_waited = match &turn.ending {
+            Ending::Failed(failure) if turn.stopped_by.is_none() && turn.iteration > 0 => {
+                waits.wait_after(failure, turn.session).await?
+            }
+            _ => false,
+        };
+        if !has_waited && turn.stopped_by.is_none() {
+            return turn.close();
+        }
+        match waits.interruption(turn.session) {
+            Some(Interruption::Leave) => return Ok(()),
+            Some(Interruption::End(ending)) => return turn.session.end_turn(ending),
+            None if has_waited => turn.go_on(),
+            None => return turn.close(),
+        }
     }
-    turn.close()
+    turn.close_without_pi().await
 }
 
 /// For a message that an extension has added.
@@ -119,6 +139,7 @@ impl Turn<'_> {
                 let ends_wait = is_waiting && (asked.exit.is_some() || asked.yield_turn);
                 may_abort && (asked.cancel || ends_wait)
             };
+            let can_hurry = self.pi.can_hurry();
             let control = &self.session.control;
             let hearing = async {
                 if is_stopping {
@@ -127,9 +148,12 @@ impl Turn<'_> {
                     control.paced(self.pi.next()).await
                 }
             };
-            let has_news = |asked: Requests| must_abort(asked) || asked.look_again;
+            let has_news = |asked: Requests| {
+                must_abort(asked) || asked.look_again || (asked.cancel && can_hurry)
+            };
             match control.unless(has_news, hearing).await {
                 None if must_abort(control.requests()) => self.abort()?,
+                None if control.requests().cancel && can_hurry => self.pi.hurry(),
                 None => {
                     control.forget_look_again();
                     self.approvals.look_for_answer(self.session, self.pi)?;
@@ -156,6 +180,26 @@ impl Turn<'_> {
         self.pi.send(json!({"type": "abort_retry"}));
         self.pi.send(json!({"type": "abort"}));
         self.approvals.give_up(self.session, self.pi)
+    }
+
+    fn go_on(&mut self) {
+        self.ending = Ending::rejected("pi did not go on after the outage");
+        self.pi.prompt(GO_ON);
+    }
+
+    async fn close_without_pi(self) -> Result<()> {
+        let stdout = self.session.control.stdout.clone();
+        if self.session.control.requests().cancel {
+            Self {
+                stopped_by: Some(Ending::Cancelled),
+                ..self
+            }
+            .close()?;
+        } else if !(super::is_supervised(self.place.trace) && awaits_model(self.session.state())) {
+            self.session.end_turn(Ending::Crashed)?;
+        }
+        stdout.finish().await?;
+        bail!("pi ended in the middle of a turn");
     }
 
     fn close(mut self) -> Result<()> {
@@ -187,13 +231,16 @@ impl Turn<'_> {
             }
             "agent_start" => self.has_begun = true,
             "turn_start" => self.announced = true,
-            "message_update" => self.show(&event["assistantMessageEvent"], message),
+            "message_update" => self.show(deltas::of_reply(event)),
             "tool_execution_start" => {
                 let (id, _) = message::split_call_id(&event["toolCallId"]);
                 let call = self.calls.iter().find(|call| call.id == id);
                 self.begun_call = call.map(|call| ToolCall::of(call, self.iteration));
             }
-            "tool_execution_update" => self.show_output(event),
+            "tool_execution_update" => {
+                let delta = self.outputs.delta(event, &self.calls);
+                self.show(delta);
+            }
             "message_end" => self.end_message(message)?,
             "auto_retry_start" => {
                 let number = |field: &str| event[field].as_u64().unwrap_or(0);
@@ -334,48 +381,10 @@ impl Turn<'_> {
         })
     }
 
-    fn show(&self, step: &Value, message: &Value) {
-        let kind = match string(&step["type"]) {
-            "text_delta" => DeltaKind::Text,
-            "thinking_delta" => DeltaKind::Thinking,
-            "toolcall_delta" => DeltaKind::Arguments,
-            _ => return,
-        };
-        let index = step["contentIndex"].as_u64().unwrap_or(0) as usize;
-        let [call_id, tool_name] =
-            ["id", "name"].map(|field| message["content"][index][field].as_str().map(String::from));
-        self.session.printer.delta(Delta {
-            kind,
-            index,
-            text: string(&step["delta"]).into(),
-            call_id,
-            tool_name,
-        });
-    }
-
-    /// pi's updates are cumulative, until the output is so long that they show only its end.
-    fn show_output(&mut self, event: &Value) {
-        let id = string(&event["toolCallId"]);
-        let whole = string(&event["partialResult"]["content"][0]["text"]);
-        let shown = self.shown.entry(id.into()).or_default();
-        let Some(text) = whole.strip_prefix(&**shown).map(String::from) else {
-            return;
-        };
-        shown.push_str(&text);
-        let index = self
-            .calls
-            .iter()
-            .position(|call| call.id == id)
-            .unwrap_or(0);
-        let call_id = Some(id.into());
-        let tool_name = Some(string(&event["toolName"]).into());
-        self.session.printer.delta(Delta {
-            kind: DeltaKind::Output,
-            index,
-            text,
-            call_id,
-            tool_name,
-        });
+    fn show(&self, delta: Option<Delta>) {
+        if let Some(delta) = delta {
+            self.session.printer.delta(delta);
+        }
     }
 
     /// pi gives only the text of an error, which begins with its status if it had one.

@@ -83,7 +83,11 @@ fn to_old(mut line: Value) -> Option<Value> {
         "compaction_end" => remove_at(&mut line, "/result", &["estimatedTokensAfter", "usage"]),
         "tool_execution_end" => {
             remove(&mut line, &["durationMs"]);
+            if let Some(result) = line.get_mut("result") {
+                add_details_of_error(result);
+            }
             remove_at(&mut line, "/result", &["structuredContent", "isError"]);
+            remove_at(&mut line, "/result/details", &["patch"]);
         }
         _ => {}
     }
@@ -99,9 +103,17 @@ fn to_old(mut line: Value) -> Option<Value> {
     Some(line)
 }
 
+fn add_details_of_error(result: &mut Value) {
+    if result["isError"] == true && result["details"].is_null() {
+        result["details"] = json!({});
+    }
+}
+
 fn make_message_old(message: &mut Value) {
     remove(message, &NEWER_MESSAGE_FIELDS);
-    remove_at(message, "/usage", &["reasoning"]);
+    add_details_of_error(message);
+    remove_at(message, "/details", &["patch"]);
+    remove_at(message, "/usage", &["reasoning", "cacheWrite1h"]);
     remove_at(message, "/usage/cost", &["totalFromProvider"]);
     if message["stopReason"] == "pending" {
         message["stopReason"] = "stop".into();

@@ -9,6 +9,7 @@ mod commands;
 mod dialect;
 mod engine;
 mod hosted;
+mod outcome;
 mod output;
 mod print;
 mod queries;
@@ -27,7 +28,6 @@ use super::pi::commands::Commands;
 use super::pi::flags::Flags;
 use super::pi::model::Model;
 use super::pi::needs::{self, Need};
-use super::pi::providers;
 use super::pi::registry::Registry;
 use super::pi::session::Session;
 use super::pi::setting_names::Review;
@@ -112,7 +112,7 @@ pub async fn main() -> Result<u8> {
 }
 
 /// What is known to differ from pi in this set-up, though nothing needs pi's code.
-fn note_differences(setup: &Setup, model: &Model) {
+fn note_differences(setup: &Setup) {
     let review = Review::of(setup);
     for difference in review.differences {
         note(format_args!("pi-shim: {difference}"));
@@ -121,12 +121,6 @@ fn note_differences(setup: &Setup, model: &Model) {
         let names = review.unknown.join(", ");
         note(format_args!(
             "pi-shim: these settings are unknown, and do nothing: {names}"
-        ));
-    }
-    if providers::has_other_api(model) {
-        let provider = &model.provider;
-        note(format_args!(
-            "pi-shim: {provider} is called through its chat completions API"
         ));
     }
 }
@@ -146,7 +140,7 @@ impl Shim {
         let model = registry.choose(&setup, opened.model())?;
         registry.take_key_from_flags(&setup, &model);
         let engine = Engine::new(&setup, &registry, &model)?;
-        note_differences(&setup, &model);
+        note_differences(&setup);
         let mut shim = Self {
             session: sessions::forked_if_asked(&setup, opened)?,
             bash: bash::Jobs::default(),

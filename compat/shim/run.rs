@@ -120,7 +120,7 @@ impl Shim {
         let Activity::Running(run) = &mut self.activity else {
             return Ok(None);
         };
-        run.open_turn(&self.model);
+        run.open_turn(&self.model, self.thinking);
         let mut last: Option<Prompt> = None;
         for prompt in first
             .into_iter()

@@ -92,7 +92,7 @@ impl Reply {
     pub fn start(model: &Model, out: &Output) -> Self {
         let origin = model.origin();
         let ends_in_turn = origin.api != Api::Chat;
-        let partial = message::assistant(
+        let mut partial = message::assistant(
             &InferEnd {
                 origin,
                 ..InferEnd::default()
@@ -100,6 +100,9 @@ impl Reply {
             &model.provider,
             &model.cost,
         );
+        if let Some(fields) = partial.as_object_mut() {
+            fields.shift_remove("durationMs");
+        }
         out.event(json!({"type": "message_start", "message": partial}));
         Self {
             partial,

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::outcome;
 use super::output::Output;
 use super::stream::{Reply, ToolOutput};
 use crate::compat::pi::model::Model;
@@ -17,6 +18,7 @@ use crate::trace::*;
 pub struct Translator {
     out: Output,
     model: Model,
+    thinking: &'static str,
     pub aborted: bool,
     /// Between the agent's `agent_start` and its `result`.
     pub in_turn: bool,
@@ -41,6 +43,7 @@ impl Translator {
         Self {
             out,
             model,
+            thinking: "off",
             aborted: false,
             in_turn: false,
             last_stop: None,
@@ -61,7 +64,8 @@ impl Translator {
     }
 
     /// For a turn of the agent, which may have another model than the last.
-    pub fn open_turn(&mut self, model: &Model) {
+    pub fn open_turn(&mut self, model: &Model, thinking: &'static str) {
+        self.thinking = thinking;
         self.model = model.clone();
         self.last_stop = None;
         self.ensure_open();
@@ -220,7 +224,8 @@ impl Translator {
     }
 
     fn end_reply(&mut self, end: &InferEnd, session: &mut Session) -> Result<()> {
-        let reply = message::assistant(end, &self.model.provider, &self.model.cost);
+        let mut reply = message::assistant(end, &self.model.provider, &self.model.cost);
+        reply["thinkingLevel"] = self.thinking.into();
         match self.streaming.take() {
             None if end.content.is_empty() => self
                 .out
@@ -261,12 +266,17 @@ impl Translator {
         let Some((reply, mut outputs, mut results)) = self.tools.take() else {
             return Ok(());
         };
-        let message = message::tool_result(result);
+        let message = outcome::message_of(result);
         session.append_message(message.clone())?;
         outputs[results.len()].flush(&self.out);
-        let outcome =
-            without_nulls(json!({"content": message["content"], "details": message["details"]}));
-        self.out.event(json!({"type": "tool_execution_end", "toolCallId": result.call_id, "toolName": result.tool_name, "result": outcome, "isError": !result.success}));
+        self.out.event(without_nulls(json!({
+            "type": "tool_execution_end",
+            "toolCallId": result.call_id,
+            "toolName": result.tool_name,
+            "result": outcome::of(result, &message),
+            "isError": !result.success,
+            "durationMs": message["durationMs"],
+        })));
         results.push(message);
         if results.len() < outputs.len() {
             self.tools = Some((reply, outputs, results));

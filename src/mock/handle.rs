@@ -63,13 +63,17 @@ impl MockModel {
         .collect()
     }
 
-    pub fn last_received(&self) -> Result<Option<Received>> {
+    pub fn last_request(&self) -> Result<Option<Value>> {
         let mut lines = Backward::open(&self.folder.path().join(LOG), None)?;
-        let last: Option<Value> = lines
-            .next_line()?
-            .map(|line| line.parse(crate::common::json::parse))
-            .transpose()?;
-        Ok(last.map(|request| Received::read(&request["body"])))
+        let last = lines.next_line()?;
+        last.map(|line| line.parse(crate::common::json::parse))
+            .transpose()
+    }
+
+    pub fn last_received(&self) -> Result<Option<Received>> {
+        Ok(self
+            .last_request()?
+            .map(|request| Received::read(&request["body"])))
     }
 
     pub fn received(&self) -> Result<Vec<Received>> {

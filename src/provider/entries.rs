@@ -10,9 +10,10 @@ use serde_json::{Map, Value};
 use super::catalogue::Tier;
 use super::thinking::{Level, ThinkingFormat};
 use crate::common::json::is_default;
-use crate::common::scalar::{some_parsed, some_switch};
+use crate::common::scalar::{one_or_many, some_parsed, some_switch};
 use crate::common::secrets::names_a_credential;
-use crate::common::{document, files, text};
+use crate::common::{document, files, json, text};
+use crate::trace::Extra;
 
 /// Holds the text of a `models.yaml`, to be used in place of the file.
 pub const INLINE_VARIABLE: &str = "AGENT_MODELS";
@@ -54,6 +55,15 @@ pub struct Entry {
     pub thinking_format: Option<ThinkingFormat>,
     #[serde(skip_serializing_if = "is_default")]
     pub thinking_levels: Vec<Level>,
+    /// Whether the model takes a change of effort among the messages, which leaves its cache whole.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "some_switch")]
+    pub effort_in_messages: Option<bool>,
+    /// The built-in tools whose arguments the server is to keep within their schemas.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_many")]
+    pub strict_tools: Vec<String>,
+    /// What the server is known to refuse, so that no request is spent on finding out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub omits: Vec<Extra>,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
     pub input: Option<f64>,
     #[serde(skip_serializing_if = "is_default", deserialize_with = "some_parsed")]
@@ -117,6 +127,12 @@ impl Entries {
                 !has_two_keys,
                 "{source}: {} has both api_key and api_key_command",
                 entry.name
+            );
+            ensure!(
+                !entry.omits.contains(&Extra::Unknown),
+                "{source}: the omits of {} must be among {}",
+                entry.name,
+                Extra::ALL.map(|extra| json::name(&extra)).join(", ")
             );
             let sets_history = ["messages", "input"]
                 .iter()

@@ -9,7 +9,7 @@ use super::catalogue::Tier;
 use super::key::Key;
 use super::presets::Dialect;
 use super::thinking::{Reasoning, Thinking};
-use crate::trace::Api;
+use crate::trace::{Api, Extra};
 
 #[derive(Clone)]
 pub struct Model {
@@ -30,6 +30,9 @@ pub struct Model {
     pub thinking: Option<Thinking>,
     pub reasoning: Reasoning,
     pub echoes_reasoning: bool,
+    pub takes_effort_in_messages: bool,
+    pub strict_tools: Vec<String>,
+    pub omits: Vec<Extra>,
     pub window: Option<u64>,
     pub max_output: Option<u64>,
     /// Whether the user chose `max_output`, so that it is never lowered to please a server.

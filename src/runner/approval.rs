@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 
 use super::turn::Consent;
-use crate::common::text;
+use crate::common::{files, json, text};
 use crate::trace::ToolCall;
 
 /// It names its call in full, so that it can never pass for the answer to another.
@@ -22,6 +22,15 @@ pub struct Answer {
     pub call: ToolCall,
     pub is_approved: bool,
     pub reason: String,
+    /// The question has been withdrawn, so this is no person's answer.
+    #[serde(default)]
+    pub has_expired: bool,
+}
+
+impl Answer {
+    pub fn save(&self, trace: &Path) -> anyhow::Result<()> {
+        files::save(&answer_file(trace), &json::line(self))
+    }
 }
 
 pub fn answer_file(trace: &Path) -> PathBuf {
@@ -37,6 +46,7 @@ pub fn from_file(trace: &Path, turn: u64, call: &ToolCall) -> Consent {
     let _ = std::fs::remove_file(&path);
     match serde_json::from_slice::<Answer>(&written) {
         Ok(answer) if answer.turn != turn || answer.call != *call => Consent::Pending,
+        Ok(answer) if answer.has_expired => Consent::NobodyToAsk,
         Ok(answer) if answer.is_approved => Consent::Given,
         Ok(answer) => Consent::Withheld(answer.reason),
         Err(_) => Consent::Pending,

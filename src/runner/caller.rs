@@ -46,7 +46,7 @@ impl Caller {
         let purpose = Purpose::default();
         let content = request::content(state, &purpose);
         let system = content.configuration.system_text();
-        let omits = omits(state, &purpose);
+        let omits = omits(state, self.client.model(), &purpose);
         self.client
             .extras_of(self.request(state, &purpose, &content, &system, &omits))
     }
@@ -69,7 +69,7 @@ impl Caller {
 
         let content = request::content(state, purpose);
         let system = content.configuration.system_text();
-        let omits = omits(state, purpose);
+        let omits = omits(state, self.client.model(), purpose);
         let request = self.request(state, purpose, &content, &system, &omits);
         let encoded = if *purpose == Purpose::default() {
             self.client.encode_conversation(request)
@@ -83,6 +83,7 @@ impl Caller {
             .await;
 
         let mut end = ending(session, called);
+        end.origin.effort = request.effort_in_messages(self.client.model());
         self.add_reply(&mut end, draft, !omits.contains(&Extra::LongCache));
         end.duration_ms = started.elapsed().as_millis() as u64;
         if end.stop_reason.is_kept() {
@@ -159,6 +160,10 @@ impl Caller {
         end.tokens = end.usage.total();
         end.response_id = draft.response_id;
         end.stop_details = draft.stop_details;
+        end.reported = Reported {
+            has_cost: draft.reported_cents.is_some(),
+            ..draft.reported
+        };
     }
 
     /// Some local servers cut an oversized prompt without a word.
@@ -194,8 +199,8 @@ pub fn ending(session: &Session, called: Option<Result<(), Failure>>) -> InferEn
 }
 
 /// What the server refuses, what is on trial, and a cache that would not pay.
-fn omits(state: &State, purpose: &Purpose) -> Vec<Extra> {
-    let mut omits = [state.learned_here().omits, purpose.omits.clone()].concat();
+fn omits(state: &State, model: &Model, purpose: &Purpose) -> Vec<Extra> {
+    let mut omits = [&*model.omits, &state.learned_here().omits, &purpose.omits].concat();
     if !purpose.extends_conversation() {
         omits.push(Extra::CacheMarkers);
     }

@@ -9,7 +9,7 @@ pub mod credentials;
 mod delegate;
 mod flags;
 mod inheritance;
-mod interrupts;
+pub mod interrupts;
 mod live;
 mod model_choice;
 mod model_facts;
@@ -46,7 +46,7 @@ use prompts::{Prompt, Prompts};
 use session::Session;
 use sources::SettingSources;
 use task::Task;
-pub use turn::Consent;
+pub use turn::{Consent, Interruption, outage};
 
 pub const NAME: &str = OWN_RUNNER;
 /// A supervisor sets this to its agent's trace. A runner that does not know it loses nothing by that,

@@ -1,13 +1,15 @@
 //! All that is known of a chosen model: from the settings, else its entry, else the catalogue.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::credentials;
 use super::model_choice::{CATALOGUE, Choice, DEFAULT, ENTRY, fill_in};
+use crate::provider::entries::Entry;
 use crate::provider::presets::{COMPATIBLE, Dialect};
 use crate::provider::thinking::{Reasoning, ThinkingFormat};
 use crate::provider::{Model, Timeouts};
 use crate::settings::{Layers, Settings};
+use crate::tools;
 use crate::trace::Api;
 
 /// Room enough for the longest thinking. Some providers count the limit against credit or a rate.
@@ -61,6 +63,9 @@ pub fn resolve(choice: &Choice, settings: &Settings, layers: &mut Layers) -> Res
         echoes_reasoning: listing
             .echoes_reasoning
             .unwrap_or(vendor.dialect == Dialect::DeepSeek),
+        takes_effort_in_messages: entry.effort_in_messages == Some(true) && api != Api::Chat,
+        strict_tools: strict_tools(entry)?,
+        omits: entry.omits.clone(),
         window,
         max_output,
         has_own_max_output: own_max_output.is_some(),
@@ -73,6 +78,24 @@ pub fn resolve(choice: &Choice, settings: &Settings, layers: &mut Layers) -> Res
             stall: settings.stall_timeout.or_for_ever(),
         },
     })
+}
+
+/// A strict call has a null for each argument that it leaves out, and only our own tools read that so.
+fn strict_tools(entry: &Entry) -> Result<Vec<String>> {
+    let built_in = tools::all_names();
+    let names: Vec<String> = entry
+        .strict_tools
+        .iter()
+        .map(|name| name.to_lowercase())
+        .collect();
+    if let Some(name) = names.iter().find(|name| !built_in.contains(&name.as_str())) {
+        bail!(
+            "strict_tools of {} has {name}; use any of {}",
+            entry.name,
+            built_in.join(", ")
+        );
+    }
+    Ok(names)
 }
 
 fn usual_max_output(api: Api, choice: &Choice) -> Option<u64> {

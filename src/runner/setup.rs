@@ -163,7 +163,10 @@ fn limits(settings: &Settings, model: &Model) -> Result<Limits> {
         context_window: model.window,
         max_output: model.max_output,
         auto_compact: settings.auto_compact,
+        keep_recent: settings.keep_recent,
         retries: settings.retries,
+        max_retry_delay_ms: (settings.max_retry_delay.as_ref())
+            .map(|most| most.duration.as_millis() as u64),
         retry_delay_ms: settings.retry_delay.duration.as_millis() as u64,
     })
 }

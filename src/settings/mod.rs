@@ -187,6 +187,11 @@ pub struct Settings {
     #[serde(deserialize_with = "some_parsed")]
     pub context_budget: Option<u64>,
 
+    /// The newest history that a compaction leaves as it is; by default up to 20000
+    #[arg(long, value_name = "TOKENS", help_heading = CONTEXT)]
+    #[serde(deserialize_with = "some_parsed")]
+    pub keep_recent: Option<u64>,
+
     /// Let a full window fail the turn
     #[arg(long = "no-auto-compact", action = ArgAction::SetFalse, help_heading = CONTEXT)]
     #[serde(deserialize_with = "switch")]
@@ -201,6 +206,11 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "1s", help_heading = NETWORK)]
     #[serde(deserialize_with = "parsed")]
     pub retry_delay: Time,
+
+    /// Where that doubling ends; by default a minute, or 25s under agentd
+    #[arg(long, value_name = "TIME", help_heading = NETWORK)]
+    #[serde(deserialize_with = "some_parsed")]
+    pub max_retry_delay: Option<Time>,
 
     /// To reach the server; 0 for no limit
     #[arg(long, value_name = "TIME", default_value = "30s", help_heading = NETWORK)]

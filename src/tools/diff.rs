@@ -1,10 +1,10 @@
-//! Applies an edit, and shows it as a numbered diff. Only the lines around each change are compared.
+//! Applies an edit, and shows it as a numbered diff and as a patch. Only the lines around each change are compared.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use similar::{ChangeTag, TextDiff};
+use similar::{ChangeTag, DiffOp, TextDiff};
 
 use crate::common::secrets::Secrets;
 use crate::common::text;
@@ -38,11 +38,12 @@ pub fn apply(old: &[u8], window: Range<usize>, splices: &[Splice]) -> Vec<u8> {
     new
 }
 
-pub fn details(old: &[u8], splices: &[Splice], secrets: &Secrets) -> Value {
+pub fn details(path: &str, old: &[u8], splices: &[Splice], secrets: &Secrets) -> Value {
     let mut diff = Diff {
         old_line: 1,
         new_line: 1,
         next_unshown: 1,
+        patch: format!("--- {path}\n+++ {path}\n"),
         ..Diff::default()
     };
     let mut done = 0;
@@ -58,7 +59,13 @@ pub fn details(old: &[u8], splices: &[Splice], secrets: &Secrets) -> Value {
     let line_after_the_last = diff.old_line + usize::from(!old.ends_with(b"\n"));
     diff.mark_gap_before(line_after_the_last);
     let masked = secrets.mask(diff.text());
-    json!({"diff": text::elide(&masked, MAX_DIFF), "firstChangedLine": diff.first_changed})
+    let mut details =
+        json!({"diff": text::elide(&masked, MAX_DIFF), "firstChangedLine": diff.first_changed});
+    // A patch with a gap would not apply.
+    if diff.patch.len() <= MAX_DIFF {
+        details["patch"] = secrets.mask(diff.patch).into();
+    }
+    details
 }
 
 /// A splice's own lines, and those of its context.
@@ -77,6 +84,7 @@ fn line_feeds(bytes: &[u8]) -> usize {
 #[derive(Default)]
 struct Diff {
     rows: Vec<Row>,
+    patch: String,
     /// The numbers of the next lines to be passed, before the edit and after it.
     old_line: usize,
     new_line: usize,
@@ -104,6 +112,9 @@ impl Diff {
             .timeout(PATIENCE)
             .diff_lines(&*old_text, &*new_text);
         let groups = diff.grouped_ops(CONTEXT);
+        for group in &groups {
+            self.add_hunk(group, &diff);
+        }
         for change in groups
             .iter()
             .flatten()
@@ -130,6 +141,24 @@ impl Diff {
         }
         self.old_line += line_feeds(old);
         self.new_line += line_feeds(new);
+    }
+
+    fn add_hunk(&mut self, group: &[DiffOp], diff: &TextDiff<str>) {
+        let span = |line_of_window: usize, range_of: fn(&DiffOp) -> Range<usize>| {
+            let count: usize = group.iter().map(|one| range_of(one).len()).sum();
+            let first = line_of_window + range_of(&group[0]).start;
+            // An empty span is named by the line before it.
+            format!("{},{count}", first - usize::from(count == 0))
+        };
+        let old = span(self.old_line, DiffOp::old_range);
+        let new = span(self.new_line, DiffOp::new_range);
+        self.patch += &format!("@@ -{old} +{new} @@\n");
+        for change in group.iter().flat_map(|one| diff.iter_changes(one)) {
+            self.patch += &format!("{}{}", change.tag(), change.value());
+            if change.missing_newline() {
+                self.patch += "\n\\ No newline at end of file\n";
+            }
+        }
     }
 
     fn mark_gap_before(&mut self, old_number: usize) {

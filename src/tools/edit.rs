@@ -114,7 +114,7 @@ fn edit(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     Ok(Output {
         text: format!("Successfully replaced {} block(s) in {name}.", edits.len()),
         images: Vec::new(),
-        details: Some(diff::details(&old, &splices, &workspace.secrets)),
+        details: Some(diff::details(name, &old, &splices, &workspace.secrets)),
     })
 }
 

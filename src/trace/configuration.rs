@@ -91,6 +91,7 @@ impl Configuration {
             model: self.model.clone(),
             provider: Some(self.provider.clone()),
             binding: Some(self.preamble().digest_in_hex()),
+            effort: None,
         }
     }
 
@@ -134,8 +135,12 @@ pub struct Limits {
     pub price_step: Option<u64>,
     pub max_output: Option<u64>,
     pub auto_compact: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_recent: Option<u64>,
     pub retries: u32,
     pub retry_delay_ms: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_retry_delay_ms: Option<u64>,
 }
 
 /// One model on one server.

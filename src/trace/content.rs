@@ -29,6 +29,9 @@ pub struct Origin {
     /// A digest of the system prompt and tools, to which some providers bind their signatures.
     #[serde(skip_serializing_if = "is_default")]
     pub binding: Option<String>,
+    /// Its effort, if the model takes a change of that among the messages.
+    #[serde(skip_serializing_if = "is_default")]
+    pub effort: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! The parts of a request that the runner adds of its own accord, and can do without.
 //!
-//! What the user has set is never among them.
+//! Nothing that the user has set is among them, if its loss would change what the model is asked.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,8 @@ pub enum Extra {
     UsageInStream,
     CacheKey,
     EagerArguments,
+    StrictTools,
+    EffortInMessages,
     ThinkingSummary,
     EncryptedReasoning,
     LongCache,
@@ -26,11 +28,13 @@ pub enum Extra {
 
 impl Extra {
     /// From the one that is missed least to the one that is missed most.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::RepeatedRoles,
         Self::UsageInStream,
         Self::CacheKey,
         Self::EagerArguments,
+        Self::StrictTools,
+        Self::EffortInMessages,
         Self::ThinkingSummary,
         Self::EncryptedReasoning,
         Self::LongCache,
@@ -57,6 +61,8 @@ impl Extra {
             Self::UsageInStream => &["stream_options", "include_usage"],
             Self::CacheKey => &["prompt_cache_key"],
             Self::EagerArguments => &["eager_input_streaming"],
+            Self::StrictTools => &["strict", "grammar"],
+            Self::EffortInMessages => &["configuration_update", ".output_config"],
             Self::ThinkingSummary => &["summar", "display"],
             Self::EncryptedReasoning => &["'include'", "\"include\""],
             Self::LongCache => &["ttl'", ".ttl"],

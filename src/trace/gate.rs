@@ -22,6 +22,12 @@ pub struct Gate {
     pub context: Vec<String>,
 }
 
+impl Gate {
+    pub fn is_approval(&self) -> bool {
+        self.decision == Decision::Allow && self.by == Decider::Person
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {

@@ -92,6 +92,8 @@ pub struct InferEnd {
     #[serde(skip_serializing_if = "is_default")]
     pub stop_details: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
+    pub reported: Reported,
+    #[serde(skip_serializing_if = "is_default")]
     pub error: Option<Failure>,
     /// The window that the server says it really has.
     #[serde(skip_serializing_if = "is_default")]
@@ -102,6 +104,24 @@ pub struct InferEnd {
     /// Nor is the reply to a probe.
     #[serde(skip_serializing_if = "is_default")]
     pub probe: bool,
+}
+
+/// What else the provider has said of a reply. No decision rests on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reported {
+    /// In its own word.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stop_reason: Option<String>,
+    /// The part of the output that was thinking.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reasoning_tokens: u64,
+    /// The part of the cache write that lasts an hour.
+    #[serde(skip_serializing_if = "is_default")]
+    pub long_cache_tokens: u64,
+    /// Whether the cost is its own figure, and not worked out from prices.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_cost: bool,
 }
 
 impl InferEnd {

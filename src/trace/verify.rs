@@ -463,7 +463,8 @@ impl Verifier {
         let call = calls
             .find(|call| call.id == gate.call_id)
             .context("the gate is for no open call")?;
-        let Some(earlier) = self.state.gate_of(call) else {
+        // Hooks have their say again after an approval.
+        let Some(earlier) = self.state.gate_of(call).filter(|gate| !gate.is_approval()) else {
             return Ok(());
         };
         ensure!(

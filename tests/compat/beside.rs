@@ -8,6 +8,7 @@ use serde::Deserialize;
 use crate::pi::*;
 use crate::support::*;
 
+const NEW_LEVEL: &str = "thinking=";
 const VARYING: [&str; 3] = ["timestamp", "durationMs", "responseId"];
 
 #[derive(Clone, Default, Deserialize)]
@@ -22,6 +23,7 @@ pub struct Case {
     pub variables: std::collections::BTreeMap<String, String>,
     pub model: Option<Value>,
     /// Prompts. One that begins with `/` is done when it is answered, and an empty one waits for a wake.
+    /// `thinking=LEVEL` changes that.
     pub steps: Vec<String>,
     /// Texts that pi's side must hold. They keep two sides that fail alike from passing.
     pub shows: Vec<String>,
@@ -67,6 +69,10 @@ impl Case {
         let flags: Vec<&str> = self.flags.iter().map(String::as_str).collect();
         let mut pi = rpc(&home, program, &flags);
         for step in self.steps() {
+            if let Some(level) = step.strip_prefix(NEW_LEVEL) {
+                pi.request(json!({"type": "set_thinking_level", "level": level}));
+                continue;
+            }
             if !step.is_empty() {
                 pi.send(json!({"type": "prompt", "message": step}));
             }
@@ -104,7 +110,13 @@ impl Case {
             .success()
             .stdout(contains(format!("a: now on {}.", self.runner)));
         assert_eq!(home.requests(), [] as [Value; 0], "{}", self.name);
-        for (step, number) in self.steps().iter().zip(1..) {
+        let mut number = 0;
+        for step in &self.steps() {
+            if step.starts_with(NEW_LEVEL) {
+                home.agentd(&["set", "a", step]).success();
+                continue;
+            }
+            number += 1;
             if !step.is_empty() {
                 home.agentd(&["send", "a", step]).success();
             }

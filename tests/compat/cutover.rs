@@ -127,6 +127,20 @@ fn audit_says_what_keeps_an_agent_on_the_host_until_it_has_left() {
 
 #[test]
 #[ignore = "needs real pi"]
+fn an_agent_whose_prompts_use_a_template_keeps_it() {
+    let home = pi_home(json!({})).with("PI_COMMAND", &real(NEW));
+    home.write("../.pi/agent/prompts/greet.md", "Greet $1 warmly.");
+    home.shell("agentd start a --runner pi-runner; agent-migrate cutover a --dry-run")
+        .stdout(contains("no longer expanded: /greet"));
+    home.shell("agentd send a --wait '/greet Ann'; agent-migrate cutover a; agentd send a --wait '/greet Bo'")
+        .success()
+        .stdout(contains("now on pi-host").and(contains("echo: Greet Bo warmly.")));
+    home.shell("agent-migrate audit")
+        .stdout(contains("/greet, which its recent prompts use"));
+}
+
+#[test]
+#[ignore = "needs real pi"]
 fn a_cutover_sees_what_a_script_in_the_place_of_pi_changes() {
     let home = pi_home(json!({}));
     home.write("gate.ts", "export default () => {};");
@@ -311,6 +325,9 @@ fn each_row_of_the_table_that_a_cutover_allows_is_needed() {
         json!({"type": "message", "message": {"role": "toolResult", "toolCallId": id, "content": ""}}),
     ];
     let mut unneeded = allowed::rows(Scope::Cutover);
+    let on_older_pi = on_pi(json!({})).shell("agent-migrate cutover a --dry-run");
+    let said = on_older_pi.success().text();
+    unneeded.retain(|row| !said.contains(&format!("- {row}: ")));
     for model in [
         "anthropic/claude-opus-5-5",
         "openai/gpt-5.5",

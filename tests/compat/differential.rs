@@ -1,7 +1,7 @@
 //! Sends the same commands to real pi and to the shim, and compares all that comes back.
 
 use omni_agent::compat::parity::allowed::{self, Scope};
-use omni_agent::compat::parity::edits::{each_object, each_text, take};
+use omni_agent::compat::parity::edits::{each_object, each_text, keep, take};
 
 use crate::differential_rules::RULES;
 use crate::pi::*;
@@ -124,9 +124,17 @@ fn converse(conversation: &Value, program: &str, pairing: Pairing) -> Value {
             *value = json!({"type": value["type"]});
         }
     });
+    let saved_output = regex::Regex::new(r"(pi|agent)-bash-\w+\.log").unwrap();
     each_text(&mut side, |text| {
-        Some(text.replace(home.root.to_str().unwrap(), "<scratch>"))
+        let text = text.replace(home.root.to_str().unwrap(), "<scratch>");
+        Some(saved_output.replace_all(&text, "<saved output>").into())
     });
+    // How many there are depends on how the output falls into reads.
+    if conversation["ignores_updates"] == true {
+        keep(&mut side, "events", |event| {
+            name(event) != "tool_execution_update"
+        });
+    }
     side
 }
 

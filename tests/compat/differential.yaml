@@ -40,10 +40,17 @@
       - calls: [{name: bash, args: {command: echo hi}}]
       - calls: [{name: edit, args: {path: a.txt, edits: [{oldText: two, newText: "2"}]}}]
       - calls: [{name: read, args: {path: missing}}]
+      - calls: [{name: read, args: {path: a.txt}}]
       - calls: [{name: teleport, args: {}}]
       - calls: [{name: bash, args: {command: exit 3}}]
       - {text: Done}
   commands: [{type: prompt, message: go}, {type: get_session_stats}]
+
+- name: a-long-output
+  only_on: 1.11.0
+  ignores_updates: true
+  model: {replies: [{calls: [{name: bash, args: {command: seq 2100}}]}]}
+  commands: [{type: prompt, message: go}]
 
 - name: parallel-tools
   model:

@@ -10,7 +10,7 @@ pub const RULES: [Rule; 12] = [
     ("own-code", own_code),
     ("refused-prompt", refused_prompt),
     ("error-words", error_words),
-    ("optional-fields", optional_fields),
+    ("cut-copy", cut_copy),
     ("snapshots", snapshots),
     ("empty-deltas", empty_deltas),
     ("bad-lines", bad_lines),
@@ -79,28 +79,8 @@ fn error_words(side: &mut Value) {
     });
 }
 
-fn optional_fields(side: &mut Value) {
-    let names = [
-        "cacheWrite1h",
-        "durationMs",
-        "patch",
-        "rawStopReason",
-        "structuredContent",
-        "totalFromProvider",
-    ];
-    remove_fields(side, &names);
-    each_object(side, &mut |fields| {
-        fields.retain(|name, value| name != "details" || *value != json!({}));
-        if fields.contains_key("stopReason") {
-            fields.remove("thinkingLevel");
-        }
-        if fields.contains_key("totalTokens") {
-            fields.remove("reasoning");
-        }
-    });
-    for result in list(side, "events").filter_map(|event| event.get_mut("result")) {
-        take(result, "isError");
-    }
+fn cut_copy(side: &mut Value) {
+    remove_fields(side, &["truncation"]);
 }
 
 fn snapshots(side: &mut Value) {

@@ -135,16 +135,86 @@ fn if_the_host_dies_in_a_gate_the_call_never_runs() {
 
 #[test]
 #[ignore = "needs real pi"]
-fn on_the_host_an_outage_loses_no_prompt() {
-    let home = with_extension(set_up_for_pi(Home::with_outages(json!({}))), IDLE);
-    home.write("down", "");
-    home.shell("agentd start a --runner pi-host; agentd send a one")
+fn an_outage_loses_no_prompt() {
+    for adapter in ADAPTERS {
+        let script = json!({"replies": [bash("echo ran >>log; touch down")]});
+        let home = with_extension(set_up_for_pi(Home::with_outages(script)), IDLE);
+        home.write("down", "");
+        home.shell(&format!(
+            "agentd start a --runner {adapter}; agentd send a one"
+        ))
         .success();
+        await_event(&home, "suspension", 1);
+        assert_eq!(home.status("a")["status"], "parked");
+        // The first outage ends under the same runner, and the second under the next.
+        home.shell("rm down").success();
+        eventually("a wait after the tool", || {
+            names(&home.trace("a"))
+                .rsplit_once("tool_result")
+                .is_some_and(|(_, since)| since.contains("suspension"))
+        });
+        home.shell("agentd stop a; rm down; agentd start a; agentd wait a 1")
+            .success();
+        assert_eq!(outcomes(&home), json!(["completed"]), "{adapter}");
+        assert_eq!(home.read("log"), "ran\n");
+        assert_eq!(
+            texts(&home.last_received()),
+            ["one", "", "(no output)"],
+            "{adapter}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_older_pi_a_turn_that_waits_out_an_outage_goes_on_or_is_cancelled() {
+    let home = set_up_for_pi(Home::with_outages(json!({}))).with("PI_COMMAND", &real(OLD));
+    home.shell(
+        "touch down; agentd start a --runner pi-runner; agentd send a one; agentd send a two",
+    )
+    .success();
     await_event(&home, "suspension", 1);
-    home.shell("agentd stop a; rm down; agentd start a; agentd wait a 1")
-        .success();
-    assert_eq!(outcomes(&home), json!(["completed"]));
-    assert_eq!(texts(&home.last_received()), ["one"]);
+    home.shell("agentd cancel a").success();
+    await_event(&home, "suspension", 2);
+    home.shell("rm down; agentd wait a 2").success();
+    assert_eq!(outcomes(&home), json!(["cancelled", "completed"]));
+    assert_eq!(texts(&home.last_received()), ["one", "two"]);
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_command_that_hangs_can_be_cancelled_and_is_not_run_again_after_a_kill() {
+    let hanging = r#"import { appendFileSync } from "node:fs";
+    export default (pi) => pi.registerCommand("hang", { handler: () => {
+      appendFileSync("log", "ran\n");
+      return new Promise(() => {});
+    } });"#;
+    for adapter in ADAPTERS {
+        let home = started(adapter, hanging, json!({}));
+        home.agentd(&["send", "a", "/hang"]).success();
+        home.await_file("log");
+        home.shell("agentd cancel a; agentd send a /hang").success();
+        eventually("the second", || home.read("log") == "ran\nran\n");
+        kill(home.status("a")["pid"].as_u64().unwrap(), Signal::SIGKILL);
+        home.shell("agentd send a --wait last")
+            .stdout("echo: last\n");
+        assert_eq!(home.read("log"), "ran\nran\n", "{adapter}");
+        assert_eq!(outcomes(&home)[0], "cancelled", "{adapter}");
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_dialog_with_a_time_limit_holds_the_turn_no_longer() {
+    let gate = r#"export default (pi) => pi.on("tool_call", async (_, context) =>
+      (await context.ui.confirm("Run it?", "", { timeout: 50 })) ? undefined : { block: true });"#;
+    for adapter in ADAPTERS {
+        let home = started(adapter, gate, json!({"replies": [bash("touch ran")]}));
+        home.agentd(&["send", "a", "--wait", "go"]).success();
+        assert!(!home.work.join("ran").exists(), "{adapter}");
+        let deciders = column(&home.trace("a"), "gate", "by");
+        assert_eq!(deciders.as_array().unwrap().last().unwrap(), "nobody");
+    }
 }
 
 #[test]
@@ -225,18 +295,20 @@ fn an_approval_answers_one_question_and_a_denial_takes_the_refusing_choice() {
       }
     };"#;
     for adapter in ADAPTERS {
-        let home = started(adapter, two_gates, json!({"replies": [bash("touch ran")]}));
+        let script = json!({"replies": [bash("touch denied"), bash("touch approved")]});
+        let home = started(adapter, two_gates, script);
         home.agentd(&["send", "a", "go"]).success();
-        await_event(&home, "suspension", 1);
-        home.agentd(&["approve", "a"]).success();
-        if adapter == "pi-runner" {
-            eventually("the second", || {
-                home.status("a").to_string().contains("Second?")
-            });
-            home.agentd(&["deny", "a"]).success();
+        for (question, answer) in [
+            ("First?", "approve"),
+            ("Second?", "deny"),
+            ("First?", "approve"),
+            ("Second?", "approve"),
+        ] {
+            eventually(question, || home.status("a").to_string().contains(question));
+            home.agentd(&[answer, "a"]).success();
         }
-        home.agentd(&["wait", "a", "1"]).success();
-        assert!(!home.work.join("ran").exists(), "{adapter}");
+        home.shell("agentd wait a 1 >/dev/null; ls")
+            .stdout("approved\n");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Black-box tests of the migration. Those that need real pi are ignored unless `scripts/test` runs them.
 
 mod beside;
+mod built_in_models;
 mod clients;
 mod cutover;
 mod differential;

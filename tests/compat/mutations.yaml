@@ -58,9 +58,11 @@ changes:
   skills: [EXTRA/skills]
   find_skills: false
   context_budget: 50000
+  keep_recent: 1
   auto_compact: false
   retries: 1
   retry_delay: 10ms
+  max_retry_delay: 1ms
   first_content_timeout: 30ms
   stall_timeout: 30ms
 

@@ -60,6 +60,24 @@
   model: {replies: [{thinking: hm, text: "Yes."}]}
   shows: [Bearer a-token, claude-opus]
 
+- name: a change of effort that keeps Anthropic's cache
+  runner: agent
+  files:
+    .pi/agent/settings.json: {defaultProvider: anthropic, defaultModel: claude-opus-5-5, defaultThinkingLevel: high, cacheWarming: "off"}
+    .pi/agent/models.json: {providers: {anthropic: {baseUrl: MODEL/}}}
+  variables: {ANTHROPIC_API_KEY: a-key-0123456789ab}
+  steps: [one, thinking=medium, two, three, thinking=high, four]
+  shows: ['"effort":"medium"', '"strict":true']
+
+- name: a change of effort that keeps OpenAI's cache
+  runner: agent
+  files:
+    .pi/agent/settings.json: {defaultProvider: openai, defaultModel: gpt-6.2-sol, defaultThinkingLevel: high, cacheWarming: "off"}
+    .pi/agent/models.json: {providers: {openai: {baseUrl: MODEL/v1}}}
+  variables: {OPENAI_API_KEY: a-key-0123456789ab}
+  steps: [one, thinking=low, two, three]
+  shows: [configuration_update, '"strict":true']
+
 - name: a key that changes
   runner: agent
   files:

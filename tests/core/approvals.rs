@@ -144,3 +144,23 @@ fn a_trace_in_which_a_denied_call_runs_fails_to_verify() {
         .failure()
         .stderr(contains("gate"));
 }
+
+#[test]
+fn after_an_approval_a_hook_may_ask_again_or_block() {
+    let home = Home::replying(json!([bash("echo 1 >>ran"), bash("echo 2 >>ran")]));
+    let ask = json!({"hookSpecificOutput": {"permissionDecision": "ask", "permissionDecisionReason": "Sure?"}});
+    let command =
+        format!("if grep -q 'echo 2'; then exit 2; elif mkdir asked; then echo '{ask}'; fi");
+    let hooks =
+        json!({"hooks": {"AfterApproval": [{"hooks": [{"type": "command", "command": command}]}]}});
+    home.write("../.config/agent/hooks.json", hooks.to_string());
+    home.shell("agentd start a --ask bash; agentd send a go")
+        .success();
+    for question in ["echo 1", "Sure?", "echo 2"] {
+        eventually(question, || home.status("a").to_string().contains(question));
+        home.agentd(&["approve", "a"]).success();
+    }
+    home.agentd(&["wait", "a", "1"])
+        .stdout(contains("a hook blocked"));
+    assert_eq!(home.read("ran"), "1\n");
+}

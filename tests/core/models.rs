@@ -396,3 +396,31 @@ fn a_key_from_a_command_is_masked_from_the_first_prompt_on_also_that_of_a_fallba
     );
     assert!(!json!(events).to_string().contains("secret-key"));
 }
+
+#[test]
+fn strict_tools_get_closed_schemas_until_the_server_refuses_them() {
+    let read = call("read", json!({"path": "a", "offset": null, "limit": null}));
+    let home = Home::replying(json!([read, {"status": 400, "error": "strict is not supported"}]));
+    let entry = json!({"name": "m1", "provider": "anthropic", "strict_tools": ["Read"]});
+    let home = with_models(home, json!([entry]));
+    home.write("a", "its text");
+    home.agent(&["go"]).success().stdout(contains("its text"));
+    let requests = home.requests();
+    let tools = &requests[0]["body"]["tools"];
+    assert_eq!(
+        (&tools[0]["strict"], &tools[1]["strict"]),
+        (&json!(true), &Value::Null)
+    );
+    assert_eq!(
+        tools[0]["input_schema"]["required"],
+        json!(["path", "offset", "limit"])
+    );
+    assert!(
+        !requests.last().unwrap()["body"]["tools"]
+            .to_string()
+            .contains("strict")
+    );
+
+    let home = with_models(home, json!([{"name": "m1", "strict_tools": "raed"}]));
+    home.agent(&["go"]).code(2).stderr(contains("raed"));
+}

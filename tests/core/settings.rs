@@ -16,7 +16,7 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
     let hooks = home.write("hooks.json", r#"{"hooks": {}}"#);
     let servers = home.write("mcp.json", r#"{"mcpServers": {}}"#);
     let schema = home.write("schema.json", "{}");
-    let rows: [(&str, &str, &str); 38] = [
+    let rows: [(&str, &str, &str); 40] = [
         ("provider", "--provider", "groq"),
         ("model", "--model", "mine"),
         ("fallback_models", "--fallback-model", "mine"),
@@ -53,9 +53,11 @@ fn every_setting(home: &Home) -> Vec<(&'static str, &'static str, String)> {
         ("skills", "--skill", skill.to_str().unwrap()),
         ("find_skills", "--no-skills", "false"),
         ("context_budget", "--context-budget", "5000"),
+        ("keep_recent", "--keep-recent", "900"),
         ("auto_compact", "--no-auto-compact", "false"),
         ("retries", "--retries", "1"),
         ("retry_delay", "--retry-delay", "2s"),
+        ("max_retry_delay", "--max-retry-delay", "9s"),
         ("connect_timeout", "--connect-timeout", "3s"),
         ("first_content_timeout", "--first-content-timeout", "4m"),
         ("stall_timeout", "--stall-timeout", "5s"),

@@ -280,3 +280,31 @@ fn even_an_error_is_bounded() {
     let home = calling(&[("read", json!({"path": "x".repeat(300_000)}))]);
     assert!(outputs(&home)[0].len() < 60_000);
 }
+
+#[test]
+fn the_patch_of_an_edit_gives_the_same_file() {
+    let numbers: String = (1..=40).map(|number| format!("line {number}.\n")).collect();
+    let edits = json!([
+        {"oldText": "line 1.\n", "newText": ""},
+        {"oldText": "line 20.", "newText": "twenty\nand more"},
+        {"oldText": "line 40.", "newText": "the end"},
+    ]);
+    for old in [
+        numbers.clone(),
+        numbers.trim_end().into(),
+        numbers.replace('\n', "\r\n"),
+    ] {
+        let home = Home::replying(json!([call("edit", json!({"path": "a", "edits": edits}))]));
+        home.write("a", &old);
+        let details = column(&home.converse(&[], &["go"]), "tool_result", "details");
+        let edited = home.read("a");
+        home.write("a", &old);
+        home.pipe(
+            "git",
+            &["apply", "-p0"],
+            details[0]["patch"].as_str().unwrap(),
+        )
+        .success();
+        assert!(edited != old && home.read("a") == edited);
+    }
+}

@@ -68,3 +68,11 @@ pub fn edit_details(side: &mut Value) {
         });
     }
 }
+
+pub fn patch_bytes(side: &mut Value) {
+    for event in list(side, "events") {
+        if let Some(Value::String(patch)) = event.pointer_mut("/details/patch") {
+            *patch = patch.replace(['\r', '\u{feff}'], "");
+        }
+    }
+}

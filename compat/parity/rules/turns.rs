@@ -168,6 +168,12 @@ fn take_refusals(side: &mut Value) -> (Vec<String>, Vec<Value>) {
     (prompts, calls)
 }
 
+pub fn raw_reasons(side: &mut Value) {
+    for event in list(side, "events") {
+        take(event, "reported");
+    }
+}
+
 pub fn rounding(side: &mut Value) {
     each_object(side, &mut |fields| {
         if let Some(cents) = fields.get("cost_cents").and_then(Value::as_f64) {

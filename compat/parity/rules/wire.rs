@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::common::json::{items, string};
 use crate::compat::parity::edits::{each_object, keep, list, take, take_if};
 use crate::compat::parity::request::{bodies, each_result, list_name, messages};
-use crate::compat::pi::entries::THINKING_BETWEEN_CALLS;
+use crate::compat::pi::entries::{EFFORT_IN_MESSAGES, THINKING_BETWEEN_CALLS};
 
 const CLIENT_HEADERS: [&str; 9] = [
     "anthropic-dangerous-direct-browser-access",
@@ -26,14 +26,14 @@ const SESSION_HEADERS: [&str; 6] = [
     "x-session-affinity",
     "x-session-id",
 ];
-const BETAS_FOR_LATER_CHANGES: [&str; 3] = [
+const BETAS_FOR_LATER_TOOLS: [&str; 3] = [
     "inline-tools-",
-    "mid-conversation-",
+    "mid-conversation-system-",
     "thinking-binding-controls-",
 ];
 const OUTPUT_LIMITS: [&str; 3] = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
-/// Twice what either runner leaves free.
-const MARGIN_TOKENS: u64 = 8192;
+/// Twice what either runner leaves free, and its own words, which are no longer in the request.
+const MARGIN_TOKENS: u64 = 12_288;
 
 fn remove_headers(side: &mut Value, beginnings: &[&str]) {
     for request in list(side, "requests") {
@@ -43,30 +43,28 @@ fn remove_headers(side: &mut Value, beginnings: &[&str]) {
     }
 }
 
-/// Moves the effort and the tools from among the messages to where they hold for the whole request.
-pub fn later_changes(side: &mut Value) {
+fn remove_betas(request: &mut Value, beginnings: &[&str]) {
+    let headers = &mut request["headers"];
+    let betas = take(headers, "anthropic-beta").unwrap_or_default();
+    let is_other =
+        |beta: &&str| !beta.is_empty() && !beginnings.iter().any(|start| beta.starts_with(start));
+    let others: Vec<&str> = string(&betas).split(',').filter(is_other).collect();
+    if !others.is_empty() {
+        headers["anthropic-beta"] = others.join(",").into();
+    }
+}
+
+/// Moves tools from among the messages to the request's list, and drops what only prepares for such.
+pub fn later_tools(side: &mut Value) {
     for body in bodies(side) {
-        let name = list_name(body);
-        let mut changes = Vec::new();
-        keep(body, name, |item| {
-            let is_change = ["additional_tools", "configuration_update"]
-                .contains(&string(&item["type"]))
-                || (item["content"] == json!([]) && item["output_config"].is_object());
-            changes.extend(is_change.then(|| item.clone()));
-            !is_change
+        let mut added = Vec::new();
+        keep(body, "input", |item| {
+            let is_addition = item["type"] == "additional_tools";
+            added.extend(items(&item["tools"]).filter(|_| is_addition).cloned());
+            !is_addition
         });
-        for change in changes {
-            for field in ["output_config", "reasoning"] {
-                if let Some(effort) = change[field].get("effort") {
-                    body[field]["effort"] = effort.clone();
-                }
-            }
-            if change["tools"].is_array() {
-                body["tools"] = items(&body["tools"])
-                    .chain(items(&change["tools"]))
-                    .cloned()
-                    .collect();
-            }
+        if !added.is_empty() {
+            body["tools"] = items(&body["tools"]).cloned().chain(added).collect();
         }
         keep(body, "tools", |tool| {
             tool["name"] != "__pi_deferred_placeholder__"
@@ -76,15 +74,40 @@ pub fn later_changes(side: &mut Value) {
         }
     }
     for request in list(side, "requests") {
-        let headers = &mut request["headers"];
-        let betas = take(headers, "anthropic-beta").unwrap_or_default();
-        let is_other = |beta: &&str| {
-            let mut known = BETAS_FOR_LATER_CHANGES.iter();
-            !beta.is_empty() && !known.any(|start| beta.starts_with(start))
+        remove_betas(request, &BETAS_FOR_LATER_TOOLS);
+    }
+}
+
+/// Leaves the effort with which the conversation began in the request's field, and each real change in its place.
+pub fn repeated_effort(side: &mut Value) {
+    for request in list(side, "requests") {
+        let body = &mut request["body"];
+        let name = list_name(body);
+        // pi's field has a fixed value, which the first statement overrides.
+        let (field, fixed) = match name {
+            "input" => ("reasoning", "medium"),
+            _ => ("output_config", "low"),
         };
-        let others: Vec<&str> = string(&betas).split(',').filter(is_other).collect();
-        if !others.is_empty() {
-            headers["anthropic-beta"] = others.join(",").into();
+        let mut opening = body[field]["effort"].clone();
+        let mut effort = opening.clone();
+        let mut has_change = false;
+        keep(body, name, |item| {
+            let Some(stated) = item[field].get("effort") else {
+                return true;
+            };
+            let is_change = *stated != effort && opening != fixed;
+            if opening == fixed {
+                opening = stated.clone();
+            }
+            effort = stated.clone();
+            has_change |= is_change;
+            is_change
+        });
+        if !opening.is_null() {
+            body[field]["effort"] = opening;
+        }
+        if !has_change {
+            remove_betas(request, &[EFFORT_IN_MESSAGES]);
         }
     }
 }
@@ -161,7 +184,7 @@ pub fn system_role(side: &mut Value) {
 /// A marker for the whole request stands for one on its last block. That of the system prompt covers the tools.
 pub fn cache_markers(side: &mut Value) {
     for body in bodies(side) {
-        let last_message = messages(body).next_back();
+        let last_message = messages(body).rfind(|message| message["output_config"].is_null());
         let last_block = last_message.and_then(|message| list(message, "content").next_back());
         if let Some(marker) = last_block.and_then(|block| take(block, "cache_control")) {
             body["cache_control"] = marker;
@@ -181,34 +204,15 @@ pub fn cache_lifetime(side: &mut Value) {
     });
 }
 
-/// A strict schema requires every property, and lets an optional one be null.
-pub fn strict_schemas(side: &mut Value) {
-    for tool in bodies(side).flat_map(|body| list(body, "tools")) {
-        take_if(function_of(tool), "strict", true);
+pub fn closed_schemas(side: &mut Value) {
+    let tools = bodies(side)
+        .flat_map(|body| list(body, "tools"))
+        .map(function_of);
+    for tool in tools.filter(|tool| tool["name"] == "edit" && tool["strict"] != true) {
         each_object(tool, &mut |fields| {
-            if fields.get("type").is_some_and(|kind| kind == "object") {
-                let mut schema = Value::Object(std::mem::take(fields));
-                loosen(&mut schema);
-                *fields = serde_json::from_value(schema).unwrap_or_default();
-            }
+            fields.retain(|name, value| name != "additionalProperties" || *value != false);
         });
     }
-}
-
-fn loosen(schema: &mut Value) {
-    take_if(schema, "additionalProperties", false);
-    let mut optional = Vec::new();
-    let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
-    for (name, property) in properties.into_iter().flatten() {
-        if let [plain, nothing] = items(&property["anyOf"]).collect::<Vec<_>>()[..]
-            && *nothing == json!({"type": "null"})
-        {
-            optional.push(json!(name));
-            *property = plain.clone();
-        }
-    }
-    keep(schema, "required", |name| !optional.contains(name));
-    take_if(schema, "required", json!([]));
 }
 
 /// For a limit that has been lowered only as far as the window demands.

@@ -4,8 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::agentd::socket::{Request, Subscription};
 use crate::agentd::store::folder::{Folder, Refusal};
-use crate::common::{files, json};
-use crate::runner::approval::{self, Answer};
+use crate::runner::approval::Answer;
 use crate::trace::{ToolCall, read};
 
 /// Returns the call. With `call_id`, no other is answered. A stopped agent goes on at its next start.
@@ -29,11 +28,9 @@ pub async fn answer(
         call,
         is_approved,
         reason,
+        has_expired: false,
     };
-    files::save(
-        &approval::answer_file(&folder.trace()),
-        &json::line(&answer),
-    )?;
+    answer.save(&folder.trace())?;
     Subscription::open(folder, Request::Look)
         .await
         .acknowledged()

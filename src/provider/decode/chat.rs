@@ -131,6 +131,7 @@ fn read_usage(dialect: Dialect, reported: &WireUsage, draft: &mut Draft) {
     }
     if usage.total() > 0 {
         draft.usage = Some(usage);
+        draft.reported.reasoning_tokens = reported.reasoning_tokens();
     }
     draft.reported_cents = reported.cents();
 }

@@ -8,10 +8,12 @@ use serde_json::{Map, Value};
 use super::surrogates::SplitPair;
 use super::think_tags::{Split, ThinkTags};
 use super::{arguments, ending};
-use crate::trace::{Block, Call, Delta, DeltaKind, Failure, StopReason, Usage};
+use crate::common::text;
+use crate::trace::{Block, Call, Delta, DeltaKind, Failure, Reported, StopReason, Usage};
 
 /// Past this size, a reply's pieces reach the listener in batches.
 const UNBATCHED: usize = 4096;
+const LONGEST_REASON: usize = 200;
 
 #[derive(Default)]
 pub struct Draft<'a> {
@@ -21,6 +23,7 @@ pub struct Draft<'a> {
     numbers: Vec<Option<u64>>,
     pub usage: Option<Usage>,
     pub reported_cents: Option<f64>,
+    pub reported: Reported,
     pub response_id: Option<String>,
     /// Set once the stream has said that the reply is whole.
     pub stop: Option<StopReason>,
@@ -198,6 +201,7 @@ impl<'a> Draft<'a> {
 
     /// A reason may be given twice, and then a bad one stands.
     pub fn end_with(&mut self, reason: &str) -> Result<(), Failure> {
+        self.reported.stop_reason = Some(text::head(reason, LONGEST_REASON).into());
         let stop = ending::stop_reason(reason)?;
         if stop == StopReason::Refusal {
             self.stop_details.get_or_insert_with(|| reason.into());

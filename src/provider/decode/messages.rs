@@ -104,6 +104,10 @@ struct WireUsage {
     cache_read_input_tokens: Option<u64>,
     #[serde(default, deserialize_with = "lenient")]
     cache_creation_input_tokens: Option<u64>,
+    #[serde(default)]
+    cache_creation: Value,
+    #[serde(default)]
+    output_tokens_details: Value,
 }
 
 pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
@@ -217,4 +221,10 @@ fn read_usage(reported: Option<WireUsage>, draft: &mut Draft) {
     usage.cache_write = reported
         .cache_creation_input_tokens
         .unwrap_or(usage.cache_write);
+    if let Some(tokens) = reported.cache_creation["ephemeral_1h_input_tokens"].as_u64() {
+        draft.reported.long_cache_tokens = tokens;
+    }
+    if let Some(tokens) = reported.output_tokens_details["thinking_tokens"].as_u64() {
+        draft.reported.reasoning_tokens = tokens;
+    }
 }

@@ -22,6 +22,10 @@ pub struct WireUsage {
     prompt_tokens_details: Option<InputDetails>,
     #[serde(deserialize_with = "lenient")]
     input_tokens_details: InputDetails,
+    #[serde(deserialize_with = "lenient")]
+    completion_tokens_details: Option<OutputDetails>,
+    #[serde(deserialize_with = "lenient")]
+    output_tokens_details: OutputDetails,
     /// In dollars, from gateways that bill.
     #[serde(deserialize_with = "lenient")]
     cost: Option<f64>,
@@ -48,7 +52,20 @@ struct InputDetails {
     cache_write_tokens: u64,
 }
 
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+struct OutputDetails {
+    #[serde(deserialize_with = "lenient")]
+    reasoning_tokens: u64,
+}
+
 impl WireUsage {
+    pub fn reasoning_tokens(&self) -> u64 {
+        self.completion_tokens_details
+            .unwrap_or(self.output_tokens_details)
+            .reasoning_tokens
+    }
+
     /// These APIs count cached tokens as part of the input, and we count them apart.
     pub fn tokens(&self) -> Usage {
         let details = self

@@ -248,6 +248,7 @@ fn close_reply(
     if let Some(usage) = response.usage {
         draft.usage = Some(usage.tokens());
         draft.reported_cents = usage.cents();
+        draft.reported.reasoning_tokens = usage.reasoning_tokens();
     }
     draft.closed = true;
     let status = response.status.filter(|_| implied_status == "completed");

@@ -2,13 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::{Author, Exchange, Reply, Request, Spelling, THINKING_SIGNATURE, bridge, message};
+use super::{
+    Author, Exchange, Reply, Request, Spelling, THINKING_SIGNATURE, bridge, message, strict,
+};
 use crate::common::text;
 use crate::provider::model::Model;
 use crate::provider::presets::Dialect;
 use crate::provider::thinking::{Level, ThinkingFormat};
 use crate::trace::content::text_of;
-use crate::trace::{Block, Extra};
+use crate::trace::{Block, Extra, ToolSpec};
 
 pub struct Chat;
 
@@ -33,9 +35,7 @@ impl Spelling for Chat {
         }
         if !request.tools.is_empty() {
             let tools = request.tools.iter();
-            body["tools"] = tools
-                .map(|tool| json!({"type": "function", "function": tool}))
-                .collect();
+            body["tools"] = tools.map(|spec| tool(spec, model, request)).collect();
         }
         let system = (!request.system.is_empty()).then(|| message("system", request.system));
         body["messages"] = system.into_iter().collect();
@@ -80,6 +80,16 @@ impl Spelling for Chat {
             .output_limit(model)
             .map_or(json!({}), |tokens| json!({field: tokens}))
     }
+}
+
+fn tool(spec: &ToolSpec, model: &Model, request: Request) -> Value {
+    let (schema, is_strict) = strict::schema(spec, model, request);
+    let mut function =
+        json!({"name": spec.name, "description": spec.description, "parameters": schema});
+    if is_strict {
+        function["strict"] = json!(true);
+    }
+    json!({"type": "function", "function": function})
 }
 
 fn ask_for_thinking(body: &mut Value, format: ThinkingFormat, level: &Level) {

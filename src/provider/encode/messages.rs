@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Author, Exchange, Reply, Request, Spelling, message};
+use super::{Author, Exchange, Reply, Request, Spelling, message, strict};
 use crate::provider::model::Model;
 use crate::provider::thinking::{Level, Thinking, ThinkingFormat};
 use crate::trace::content::Image;
@@ -25,7 +25,7 @@ impl Spelling for Messages {
             body["tools"] = request
                 .tools
                 .iter()
-                .map(|spec| tool(spec, request))
+                .map(|spec| tool(spec, model, request))
                 .collect();
         }
         if !request.system.is_empty() {
@@ -73,7 +73,7 @@ impl Spelling for Messages {
             if request.has(Extra::ThinkingSummary) {
                 fields["thinking"]["display"] = json!("summarized");
             }
-            if let Some(word) = level.effort() {
+            if let Some(word) = request.opening_effort(model, &level) {
                 fields["output_config"] = json!({"effort": word});
             }
         } else if let Some(budget) = budget(&level, max_output.unwrap_or(0)) {
@@ -96,8 +96,13 @@ fn budget(level: &Level, max_output: u64) -> Option<u64> {
     (room >= SMALLEST_BUDGET).then_some(wanted.min(room))
 }
 
-fn tool(spec: &ToolSpec, request: Request) -> Value {
-    let mut tool = json!({"name": spec.name, "description": spec.description, "input_schema": spec.parameters});
+fn tool(spec: &ToolSpec, model: &Model, request: Request) -> Value {
+    let (schema, is_strict) = strict::schema(spec, model, request);
+    let mut tool =
+        json!({"name": spec.name, "description": spec.description, "input_schema": schema});
+    if is_strict {
+        tool["strict"] = json!(true);
+    }
     if request.has(Extra::EagerArguments) {
         // Otherwise a long argument is held back until it is whole, which looks like a stall.
         tool["eager_input_streaming"] = json!(true);

@@ -4,8 +4,10 @@
 //! What makes a history acceptable to any provider is decided here; the API files only spell it.
 
 mod chat;
+mod effort;
 mod messages;
 mod responses;
+mod strict;
 mod user_fields;
 
 use std::borrow::Cow;
@@ -147,6 +149,7 @@ pub fn extras_of(model: &Model, request: Request) -> Vec<Extra> {
         && (0..entries.len()).any(|index| repeats_role(entries, index));
     let is_sent = |extra: &Extra| match extra {
         Extra::RepeatedRoles => repeats_roles,
+        Extra::EffortInMessages => request.changes_effort(model),
         _ => changes_frame(*extra),
     };
     Extra::ALL.into_iter().filter(is_sent).collect()
@@ -232,6 +235,8 @@ pub struct Encoder {
     built_for: Option<(u64, Origin, Vec<Extra>)>,
     opening_keys: Vec<String>,
     used_ids: HashSet<String>,
+    /// That of the last reply which has one.
+    effort: Option<String>,
 }
 
 impl Encoder {
@@ -257,17 +262,26 @@ impl Encoder {
         let mut body = BytesMut::from(std::mem::take(&mut self.body));
         body.truncate(self.messages_end);
 
-        let entries = request.history.entries().len();
-        for index in self.encoded_entries..entries {
-            for message in self.messages_of(model, request, index) {
-                if body.last() != Some(&b'[') {
-                    body.put_u8(b',');
-                }
-                json::write(&mut (&mut body).writer(), &message);
+        let entries = request.history.entries();
+        let next_effort = request.effort_in_messages(model);
+        for (index, entry) in entries.iter().enumerate().skip(self.encoded_entries) {
+            if let Some(effort) = next_effort.as_ref().and(request.effort_of(&entry.item)) {
+                let before = self.effort.replace(effort.into());
+                append(
+                    &mut body,
+                    effort::change(model.api, before.as_deref(), effort),
+                );
             }
+            append(&mut body, self.messages_of(model, request, index));
         }
-        self.encoded_entries = entries;
+        self.encoded_entries = entries.len();
         self.messages_end = body.len();
+        if let Some(effort) = next_effort {
+            append(
+                &mut body,
+                effort::change(model.api, self.effort.as_deref(), &effort),
+            );
+        }
 
         // The closing fields continue the object that the opening began.
         let closing = spelling(model.api).closing(model, request);
@@ -363,6 +377,16 @@ impl Encoder {
         hashed
             .find(|id| self.used_ids.insert(id.clone()))
             .unwrap_or_default()
+    }
+}
+
+/// To the list with which `body` ends.
+fn append(body: &mut BytesMut, messages: impl IntoIterator<Item = Value>) {
+    for message in messages {
+        if body.last() != Some(&b'[') {
+            body.put_u8(b',');
+        }
+        json::write(&mut body.writer(), &message);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Exchange, Reply, Request, Spelling, message};
+use super::{Exchange, Reply, Request, Spelling, message, strict};
 use crate::provider::model::Model;
 use crate::provider::presets::Dialect;
 use crate::provider::thinking::ThinkingFormat;
@@ -16,12 +16,13 @@ impl Spelling for Responses {
         let is_openai = matches!(model.dialect, Dialect::OpenAi | Dialect::Codex);
         let streams = request.has(Extra::Streaming);
         let mut body = json!({"model": model.id, "stream": streams, "store": false});
-        if model.reasoning.format != ThinkingFormat::None && request.has(Extra::EncryptedReasoning)
-        {
+        let may_reason = model.reasoning.format != ThinkingFormat::None
+            && request.level(model).is_none_or(|level| level.is_on());
+        if may_reason && request.has(Extra::EncryptedReasoning) {
             body["include"] = json!(["reasoning.encrypted_content"]);
         }
         if let Some(level) = request.level(model)
-            && let Some(word) = level.effort()
+            && let Some(word) = request.opening_effort(model, &level)
         {
             body["reasoning"] = json!({"effort": word});
             if level.is_on() && request.has(Extra::ThinkingSummary) {
@@ -32,7 +33,8 @@ impl Spelling for Responses {
             body["prompt_cache_key"] = json!(key);
         }
         if !request.tools.is_empty() {
-            body["tools"] = request.tools.iter().map(tool).collect();
+            let tools = request.tools.iter();
+            body["tools"] = tools.map(|spec| tool(spec, model, request)).collect();
         }
         // Newer models get `instructions` after the input, where no cache holds them.
         let role = if is_openai { "developer" } else { "system" };
@@ -102,13 +104,14 @@ impl Spelling for Responses {
     }
 }
 
-fn tool(spec: &ToolSpec) -> Value {
+fn tool(spec: &ToolSpec, model: &Model, request: Request) -> Value {
+    let (schema, is_strict) = strict::schema(spec, model, request);
     json!({
         "type": "function",
         "name": spec.name,
         "description": spec.description,
-        "parameters": spec.parameters,
-        "strict": false,
+        "parameters": schema,
+        "strict": is_strict,
     })
 }
 

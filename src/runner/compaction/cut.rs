@@ -6,6 +6,7 @@ use super::{quoting, summary, window};
 use crate::trace::{Compaction, CompactionReason, Entry, Item, State, SummaryPlan};
 
 const MOST_KEPT_BYTES: u64 = 80_000;
+const USUAL_BYTES_PER_TOKEN: u64 = 4;
 const FEWEST_QUOTED_BYTES: u64 = 2000;
 const MOST_QUOTED_BYTES: u64 = 32_000;
 /// Code and JSON are about this dense, and prose is less so.
@@ -128,13 +129,19 @@ fn count_kept(state: &State, reason: CompactionReason) -> Option<usize> {
 }
 
 fn bytes_to_keep(state: &State, reason: CompactionReason) -> u64 {
-    let quarter_of_history = state.history.measure().bytes / 4;
-    // Half as many bytes as the window has tokens fill about an eighth of it.
-    let eighth_of_window = window::working(state) / 2;
-    let usual = MOST_KEPT_BYTES
-        .min(quarter_of_history)
-        .min(eighth_of_window);
-    usual.max(unseen_bytes_that_fit(state, reason))
+    let history = state.history.measure().bytes;
+    let wanted = match state.configuration().limits.keep_recent {
+        // With more than half kept, the next compaction would soon be due.
+        Some(tokens) => tokens
+            .saturating_mul(USUAL_BYTES_PER_TOKEN)
+            .min(history / 2),
+        None => {
+            // Half as many bytes as the window has tokens fill about an eighth of it.
+            let eighth_of_window = window::working(state) / 2;
+            MOST_KEPT_BYTES.min(history / 4).min(eighth_of_window)
+        }
+    };
+    wanted.max(unseen_bytes_that_fit(state, reason))
 }
 
 /// The newest results may take more than the usual room, since the model has yet to see them.

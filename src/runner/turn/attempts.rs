@@ -83,8 +83,11 @@ fn next_retry(world: &impl World, retries_made: u32, failure: &Failure) -> Optio
     } else {
         LONGEST_RETRY_WAIT
     };
+    let longest_own = limits
+        .max_retry_delay_ms
+        .map_or(longest, Duration::from_millis);
     let own_delay =
-        backoff(Duration::from_millis(limits.retry_delay_ms), retries_made).min(longest);
+        backoff(Duration::from_millis(limits.retry_delay_ms), retries_made).min(longest_own);
     let delay = match failure.kind {
         FailureKind::Transient => failure
             .retry_after_ms
@@ -95,7 +98,7 @@ fn next_retry(world: &impl World, retries_made: u32, failure: &Failure) -> Optio
         }
         _ => return None,
     };
-    (delay <= longest && retries_made < limits.retries).then(|| Retry {
+    (delay <= longest.max(longest_own) && retries_made < limits.retries).then(|| Retry {
         attempt: retries_made + 1,
         max_attempts: limits.retries,
         delay_ms: delay.as_millis() as u64,

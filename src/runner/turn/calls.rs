@@ -48,7 +48,7 @@ async fn passing_calls(world: &mut impl World) -> Step<Vec<(usize, Call)>> {
         .collect();
     let mut batch = Vec::new();
     for (place, call) in candidates {
-        if world.state().gate_of(&call).is_none() {
+        if world.state().gate_of(&call).is_none_or(Gate::is_approval) {
             let gate = world.gate(&call).await;
             stop_if_interrupted(world)?;
             gate.map_or(Ok(()), |gate| world.record(gate))?;

@@ -11,7 +11,7 @@ mod daily_budget;
 mod flaws;
 mod ladder;
 mod learning;
-mod outage;
+pub mod outage;
 mod refusal;
 mod replies;
 #[cfg(test)]

@@ -44,7 +44,7 @@ impl Outage {
     }
 
     /// Returns false if it is no outage after all: the server is up, and refuses this request.
-    pub async fn wait_for_next_try(
+    pub(super) async fn wait_for_next_try(
         &mut self,
         world: &mut impl World,
         failure: &Failure,
@@ -68,7 +68,7 @@ impl Outage {
         Ok(true)
     }
 
-    pub async fn wait(&mut self, world: &mut impl World, failure: &Failure) -> Step<()> {
+    pub(super) async fn wait(&mut self, world: &mut impl World, failure: &Failure) -> Step<()> {
         let limits = &world.state().configuration().limits;
         // The waits go on growing from those of the retries.
         let retries_made = if failure.kind == FailureKind::Transient {
@@ -77,10 +77,13 @@ impl Outage {
             0
         };
         let first = Duration::from_millis(limits.retry_delay_ms);
-        let own_delay = backoff(first, retries_made.saturating_add(self.waits_made));
-        let own_delay = own_delay
-            .max(backoff(SHORTEST_WAIT, self.waits_made))
-            .min(LONGEST_OWN_WAIT);
+        let (suspension, delay) = self.next_wait(failure, backoff(first, retries_made));
+        suspend(world, suspension, Some(delay)).await
+    }
+
+    /// The event, and how long to wait after it. The waits double from `first`.
+    pub fn next_wait(&mut self, failure: &Failure, first: Duration) -> (Suspension, Duration) {
+        let own_delay = backoff(first.max(SHORTEST_WAIT), self.waits_made).min(LONGEST_OWN_WAIT);
         let named_delay = Duration::from_millis(failure.retry_after_ms.unwrap_or(0));
         self.waits_made = self.waits_made.saturating_add(1);
         let delay = own_delay.max(named_delay);
@@ -90,12 +93,12 @@ impl Outage {
             until: jiff::Timestamp::now().checked_add(delay).ok(),
             call: None,
         };
-        suspend(world, suspension, Some(delay)).await
+        (suspension, delay)
     }
 }
 
 /// Whether the server takes a trivial request, with the user's settings and few of our extras.
-pub async fn probe(world: &mut impl World) -> Step<bool> {
+pub(super) async fn probe(world: &mut impl World) -> Step<bool> {
     let all = world.extras();
     // Some servers insist on these two, and others refuse them.
     let is_optional = |extra: &Extra| ![Extra::Streaming, Extra::OutputLimit].contains(extra);

@@ -194,6 +194,9 @@ impl World for Scripted {
     }
 
     async fn gate(&mut self, call: &Call) -> Option<Gate> {
+        if self.state().gate_of(call).is_some() {
+            return None;
+        }
         let decision = self.decisions.pop_front()?;
         Some(Gate {
             call_id: call.id.clone(),

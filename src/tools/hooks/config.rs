@@ -36,18 +36,27 @@ pub enum Moment {
     UserPromptSubmit,
     BeforeModel,
     PreToolUse,
+    AfterApproval,
     PostToolUse,
     Stop,
 }
 
-const MOMENTS: [Moment; 6] = [
+const MOMENTS: [Moment; 7] = [
     Moment::SessionStart,
     Moment::UserPromptSubmit,
     Moment::BeforeModel,
     Moment::PreToolUse,
+    Moment::AfterApproval,
     Moment::PostToolUse,
     Moment::Stop,
 ];
+
+impl Moment {
+    /// Whether its hooks decide about a call that has yet to run.
+    pub fn is_gate(self) -> bool {
+        matches!(self, Self::PreToolUse | Self::AfterApproval)
+    }
+}
 
 pub struct Hook {
     pub moment: Moment,

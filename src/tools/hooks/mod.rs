@@ -118,9 +118,10 @@ impl Hooks {
             if let Err(error) = finished.and_then(|done| verdict.hear(moment, done)) {
                 let problem = format!("the {moment:?} hook {} failed: {error:#}", hook.handler);
                 match moment {
-                    Moment::PreToolUse | Moment::UserPromptSubmit | Moment::BeforeModel => {
-                        verdict.objection = Some(problem)
-                    }
+                    Moment::PreToolUse
+                    | Moment::AfterApproval
+                    | Moment::UserPromptSubmit
+                    | Moment::BeforeModel => verdict.objection = Some(problem),
                     _ => note(format_args!("agent: {}", setting.secrets.mask(problem))),
                 }
             }
@@ -170,7 +171,7 @@ impl Verdict {
                 Moment::SessionStart | Moment::UserPromptSubmit => {
                     self.context.push(printed.into())
                 }
-                Moment::PreToolUse => {
+                Moment::PreToolUse | Moment::AfterApproval => {
                     bail!("it printed no JSON, but {}", text::preview(printed, 200))
                 }
                 Moment::BeforeModel | Moment::PostToolUse | Moment::Stop => {}

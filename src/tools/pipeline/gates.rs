@@ -1,12 +1,14 @@
 //! Where hooks and the setting `ask` meet the pipeline.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+
 use super::{ToolSettings, Toolbox, Valid};
 use crate::tools::hooks::{Hooks, Moment, Setting, Verdict, dialect};
 use crate::tools::is_named_by;
 use crate::trace::{Call, Decider, Decision, Gate, State, ToolResult};
-use serde_json::{Value, json};
-use std::cell::RefCell;
-use std::rc::Rc;
 
 /// A hook at a call has printed `continue: false`.
 pub(super) struct Halt {
@@ -16,20 +18,22 @@ pub(super) struct Halt {
 
 impl Toolbox {
     /// `None` if nothing has a say in this call. One that is invalid goes on, to get its error.
+    ///
+    /// A call that a person has approved comes here again, for the hooks of that moment.
     pub async fn gate(&self, call: &Call, state: &State) -> Option<Gate> {
-        if self.settings.ask.is_empty() && !self.settings.hooks.has(Moment::PreToolUse) {
+        let approval = state.gate_of(call);
+        let moment = match approval {
+            Some(_) => Moment::AfterApproval,
+            None => Moment::PreToolUse,
+        };
+        if self.settings.ask.is_empty() && !self.settings.hooks.has(moment) {
             return None;
         }
-        let Valid { tool, arguments } = self.validate(call).ok()?;
+        let Valid { tool, arguments } = self.validate(&state.as_gated(call)).ok()?;
         let name = &tool.spec.name;
         let fields = self.hook_fields(name, &arguments, call);
         let verdict = self
-            .run_hooks(
-                Moment::PreToolUse,
-                &[name, dialect::name(name)],
-                fields,
-                state,
-            )
+            .run_hooks(moment, &[name, dialect::name(name)], fields, state)
             .await;
 
         let rewritten = verdict.input.map(|input| dialect::arguments(name, input));
@@ -45,20 +49,22 @@ impl Toolbox {
             .ask
             .iter()
             .any(|pattern| is_named_by(name, pattern));
+        let is_approved = approval.is_some() && arguments.is_none();
         let (decision, by, reason) = match (verdict.objection, verdict.question) {
             (Some(reason), _) => (Decision::Deny, Decider::Hook, reason),
             (None, Some(reason)) => (Decision::Ask, Decider::Hook, reason),
-            _ if is_listed => (Decision::Ask, Decider::Setting, String::new()),
+            _ if is_listed && !is_approved => (Decision::Ask, Decider::Setting, String::new()),
             _ if arguments.is_none() && verdict.context.is_empty() => return None,
             _ => (Decision::Allow, Decider::Hook, String::new()),
         };
+        let earlier = approval.cloned().unwrap_or_default();
         Some(Gate {
             call_id: call.id.clone(),
             decision,
             by,
             reason,
-            arguments,
-            context: verdict.context,
+            arguments: arguments.or(earlier.arguments),
+            context: [earlier.context, verdict.context].concat(),
         })
     }
 
@@ -147,7 +153,7 @@ impl DueHooks {
             .hooks
             .run(self.moment, &names, fields, self.setting)
             .await;
-        if verdict.halts && matches!(self.moment, Moment::PreToolUse | Moment::PostToolUse) {
+        if verdict.halts && (self.moment.is_gate() || self.moment == Moment::PostToolUse) {
             self.halt.replace(Some(Halt {
                 turn: self.turn,
                 reason: verdict.objection.clone().unwrap_or_default(),

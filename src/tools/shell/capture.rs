@@ -139,7 +139,7 @@ impl Capture {
 
 fn new_spill() -> Option<Spill> {
     let draft = tempfile::Builder::new()
-        .prefix("agent-bash-")
+        .prefix(super::SPILL_PREFIX)
         .suffix(".log")
         .tempfile()
         .ok()?;

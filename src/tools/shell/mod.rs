@@ -28,6 +28,8 @@ use crate::sys::signals::Signal;
 use capture::Capture;
 pub use capture::Captured;
 
+/// How the file with the whole of a long output is named.
+pub const SPILL_PREFIX: &str = "agent-bash-";
 /// NixOS has it only on PATH.
 const BASH: &str = "/bin/bash";
 /// Between SIGTERM and SIGKILL, on a timeout.
