@@ -144,7 +144,7 @@ fn every_setting_is_the_same_by_every_way_in() {
     let expected = configuration(&home, "flags");
     let limits = json!({
         "max_iterations": 3, "max_cost_cents": 2.5, "max_cost_cents_per_day": 50.0, "timeout_ms": 600_000, "context_window": 9000,
-        "context_budget": 5000, "max_output": 700, "auto_compact": false, "retries": 1, "retry_delay_ms": 2000,
+        "context_budget": 5000, "max_output": 700, "auto_compact": false, "retries": 1, "retry_delay_ms": 2000, "max_retry_delay_ms": 9000, "keep_recent": 900,
     });
     assert_eq!(expected["limits"], limits);
     assert_eq!(expected["model"], "real");
