@@ -34,7 +34,10 @@ impl Prompt {
         let image = |image: &Value| {
             let given = Image {
                 media_type: string(&image["mimeType"]).into(),
-                data: string(&image["data"]).split_whitespace().collect(),
+                data: string(&image["data"])
+                    .split_whitespace()
+                    .collect::<String>()
+                    .into(),
             };
             match parse_prompt(&given.markdown()).as_slice() {
                 [Block::Image(image)] => Ok(image.clone()),
@@ -55,7 +58,7 @@ impl Prompt {
         // Here, so that the session has what the model gets.
         let mut text = text.to_owned();
         for image in &mut images {
-            let bytes = BASE64_STANDARD.decode(&image.data).unwrap_or_default();
+            let bytes = BASE64_STANDARD.decode(&*image.data).unwrap_or_default();
             if let Ok(Fitted {
                 image: smaller,
                 note: Some(note),

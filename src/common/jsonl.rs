@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use memchr::memmem::Finder;
 
 const BLOCK: usize = 16 << 10;
 
@@ -161,6 +162,15 @@ impl Backward {
             let read = self.file.read_at(&mut self.buffer[..more], self.offset);
             let read = read.with_context(|| format!("cannot read {}", self.path.display()))?;
             self.buffer[read..more].fill(b' ');
+        }
+    }
+
+    /// Passes over the lines that are in memory, if none of them has the text.
+    pub fn skip_block_without(&mut self, text: &Finder) {
+        let unread = &self.buffer[..self.unread];
+        if text.find(unread).is_none() {
+            // The first may be only the end of a line.
+            self.unread = memchr::memchr(b'\n', unread).map_or(self.unread, |at| at + 1);
         }
     }
 

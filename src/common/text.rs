@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -136,16 +137,15 @@ pub fn table<R: IntoIterator<Item = String>>(
     header: &[&str],
     rows: impl IntoIterator<Item = R>,
 ) -> String {
-    let mut table = comfy_table::Table::new();
-    table
-        .load_style(comfy_table::presets::NOTHING)
-        .set_header(header);
-    table.add_rows(
-        rows.into_iter()
-            .map(|row| row.into_iter().map(|cell| printable(&cell).into_owned())),
-    );
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
+    let mut table = tabwriter::TabWriter::new(Vec::new()).minwidth(0).padding(2);
+    let plain = |cell: String| printable(&cell).replace(['\t', '\n'], " ");
+    let rows = rows
+        .into_iter()
+        .map(|row| row.into_iter().map(plain).collect::<Vec<_>>().join("\t"));
+    for row in std::iter::once(header.join("\t")).chain(rows) {
+        writeln!(table, "{row}").expect("memory takes every write");
     }
-    table.trim_fmt()
+    let aligned = decode(table.into_inner().unwrap_or_default());
+    let lines: Vec<&str> = aligned.lines().map(str::trim_end).collect();
+    lines.join("\n")
 }

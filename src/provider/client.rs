@@ -29,7 +29,7 @@ pub struct Client {
 
 /// A request that is ready to go.
 pub struct Encoded {
-    body: Bytes,
+    body: Vec<Bytes>,
     cache_key: Option<String>,
 }
 
@@ -119,11 +119,14 @@ impl Client {
         let headers = self
             .headers(request.cache_key)
             .map_err(failure::transport)?;
+        let length: usize = request.body.iter().map(Bytes::len).sum();
+        let parts = futures_util::stream::iter(request.body.into_iter().map(anyhow::Ok));
         let sending = self
             .http
             .post(url)
             .headers(headers)
-            .body(request.body)
+            .header("content-length", length)
+            .body(reqwest::Body::wrap_stream(parts))
             .send();
         sending.await.map_err(failure::transport)
     }

@@ -17,7 +17,7 @@ mod model_list;
 pub mod printer;
 pub mod prompts;
 pub mod request;
-mod schema;
+pub mod schema;
 pub mod session;
 mod setup;
 pub mod skills;

@@ -1,10 +1,12 @@
 //! Runs git on our store.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -42,6 +44,8 @@ pub struct Git {
     store: PathBuf,
     work_tree: Option<PathBuf>,
     pub index: Option<PathBuf>,
+    /// A git that outlives us keeps the store locked until it has ended.
+    lock: Option<Arc<File>>,
 }
 
 impl Git {
@@ -63,14 +67,16 @@ impl Git {
             store: store.into(),
             work_tree: None,
             index: None,
+            lock: None,
         }
     }
 
-    pub fn with_work_tree(store: &Path, root: &Path, index: &Path) -> Self {
+    pub fn with_work_tree(store: &Path, root: &Path, index: &Path, lock: File) -> Self {
         Self {
             store: store.into(),
             work_tree: Some(root.into()),
             index: Some(index.into()),
+            lock: Some(Arc::new(lock)),
         }
     }
 
@@ -80,6 +86,9 @@ impl Git {
         command.current_dir(self.work_tree.as_ref().unwrap_or(&self.store));
         command.envs(self.work_tree.iter().map(|root| ("GIT_WORK_TREE", root)));
         command.envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)));
+        if let Some(lock) = &self.lock {
+            process::pass_on(&mut command, lock.clone());
+        }
         command
     }
 

@@ -65,7 +65,6 @@ pub struct WorkTree {
     folder: PathBuf,
     /// Tells this folder's index and ref from those of an earlier one.
     id: String,
-    _lock: File,
 }
 
 impl WorkTree {
@@ -80,13 +79,12 @@ impl WorkTree {
         // Only a git that was killed leaves this, since we hold the lock.
         let _ = std::fs::remove_file(index.with_extension("lock"));
         Ok(Self {
-            git: Git::with_work_tree(store, &root, &index),
+            git: Git::with_work_tree(store, &root, &index, lock),
             users_git: UsersGit::of(&root),
             store: store.into(),
             root,
             folder,
             id,
-            _lock: lock,
         })
     }
 }

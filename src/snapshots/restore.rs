@@ -102,20 +102,26 @@ impl WorkTree {
             .keys()
             .filter(|path| changed_since.contains_key(*path) || is_under(path, &unseen_now));
         let mut conflicts: BTreeSet<PathBuf> = conflicts.cloned().collect();
-        for (path, _) in wanted.iter().filter(|(_, version)| version.mode != NO_FILE) {
-            let is_held = not_yet_back.get(path).is_some_and(|old| old.is_in_other);
-            if !is_held {
-                let in_the_way = self.in_the_way_of(path)?.into_iter();
-                let is_to_go =
-                    |one: &PathBuf| wanted.get(one).is_some_and(|old| old.mode == NO_FILE);
-                conflicts.extend(in_the_way.filter(|one| !is_to_go(one)));
-            }
-        }
+        conflicts.extend(self.obstacles(&wanted, &not_yet_back)?);
         if !conflicts.is_empty() {
             let names = conflicts.iter().map(|path| path.display().to_string());
             bail!(Conflicts(names.collect()));
         }
         Ok(Revert { wanted, skipped })
+    }
+
+    /// The files that no snapshot holds, and that would have to go to make room for the wanted ones.
+    fn obstacles(&self, wanted: &Differences, not_yet_back: &Differences) -> Result<Vec<PathBuf>> {
+        let is_to_go = |path: &PathBuf| wanted.get(path).is_some_and(|old| old.mode == NO_FILE);
+        let mut obstacles = Vec::new();
+        for path in wanted.keys().filter(|path| !is_to_go(path)) {
+            let is_held = not_yet_back.get(path).is_some_and(|old| old.is_in_other);
+            if !is_held {
+                obstacles.extend(self.in_the_way_of(path)?);
+            }
+        }
+        obstacles.retain(|path| !is_to_go(path));
+        Ok(obstacles)
     }
 
     /// The files, ignored ones too, that git would remove to make one at `path`.
@@ -130,11 +136,10 @@ impl WorkTree {
             let mut walk = ignore::WalkBuilder::new(self.root.join(path));
             for entry in walk.standard_filters(false).build() {
                 let whole = entry?.into_path();
-                files.extend(
-                    Some(whole.strip_prefix(&self.root)?)
-                        .filter(is_file)
-                        .map(PathBuf::from),
-                );
+                let inner = whole.strip_prefix(&self.root)?;
+                if is_file(&inner) {
+                    files.push(inner.into());
+                }
             }
         }
         Ok(files)

@@ -1,13 +1,15 @@
 //! Starting children, and making sure that they end.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, killpg, signal};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
@@ -25,6 +27,14 @@ pub fn detach(command: &mut Command) -> &mut Command {
             signal(Signal::SIGINT, SigHandler::SigDfl)?;
             Ok(SigSet::empty().thread_set_mask()?)
         })
+    }
+}
+
+/// Keeps the file open in the child, and with it any lock on it.
+pub fn pass_on(command: &mut Command, file: Arc<File>) {
+    // SAFETY: the closure makes only an async-signal-safe call.
+    unsafe {
+        command.pre_exec(move || Ok(fcntl(&*file, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?));
     }
 }
 

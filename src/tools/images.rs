@@ -80,7 +80,7 @@ pub fn fit_in_prompt(mut prompt: String) -> String {
     }
     for block in parse_prompt(&prompt) {
         let Block::Image(given) = block else { continue };
-        let bytes = BASE64_STANDARD.decode(&given.data).unwrap_or_default();
+        let bytes = BASE64_STANDARD.decode(&*given.data).unwrap_or_default();
         if let Ok(Fitted {
             image,
             note: Some(note),
@@ -142,6 +142,6 @@ fn encode(image: &RgbaImage) -> Result<Image> {
 fn in_base64(media_type: &str, bytes: &[u8]) -> Image {
     Image {
         media_type: media_type.into(),
-        data: BASE64_STANDARD.encode(bytes),
+        data: BASE64_STANDARD.encode(bytes).into(),
     }
 }

@@ -1,5 +1,7 @@
 //! What a message is made of, in terms that belong to no one provider.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -67,8 +69,8 @@ pub enum Block {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Image {
     pub media_type: String,
-    /// Base64.
-    pub data: String,
+    /// Base64. The history shares it with requests.
+    pub data: Arc<str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use super::content::{Block, Call, Origin, calls_of, describe};
+use super::content::{Block, Call, Image, Origin, calls_of, describe};
 use super::measure::Measure;
 use super::payload::{Message, ToolResult};
 use super::revision::{Compaction, ImageNotes, Withdrawal, with_prompts};
@@ -71,13 +71,22 @@ impl Item {
         }
     }
 
+    /// In the order in which they are sent.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        let content = match self {
+            Self::User(content) | Self::Reply { content, .. } => &content[..],
+            Self::Summary { .. } => &[],
+        };
+        let in_content = content.iter().filter_map(|block| match block {
+            Block::Image(image) => Some(image),
+            _ => None,
+        });
+        let results = self.exchanges().filter_map(|(_, result)| result);
+        in_content.chain(results.flat_map(|result| &result.images))
+    }
+
     pub fn has_images(&self) -> bool {
-        let in_content = self
-            .content()
-            .iter()
-            .any(|block| matches!(block, Block::Image(_)));
-        let mut results = self.exchanges().filter_map(|(_, result)| result);
-        in_content || results.any(|result| !result.images.is_empty())
+        self.images().next().is_some()
     }
 
     pub fn replace_images(&mut self, notes: &ImageNotes) {

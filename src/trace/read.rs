@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use serde::Deserialize;
 
 use super::suspension::is_waiting_after;
 use super::{
-    Configuration, Event, FORMAT, Header, Kind, SessionStart, Snapshot, Stage, State, ToolCall,
-    Totals, TurnResult,
+    Compaction, Configuration, Event, FORMAT, Header, Kind, SessionStart, Snapshot, Stage, State,
+    ToolCall, Totals, TurnResult,
 };
 use crate::common::jsonl::{Backward, Forward, Line};
 
@@ -107,10 +108,22 @@ pub fn session(path: &Path, end: Option<u64>) -> Result<Option<SessionStart>> {
     let mut lines = Backward::open(path, end)?;
     let mut latest: Option<Configuration> = None;
     while let Some(line) = lines.next_line()? {
-        if !line.contains("\"system_prompt\"") {
+        if !line.contains("\"system_prompt\"") && !line.contains("\"configured_by\"") {
             continue;
         }
         match parse(&line)?.kind {
+            Kind::Compaction(Compaction {
+                configured_by: Some(events),
+                ..
+            }) => {
+                let configuring = event_before(path, offset_after(path, events.latest)?)?;
+                if let Some(Kind::Configuration(found)) = configuring.map(|event| event.kind) {
+                    latest = latest.or(Some(found));
+                }
+                // Only ever further back, whatever a damaged event says.
+                let next = offset_after(path, events.session_start)?.min(line.start);
+                lines = Backward::open(path, Some(next))?;
+            }
             Kind::Configuration(configuration) => latest = latest.or(Some(configuration)),
             Kind::SessionStart(start) if start.configuration.has_model() => {
                 let configuration = latest.unwrap_or(start.configuration);
@@ -123,6 +136,28 @@ pub fn session(path: &Path, end: Option<u64>) -> Result<Option<SessionStart>> {
         }
     }
     Ok(None)
+}
+
+/// The runner that began the trace. The rest of that event is long, and is not read.
+pub fn first_runner(path: &Path) -> Result<String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Start {
+        runner: String,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct First {
+        data: Start,
+    }
+    let mut lines = Forward::open(path, 0)?;
+    let Some(line) = lines.next_line()? else {
+        return Ok(String::new());
+    };
+    Ok(line
+        .parse(|bytes| serde_json::from_slice::<First>(bytes))?
+        .data
+        .runner)
 }
 
 /// The `result` of the given turn. The search starts from the end.
@@ -161,6 +196,8 @@ pub struct Standing {
     pub waiting_reason: String,
     /// The one that the open turn took before its changes, unless it has taken one after them.
     pub open_snapshot: Option<Snapshot>,
+    /// The same for an undo, which is outside any turn.
+    pub open_undo: Option<Snapshot>,
     pub last: Option<Event>,
 }
 
@@ -179,6 +216,7 @@ pub fn standing(path: &Path) -> Result<Standing> {
             Kind::Result(result) => {
                 standing.result = Some(result.clone());
                 standing.open_prompt = None;
+                standing.open_snapshot = None;
             }
             Kind::Suspension(suspension) => {
                 standing.waiting_call = suspension.call.clone();
@@ -186,8 +224,11 @@ pub fn standing(path: &Path) -> Result<Standing> {
             }
             Kind::Gate(_) | Kind::ToolResult(_) => standing.waiting_call = None,
             Kind::Snapshot(snapshot) => {
-                let is_open = snapshot.stage == Stage::Before && standing.open_prompt.is_some();
-                standing.open_snapshot = is_open.then(|| snapshot.clone());
+                let open = match standing.open_prompt {
+                    Some(_) => &mut standing.open_snapshot,
+                    None => &mut standing.open_undo,
+                };
+                *open = (snapshot.stage == Stage::Before).then(|| snapshot.clone());
             }
             Kind::AgentStart(start) => standing.open_prompt = Some(start.prompt.clone()),
             _ => {}

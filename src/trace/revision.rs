@@ -28,6 +28,17 @@ pub struct Compaction {
     /// Why the summary is a plain excerpt and not the model's.
     #[serde(skip_serializing_if = "is_default")]
     pub fallback: Option<String>,
+    /// It spares a reader the search back to those events.
+    #[serde(skip_serializing_if = "is_default")]
+    pub configured_by: Option<ConfiguredBy>,
+}
+
+/// The `seq` of the runner's `session_start`, and of the last event with a configuration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConfiguredBy {
+    pub session_start: u64,
+    pub latest: u64,
 }
 
 impl Compaction {

@@ -16,7 +16,7 @@ use super::history::{Entry, History, Item};
 use super::inference::{InferEnd, InferStart, Purpose, Usage};
 use super::measure::Measure;
 use super::payload::*;
-use super::revision::{ImageNotes, Withdrawal};
+use super::revision::{ConfiguredBy, ImageNotes, Withdrawal};
 use super::snapshot::Stage;
 use super::suspension::is_waiting_after;
 
@@ -30,6 +30,8 @@ pub struct State {
     /// These two follow from the configuration, and are kept to spare each request the hashing.
     preamble: Measure,
     origin: Origin,
+    /// `None` if the fold began after the runner did.
+    pub configured_by: Option<ConfiguredBy>,
     /// One for each deployment that has taught us something.
     pub learned: Vec<Learned>,
     pub history: History,
@@ -148,8 +150,19 @@ impl State {
             turn.note(&event.kind);
         }
         match event.kind {
-            Kind::SessionStart(start) => self.configure(start.configuration),
-            Kind::Configuration(configuration) => self.configure(configuration),
+            Kind::SessionStart(start) => {
+                self.configured_by = start.configuration.has_model().then_some(ConfiguredBy {
+                    session_start: self.seq,
+                    latest: self.seq,
+                });
+                self.configure(start.configuration);
+            }
+            Kind::Configuration(configuration) => {
+                if let Some(events) = &mut self.configured_by {
+                    events.latest = self.seq;
+                }
+                self.configure(configuration);
+            }
             Kind::Learned(learned) => {
                 self.learned
                     .retain(|known| known.deployment != learned.deployment);

@@ -415,6 +415,13 @@ impl Verifier {
     }
 
     fn check_compaction(&self, compaction: &Compaction) -> Result<()> {
+        if compaction.configured_by.is_some() {
+            ensure_equal(
+                "compaction.configured_by",
+                &compaction.configured_by,
+                &self.state.configured_by,
+            )?;
+        }
         let last = self.turn.last_inference.as_ref();
         let Some((last, plan)) =
             last.and_then(|last| Some((last, last.purpose.summarize.as_ref()?)))

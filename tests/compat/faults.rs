@@ -1,7 +1,5 @@
 //! Kills and races, through the shim and a cutover. `scripts/soak` runs the long forms.
 
-use std::time::Duration;
-
 use crate::pi::*;
 use crate::support::*;
 
@@ -14,7 +12,7 @@ fn a_shim_killed_at_any_moment_leaves_a_session_that_goes_on() {
         let mut shim = rpc(&home, SHIM, &["--session", &file]);
         assert_eq!(shim.run("check")["messages"][1]["stopReason"], "stop");
         shim.request(json!({"type": "prompt", "message": "work"}));
-        std::thread::sleep(Duration::from_micros(random.u64(..25_000)));
+        pause(&mut random, 25);
         shim.signal(Signal::SIGKILL);
         home.await_end_of("");
         assert_eq!(
@@ -35,7 +33,7 @@ fn no_abort_or_steer_ever_hits_the_wrong_run() {
         shim.send(
             json!({"type": "prompt", "message": if random.bool() { "work" } else { "talk" }}),
         );
-        std::thread::sleep(Duration::from_micros(random.u64(..6000)));
+        pause(&mut random, 6);
         let steers = random.bool();
         shim.send(if steers {
             json!({"type": "steer", "message": "left"})
@@ -69,7 +67,7 @@ fn a_cutover_or_rollback_killed_at_any_moment_can_be_rerun() {
         };
         home.agentd(&["send", "a", "work"]).success();
         let killed = Process::spawn(home.command("agent-migrate", &[command, "a"]));
-        std::thread::sleep(Duration::from_millis(random.u64(..1500)));
+        pause(&mut random, 1500);
         drop(killed);
         home.shell(&format!(
             "agent-migrate {command} a; agentd send a --wait check"
@@ -90,5 +88,50 @@ fn a_cutover_or_rollback_killed_at_any_moment_can_be_rerun() {
     );
     assert_no_tool_ran_twice(&home);
     home.agentd(&["stop", "a"]).success();
+    home.await_end_of("");
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn no_kill_in_the_host_lets_a_call_past_its_gate_or_runs_one_twice() {
+    let gate = r#"export default (pi) => pi.on("tool_call", async (call) => {
+      await new Promise((resolve) => setTimeout(resolve, 20));
+      return call.input.command === "touch forbidden" ? { block: true } : undefined;
+    });"#;
+    let calls = ["touch forbidden", "echo {request} >>ran"].map(|one| bash(one)["calls"][0].take());
+    let script = json!({"rules": [{"when": "work", "calls": calls}], "default": {"text": "ok"}});
+    let home = pi_home(script).with("PI_COMMAND", &real(NEW));
+    home.write("../.pi/agent/extensions/gate.ts", gate);
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut sent = Vec::new();
+    for round in 0..rounds(4, 100) {
+        sent.extend([format!("check {round}"), format!("work {round}")]);
+        home.shell(&format!(
+            "agentd start a --runner pi-host; agentd send a --wait 'check {round}'"
+        ))
+        .success();
+        let status = home.status("a");
+        let runner = status["pid"].as_u64().unwrap();
+        let family = home.shell(&format!("pgrep -P {runner}")).text();
+        // Beside the runner and the supervisor, these are pi and the agent.
+        let mut victims: Vec<u64> = family.lines().map(|pid| pid.parse().unwrap()).collect();
+        victims.extend([runner, status["supervisor_pid"].as_u64().unwrap()]);
+        home.agentd(&["send", "a", &format!("work {round}")])
+            .success();
+        pause(&mut random, 130);
+        kill(victims[round % victims.len()], Signal::SIGKILL);
+        eventually("the death", || home.status("a")["pid"] != runner);
+        home.agentd(&["stop", "a"]).success();
+    }
+    home.shell("agentd start a; agentd send a --wait last; agentd stop a")
+        .success();
+    sent.push("last".into());
+    assert_eq!(
+        column(&home.trace("a"), "agent_start", "prompt"),
+        json!(sent)
+    );
+    assert!(!home.work.join("forbidden").exists());
+    home.shell("touch ran").success();
+    assert_no_tool_ran_twice(&home);
     home.await_end_of("");
 }

@@ -2,27 +2,9 @@
 //!
 //! The pauses here choose a random moment to strike. No check depends on them.
 
-use std::time::Duration;
-
 use omni_agent::common::frames::{Frame, Frames};
 
 use crate::support::*;
-
-fn assert_each_turn_has_one_result(trace: &[Value]) {
-    let turns = |name| {
-        named(trace, name)
-            .iter()
-            .map(|event| event["turn"].as_u64().unwrap())
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(turns("agent_start"), turns("result"));
-    assert!(
-        named(trace, "result")
-            .iter()
-            .all(|result| result["outcome"] != "failed"),
-        "a request was refused"
-    );
-}
 
 #[test]
 fn no_kill_of_a_runner_or_a_supervisor_loses_or_doubles_a_prompt() {
@@ -33,21 +15,12 @@ fn no_kill_of_a_runner_or_a_supervisor_loses_or_doubles_a_prompt() {
         for _ in 0..25 {
             home.agentd(&["start", "a"]).success();
             let status = home.status("a");
-            let victim = if random.bool() {
-                "pid"
-            } else {
-                "supervisor_pid"
-            };
             for _ in 0..3 {
                 sent.push(format!("work {}", sent.len()));
                 home.agentd(&["send", "a", sent.last().unwrap()]).success();
             }
-            std::thread::sleep(Duration::from_micros(random.u64(..12_000)));
-            kill(status[victim].as_u64().unwrap(), Signal::SIGKILL);
-            eventually("the death", || {
-                home.status("a")[victim] != status[victim]
-                    && home.status("a")["pid"].is_u64() == (victim == "pid")
-            });
+            pause(&mut random, 12);
+            kill_either(&home, &status, &mut random);
         }
         home.shell("agentd start a; agentd send a --wait last; agentd stop a")
             .success();
@@ -70,26 +43,15 @@ fn outages_and_kills_at_random_moments_cost_no_prompt_that_waits() {
         let mut sent = Vec::new();
         for _ in 0..25 {
             home.shell(start).success();
-            let mut pause = || std::thread::sleep(Duration::from_micros(random.u64(..10_000)));
             for _ in 0..3 {
                 sent.push(format!("work {}", sent.len()));
                 home.agentd(&["send", "a", sent.last().unwrap()]).success();
             }
             home.shell("rm -f down").success();
-            pause();
+            pause(&mut random, 10);
             home.write("down", "");
-            pause();
-            let status = home.status("a");
-            let victim = if random.bool() {
-                "pid"
-            } else {
-                "supervisor_pid"
-            };
-            kill(status[victim].as_u64().unwrap(), Signal::SIGKILL);
-            eventually("the death", || {
-                let now = home.status("a");
-                now[victim] != status[victim] && now["pid"].is_u64() == (victim == "pid")
-            });
+            pause(&mut random, 10);
+            kill_either(&home, &home.status("a"), &mut random);
         }
         sent.push("last".into());
         home.shell(&format!(
@@ -181,7 +143,7 @@ fn no_signal_ever_hits_the_wrong_turn() {
             let prompt = ["hold", "work", "talk"][round % 3];
             agent.prompt(prompt);
             agent.until("agent_start");
-            std::thread::sleep(Duration::from_micros(random.u64(..4000)));
+            pause(&mut random, 4);
             let (signal, outcome) = match round {
                 9 => (Signal::SIGTERM, "completed"),
                 _ if random.bool() => (Signal::SIGINT, "cancelled"),

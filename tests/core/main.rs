@@ -17,6 +17,7 @@ mod hooks;
 mod http;
 mod images;
 mod judges;
+mod kills;
 mod mcp;
 mod models;
 mod modes;

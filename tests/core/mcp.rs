@@ -6,7 +6,11 @@ const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/core/mcp_server
 const OWN_FILE: &str = "../.config/agent/mcp.json";
 
 fn serving(replies: Value, habit: &str) -> Home {
-    let home = Home::replying(replies).with("GIVEN", "a-token-for-the-server");
+    with_server(Home::replying(replies), habit)
+}
+
+pub fn with_server(home: Home, habit: &str) -> Home {
+    let home = home.with("GIVEN", "a-token-for-the-server");
     let env = json!({"ITS_TOKEN": "${GIVEN}", "PLACE": "${UNSET:-here}"});
     let server = json!({"command": "python3", "args": [SERVER, habit], "env": env});
     home.write(

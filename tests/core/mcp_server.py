@@ -33,6 +33,10 @@ def call(name: str, arguments: Json) -> Json | None:
     if name == "hang":
         Path("started").touch()
         return None
+    if "note" in arguments:
+        with Path("ran").open("a") as notes:
+            print(arguments["note"], file=notes)
+        time.sleep(0.02)
     text = json.dumps(dict(os.environ)) if name == "environment" else name
     return arguments if name == "answer" else {"content": [{"type": "text", "text": text}]}
 

@@ -17,7 +17,7 @@ pub fn in_repository(commands: &[(&str, &str)]) -> Home {
     home
 }
 
-fn fingerprint(home: &Home, folder: &str) -> String {
+pub fn fingerprint(home: &Home, folder: &str) -> String {
     let listing =
         "find . -path ./.git -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort";
     home.shell(&format!("cd {folder}; {listing}"))

@@ -1,6 +1,8 @@
 //! Makings of the seeded tests.
 
-use super::{Home, Value, bash, json, memory_kb};
+use std::time::Duration;
+
+use super::{Home, Signal, Value, bash, eventually, json, kill, memory_kb, named};
 
 /// How often a seeded test goes round: `short` times, or `long` times under `scripts/soak`.
 pub fn rounds(short: usize, long: usize) -> usize {
@@ -25,6 +27,38 @@ pub fn cuts(whole: &[u8]) -> impl Iterator<Item = usize> {
 /// A model that answers `work` with a command that writes its request's number to the file `ran`.
 pub fn counting_model() -> Value {
     json!({"rules": [{"when": "work", "calls": bash("echo {request} >>ran")["calls"]}], "default": {"text": "ok"}})
+}
+
+/// This chooses a moment to strike. No check depends on it.
+pub fn pause(random: &mut fastrand::Rng, most_millis: u64) {
+    std::thread::sleep(Duration::from_micros(random.u64(..most_millis * 1000)));
+}
+
+/// Kills the runner or the supervisor that this status of the agent `a` names, and waits until that shows.
+pub fn kill_either(home: &Home, status: &Value, random: &mut fastrand::Rng) {
+    let victim = if random.bool() {
+        "pid"
+    } else {
+        "supervisor_pid"
+    };
+    kill(status[victim].as_u64().unwrap(), Signal::SIGKILL);
+    eventually("the death", || {
+        let now = home.status("a");
+        now[victim] != status[victim] && now["pid"].is_u64() == (victim == "pid")
+    });
+}
+
+pub fn assert_each_turn_has_one_result(trace: &[Value]) {
+    let turns = |name| -> Vec<&Value> {
+        named(trace, name)
+            .iter()
+            .map(|event| &event["turn"])
+            .collect()
+    };
+    assert_eq!(turns("agent_start"), turns("result"));
+    let results = named(trace, "result");
+    let failed = results.iter().find(|result| result["outcome"] == "failed");
+    assert_eq!(failed, None);
 }
 
 pub fn assert_no_tool_ran_twice(home: &Home) {
@@ -59,9 +93,9 @@ pub fn random_replies(random: &mut fastrand::Rng) -> Value {
 pub fn await_sleep(pid: u32) {
     let switches =
         || memory_kb(pid, "voluntary_ctxt_switches") + memory_kb(pid, "nonvoluntary_ctxt_switches");
-    super::eventually("back pressure", || {
+    eventually("back pressure", || {
         let before = switches();
-        std::thread::sleep(std::time::Duration::from_millis(200));
+        std::thread::sleep(Duration::from_millis(200));
         switches() == before
             && std::fs::read_to_string(format!("/proc/{pid}/stat"))
                 .unwrap()

@@ -69,8 +69,11 @@ pub async fn undo(folder: &Folder, n: Option<u64>) -> Result<Undone> {
     recover_if_stopped(folder).await?;
 
     let _ = std::fs::remove_file(folder.undo_request());
-    let said = std::fs::read(folder.undo_outcome())
-        .map_err(|_| anyhow!("the agent stopped in the middle of that; run this again"))?;
+    let said = std::fs::read(folder.undo_outcome()).map_err(|_| {
+        anyhow!(
+            "the agent stopped in the middle of that; to finish it, undo that prompt by its number"
+        )
+    })?;
     std::fs::remove_file(folder.undo_outcome())?;
     json::parse::<undo::Outcome>(&said)?.map_err(|cause| Refusal::Conflict(cause).into())
 }

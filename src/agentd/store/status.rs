@@ -12,7 +12,7 @@ use super::inbox::Queue;
 use super::report::{Parked, Report};
 use super::spec::Spec;
 use super::spent::Spent;
-use crate::common::{json, text};
+use crate::common::{files, json, text};
 use crate::trace::read::{self, Standing};
 use crate::trace::{Kind, Outcome, ToolCall};
 use crate::{sys, tools};
@@ -65,14 +65,14 @@ pub struct Status {
 impl Status {
     /// Every agent and detached run; with `all`, every other run too.
     pub fn list(all: bool) -> Result<Vec<Self>> {
-        let runs = folder::run_ids(all)?
-            .into_iter()
-            .filter_map(|id| Self::of(&id).ok());
-        Ok(Folder::all()?
-            .iter()
-            .map(Self::of_agent)
-            .chain(runs)
-            .collect())
+        let mut statuses: Vec<Self> = Folder::all()?.iter().map(Self::of_agent).collect();
+        for id in folder::run_ids(all)? {
+            let trace = files::run_dir(&id).map(|run| run.join(files::TRACE));
+            if let Some(trace) = trace.ok().filter(|trace| trace.is_file()) {
+                statuses.push(Self::or_damaged(&id, Self::read_run(&trace)));
+            }
+        }
+        Ok(statuses)
     }
 
     pub fn of(id: &str) -> Result<Self> {
@@ -166,13 +166,7 @@ impl Status {
         if !alive && standing.open_prompt.is_some() {
             status.summary = format!("crashed during {}", status.summary);
         }
-        if let Some(Kind::SessionStart(first)) = read::Events::open(trace, 0)?
-            .next()
-            .transpose()?
-            .map(|event| event.kind)
-        {
-            status.runner = first.runner;
-        }
+        status.runner = read::first_runner(trace)?;
         Ok(status)
     }
 

@@ -12,9 +12,11 @@ use crate::agentd::NAME;
 use crate::common::{files, json, text};
 use crate::runner::RUNNERS_NOTE;
 use crate::snapshots::{self, WorkTree};
-use crate::trace::{Block, Log, Message, Stage};
+use crate::trace::{Block, Log, Message, Snapshot, Stage};
 
 const MOST_NAMED_BYTES: usize = 4000;
+const CUT_SHORT: &str = "The user began to undo an earlier turn, and that was cut short. \
+    Some files may again be as they were before that turn.";
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -47,6 +49,23 @@ pub fn carry_out_if_asked(folder: &Folder) -> Result<()> {
     files::save(&folder.undo_outcome(), &json::line(&outcome))
 }
 
+/// For an undo that a kill has left with only its first snapshot.
+pub fn close_unfinished(trace: &Path, before: &Snapshot) -> Result<()> {
+    let mut log = Log::open_between_runs(trace, NAME, None)?;
+    tell_model(&mut log, CUT_SHORT)?;
+    log.record(snapshots::take(
+        trace,
+        Path::new(&before.folder),
+        Stage::After,
+    ))
+}
+
+fn tell_model(log: &mut Log, note: &str) -> Result<()> {
+    log.record(Message::User {
+        content: vec![Block::text(format!("{RUNNERS_NOTE}{note}"))],
+    })
+}
+
 fn undo(folder: &Folder, request: Request) -> Result<Undone> {
     let trace = folder.trace();
     let change = Changes::open(&trace)?.find(|change| change.seq == request.seq)?;
@@ -73,17 +92,18 @@ fn undo(folder: &Folder, request: Request) -> Result<Undone> {
     let mut log = Log::open_between_runs(&trace, NAME, None)?;
     log.record(now)?;
     let reverted = work_tree.revert(revert);
+    // The model is told first. After a kill, a missing second snapshot shows that it may not know.
+    let note = match &reverted {
+        Ok(reverted) => format!(
+            "The user has undone {}. These files are again as they were before it: {}",
+            request.title,
+            text::elide(&reverted.paths.join(", "), MOST_NAMED_BYTES)
+        ),
+        Err(_) => CUT_SHORT.into(),
+    };
+    tell_model(&mut log, &note)?;
     log.record(work_tree.take(Stage::After)?)?;
     let reverted = reverted?;
-    let names = reverted.paths.join(", ");
-    let note = format!(
-        "{RUNNERS_NOTE}The user has undone {}. These files are again as they were before it: {}",
-        request.title,
-        text::elide(&names, MOST_NAMED_BYTES)
-    );
-    log.record(Message::User {
-        content: vec![Block::text(&note)],
-    })?;
     Ok(Undone {
         undone: request.title,
         files: reverted.paths,

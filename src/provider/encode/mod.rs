@@ -3,6 +3,7 @@
 //!
 //! What makes a history acceptable to any provider is decided here; the API files only spell it.
 
+mod body;
 mod chat;
 mod effort;
 mod messages;
@@ -13,17 +14,18 @@ mod user_fields;
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::model::Model;
 use super::presets::Dialect;
 use super::thinking::{Level, Thinking};
-use crate::common::{json, text};
+use crate::common::text;
 use crate::trace::content::Image;
 use crate::trace::history::NO_RESULT;
 use crate::trace::{Api, Block, Call, Entry, Extra, History, ImageNotes, Item, Origin, ToolSpec};
+use body::Body;
 
 /// Where a reply's opaque fields keep Mistral's signature of its thinking.
 pub const THINKING_SIGNATURE: &str = "thinking_signature";
@@ -226,9 +228,7 @@ struct Exchange<'a> {
 
 #[derive(Default)]
 pub struct Encoder {
-    body: Bytes,
-    /// Where the messages end in `body`.
-    messages_end: usize,
+    body: Body,
     encoded_entries: usize,
     /// The history's epoch, the origin with its digest of the system prompt and the tools, and what
     /// is omitted. The buffer holds for as long as these do.
@@ -240,7 +240,8 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn encode(&mut self, model: &Model, request: Request) -> Bytes {
+    /// The parts of the body, in order.
+    pub fn encode(&mut self, model: &Model, request: Request) -> Vec<Bytes> {
         let wanted = Some((
             request.history.epoch(),
             request.origin.clone(),
@@ -249,48 +250,33 @@ impl Encoder {
         if self.built_for != wanted {
             let opening = spelling(model.api).opening(model, request);
             let opening_keys = user_fields::keys_of(&opening);
-            let opening = user_fields::merged_opening(opening, &model.body).to_string();
             *self = Self {
-                messages_end: opening.len() - "]}".len(),
-                body: opening.into(),
+                body: Body::new(&user_fields::merged_opening(opening, &model.body)),
                 built_for: wanted,
                 opening_keys,
                 ..Self::default()
             };
         }
-        // This copies only if a cancelled request still holds the buffer.
-        let mut body = BytesMut::from(std::mem::take(&mut self.body));
-        body.truncate(self.messages_end);
-
+        let mut body = std::mem::take(&mut self.body);
+        let mut open = body.open();
         let entries = request.history.entries();
         let next_effort = request.effort_in_messages(model);
         for (index, entry) in entries.iter().enumerate().skip(self.encoded_entries) {
             if let Some(effort) = next_effort.as_ref().and(request.effort_of(&entry.item)) {
                 let before = self.effort.replace(effort.into());
-                append(
-                    &mut body,
-                    effort::change(model.api, before.as_deref(), effort),
-                );
+                open.add(effort::change(model.api, before.as_deref(), effort), []);
             }
-            append(&mut body, self.messages_of(model, request, index));
+            open.add(self.messages_of(model, request, index), entry.item.images());
         }
         self.encoded_entries = entries.len();
-        self.messages_end = body.len();
-        if let Some(effort) = next_effort {
-            append(
-                &mut body,
-                effort::change(model.api, self.effort.as_deref(), &effort),
-            );
-        }
 
-        // The closing fields continue the object that the opening began.
+        let last =
+            next_effort.and_then(|next| effort::change(model.api, self.effort.as_deref(), &next));
         let closing = spelling(model.api).closing(model, request);
-        let closing =
-            user_fields::merged_closing(closing, &self.opening_keys, &model.body).to_string();
-        body.put_slice(if closing == "{}" { b"]" } else { b"]," });
-        body.put_slice(&closing.as_bytes()["{".len()..]);
-        self.body = body.freeze();
-        self.body.clone()
+        let closing = user_fields::merged_closing(closing, &self.opening_keys, &model.body);
+        let parts = open.close(last, &closing);
+        self.body = body;
+        parts
     }
 
     fn messages_of(&mut self, model: &Model, request: Request, index: usize) -> Vec<Value> {
@@ -377,16 +363,6 @@ impl Encoder {
         hashed
             .find(|id| self.used_ids.insert(id.clone()))
             .unwrap_or_default()
-    }
-}
-
-/// To the list with which `body` ends.
-fn append(body: &mut BytesMut, messages: impl IntoIterator<Item = Value>) {
-    for message in messages {
-        if body.last() != Some(&b'[') {
-            body.put_u8(b',');
-        }
-        json::write(&mut body.writer(), &message);
     }
 }
 

@@ -38,6 +38,7 @@ pub async fn compact(
             compaction.fallback = Some(cause);
         }
     }
+    compaction.configured_by = world.state().configured_by;
     world.record(compaction)?;
     stop_if_interrupted(world)?;
     Ok(true)

@@ -144,7 +144,7 @@ impl Hooks {
 }
 
 impl Verdict {
-    fn hear(
+    pub fn hear(
         &mut self,
         moment: Moment,
         Finished {

@@ -2,9 +2,9 @@
 
 mod client;
 pub mod config;
-mod results;
+pub mod results;
 mod server;
-mod specs;
+pub mod specs;
 
 pub use specs::without_hash;
 

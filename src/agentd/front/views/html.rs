@@ -1,12 +1,13 @@
 //! `agentd replay --html`: one page with no scripts and no outside resources.
 //!
-//! The trace is read twice, for the scales and then for the rows, so memory holds one turn.
+//! The trace is read twice, for the scales and then for the rows, and a long turn waits in a file.
 
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use tempfile::SpooledTempFile;
 
 use super::{duration, events_until, patch, timeline};
 use crate::agentd::client::mail;
@@ -19,6 +20,7 @@ use crate::trace::content::{describe, parse_prompt};
 use crate::trace::{Block, Event, Kind, Message, Outcome, Snapshot, Stage, Totals};
 
 const MOST_PATCH_BYTES: usize = 1 << 20;
+const MOST_HELD_BYTES: usize = 1 << 20;
 
 /// One turn's figures.
 #[derive(Default)]
@@ -93,7 +95,9 @@ pub fn save(trace: &Path, title: &str, at: Option<u64>, page: &Path) -> Result<(
     let mut out = BufWriter::new(draft);
     out.write_all(opening(title, totals).0.as_bytes())?;
 
-    let mut messages = String::new();
+    // A turn's figures come before its messages, and are known only after them.
+    let new_spool = || tempfile::spooled_tempfile_in(MOST_HELD_BYTES, files::parent(page));
+    let mut messages = new_spool();
     let mut number = None;
     let mut open_snapshot = None;
     let secrets = match Folder::existing(title) {
@@ -103,27 +107,44 @@ pub fn save(trace: &Path, title: &str, at: Option<u64>, page: &Path) -> Result<(
     let mut events = events_until(trace, at)?.peekable();
     while let Some(event) = events.next().transpose()? {
         turn.apply(&event.kind);
-        messages += &message(&event).0;
+        messages.write_all(message(&event).0.as_bytes())?;
         if let Kind::Snapshot(snapshot) = &event.kind
             && let Some(before) = open_snapshot.replace(snapshot.clone())
             && snapshot.stage == Stage::After
         {
-            messages += &change(trace, &before, snapshot, &secrets).0;
+            messages.write_all(change(trace, &before, snapshot, &secrets).0.as_bytes())?;
         }
         number = number.or(event.turn);
         let next = events.peek().and_then(|next| next.as_ref().ok());
         if next.is_none() || matches!(event.kind, Kind::Result(_)) {
-            let messages = PreEscaped(std::mem::take(&mut messages));
-            let part = match number.take() {
-                Some(number) => row(number, &turn, &scales, messages),
-                None => messages,
-            };
-            out.write_all(part.0.as_bytes())?;
+            let heading = number.take().map(|number| row(number, &turn, &scales));
+            write_part(
+                &mut out,
+                heading,
+                std::mem::replace(&mut messages, new_spool()),
+            )?;
         }
     }
     out.into_inner()
         .map_err(|error| error.into_error())?
         .persist(page)?;
+    Ok(())
+}
+
+/// What lies between turns has no heading.
+fn write_part(
+    out: &mut impl Write,
+    heading: Option<Markup>,
+    mut messages: SpooledTempFile,
+) -> io::Result<()> {
+    if let Some(heading) = &heading {
+        write!(out, "<details class=\"turn\">{}", heading.0)?;
+    }
+    messages.rewind()?;
+    io::copy(&mut messages, out)?;
+    if heading.is_some() {
+        write!(out, "</details>")?;
+    }
     Ok(())
 }
 
@@ -145,23 +166,27 @@ fn opening(title: &str, totals: Totals) -> Markup {
     }
 }
 
-fn row(number: u64, turn: &Turn, scales: &Scales, messages: Markup) -> Markup {
+fn row(number: u64, turn: &Turn, scales: &Scales) -> Markup {
     let bar = |class: &str, value: f64, most: f64| html! { i class=(class) style={ "width:" (format!("{:.2}", 100.0 * value / most.max(1e-9))) "%" } {} };
     let outcome = turn
         .outcome
         .as_ref()
         .map_or("unfinished".into(), json::name);
     html! {
-        details.turn {
-            summary.row {
-                span { (number) }
-                span.prompt { (turn.prompt) }
-                span { .bar { @for (class, millis) in turn.spans.iter().filter(|(_, millis)| *millis > 0) { (bar(class, *millis as f64, scales.millis)) } } (duration(turn.millis())) }
-                span { .bar { (bar("size", turn.context as f64, scales.context)) } (turn.context) }
-                span { .bar { (bar("size", turn.cents.unwrap_or(0.0), scales.cents)) } (text::dollars(turn.cents)) }
-                span class=(outcome) { (outcome) }
+        summary.row {
+            span { (number) }
+            span.prompt { (turn.prompt) }
+            span {
+                .bar {
+                    @for (class, millis) in turn.spans.iter().filter(|(_, millis)| *millis > 0) {
+                        (bar(class, *millis as f64, scales.millis))
+                    }
+                }
+                (duration(turn.millis()))
             }
-            (messages)
+            span { .bar { (bar("size", turn.context as f64, scales.context)) } (turn.context) }
+            span { .bar { (bar("size", turn.cents.unwrap_or(0.0), scales.cents)) } (text::dollars(turn.cents)) }
+            span class=(outcome) { (outcome) }
         }
     }
 }

@@ -86,12 +86,14 @@ fn find_last<T>(
     mut pick: impl FnMut(Record) -> Option<T>,
 ) -> Result<Option<T>> {
     let mut lines = Backward::open(path, None)?;
+    let hint = memchr::memmem::Finder::new(hint);
     while let Some(line) = lines.next_line()? {
-        if line.contains(hint)
+        if hint.find(line.bytes).is_some()
             && let Some(found) = pick(parse(&line)?)
         {
             return Ok(Some(found));
         }
+        lines.skip_block_without(&hint);
     }
     Ok(None)
 }
