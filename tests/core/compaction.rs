@@ -247,3 +247,23 @@ fn a_learned_window_outlives_a_restart_and_a_compaction_but_not_a_new_setting() 
     assert_eq!(overflows(&["--run-id=r"]), 0);
     assert_eq!(overflows(&["--run-id=r", "--context-window=50000"]), 1);
 }
+
+#[test]
+fn after_a_compaction_the_set_up_is_found_without_reading_what_lies_between() {
+    let home = Home::new(json!({"summary": {"text": "gist"}}));
+    let flags = [
+        "--trace=t",
+        "--context-window=4000",
+        "--append-system-prompt=Be brief.",
+    ];
+    let long = "word ".repeat(400);
+    home.converse(&flags, &[long.as_str(); 12]);
+    // A reader that searched back would take this for a damaged configuration.
+    let damaged = home
+        .read("t")
+        .replacen("\"infer_start\"", "\"system_prompt\"!", 1);
+    home.write("t", damaged);
+    home.agentd(&["debug", "t", "--full"])
+        .success()
+        .stdout(contains("Be brief.").and(contains("search_history")));
+}

@@ -55,3 +55,54 @@ fn the_page_of_settings_has_every_key() {
         assert!(page.contains(&format!("`{key}`")), "{key}");
     }
 }
+
+/// With a priced model, in a repository that has a change on a branch.
+fn for_recipe(replies: Value) -> Home {
+    let home = Home::new(json!({"replies": replies, "usage": {"input": 1000, "output": 100}}))
+        .with("AGENT_PROVIDER", "anthropic")
+        .with("AGENT_MODEL", "claude-sonnet-5-5");
+    home.shell(
+        "git init -q -b main; git config user.name test; git config user.email test@example.com
+        git commit -q --allow-empty -m first; git switch -q -c change
+        echo Teh title >README.md; git add README.md; git commit -qm second",
+    )
+    .success();
+    home
+}
+
+#[test]
+fn the_review_in_ci_fails_only_for_a_finding_that_blocks() {
+    let recipe = commands_in(&page("docs/recipes/ci-review.md"));
+    for blocks in [false, true] {
+        let findings =
+            json!([{"file": "README.md", "line": 1, "blocks": blocks, "problem": "A typo"}]);
+        let home = for_recipe(json!([{"text": "It looks fine."}, {"text": findings.to_string()}]));
+        home.shell(&format!("set -o pipefail\n{recipe}"))
+            .code(i32::from(blocks))
+            .stdout("README.md:1: A typo\n");
+        assert!(texts(&home.last_received())[0].contains("+Teh title"));
+    }
+}
+
+#[test]
+#[ignore = "needs the git MCP server"]
+fn the_agent_around_the_clock_commits_once_that_is_approved() {
+    let edit = json!({"path": "README.md", "edits": [{"oldText": "Teh", "newText": "The"}]});
+    let mut home = for_recipe(json!([
+        call("edit", edit),
+        call(
+            "mcp__git__git_add",
+            json!({"repo_path": ".", "files": ["README.md"]})
+        ),
+        call(
+            "mcp__git__git_commit",
+            json!({"repo_path": ".", "message": "Fix a typo"})
+        ),
+    ]));
+    home.tools = Some(peers().join("mcp-server-git/bin"));
+    home.shell(&commands_in(&page("docs/recipes/always-on.md")))
+        .success()
+        .stdout(contains("+The title"));
+    home.shell("git log -1 --format=%s").stdout("Fix a typo\n");
+    assert!(home.read("../keeper-questions").contains("Fix a typo"));
+}
