@@ -230,7 +230,10 @@ pub fn standing(path: &Path) -> Result<Standing> {
                 };
                 *open = (snapshot.stage == Stage::Before).then(|| snapshot.clone());
             }
-            Kind::AgentStart(start) => standing.open_prompt = Some(start.prompt.clone()),
+            Kind::AgentStart(start) => {
+                standing.open_prompt = Some(start.prompt.clone());
+                standing.open_undo = None;
+            }
             _ => {}
         }
         standing.is_waiting = is_waiting_after(&event.kind, standing.is_waiting);

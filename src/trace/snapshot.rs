@@ -25,6 +25,19 @@ pub struct Snapshot {
     pub error: Option<String>,
 }
 
+impl Snapshot {
+    /// Ends the change that this one began, when the folder may by now hold other work too.
+    pub fn with_unknown_end(self, cause: &str) -> Self {
+        Self {
+            stage: Stage::After,
+            root: self.root,
+            folder: self.folder,
+            error: Some(cause.into()),
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {

@@ -64,7 +64,7 @@ fn for_recipe(replies: Value) -> Home {
     home.shell(
         "git init -q -b main; git config user.name test; git config user.email test@example.com
         git commit -q --allow-empty -m first; git switch -q -c change
-        echo Teh title >README.md; git add README.md; git commit -qm second",
+        mkdir docs; echo Teh title >docs/a.md; echo '* -diff' >.gitattributes; git add .; git commit -qm second",
     )
     .success();
     home
@@ -75,11 +75,11 @@ fn the_review_in_ci_fails_only_for_a_finding_that_blocks() {
     let recipe = commands_in(&page("docs/recipes/ci-review.md"));
     for blocks in [false, true] {
         let findings =
-            json!([{"file": "README.md", "line": 1, "blocks": blocks, "problem": "A typo"}]);
+            json!([{"file": "docs/a.md", "line": 1, "blocks": blocks, "problem": "A typo"}]);
         let home = for_recipe(json!([{"text": "It looks fine."}, {"text": findings.to_string()}]));
         home.shell(&format!("set -o pipefail\n{recipe}"))
             .code(i32::from(blocks))
-            .stdout("README.md:1: A typo\n");
+            .stdout("docs/a.md:1: A typo\n");
         assert!(texts(&home.last_received())[0].contains("+Teh title"));
     }
 }
@@ -87,12 +87,16 @@ fn the_review_in_ci_fails_only_for_a_finding_that_blocks() {
 #[test]
 #[ignore = "needs the git MCP server"]
 fn the_agent_around_the_clock_commits_once_that_is_approved() {
-    let edit = json!({"path": "README.md", "edits": [{"oldText": "Teh", "newText": "The"}]});
+    let edit = json!({"path": "docs/a.md", "edits": [{"oldText": "Teh", "newText": "The"}]});
     let mut home = for_recipe(json!([
+        call(
+            "write",
+            json!({"path": ".git/hooks/pre-commit", "content": "true"})
+        ),
         call("edit", edit),
         call(
             "mcp__git__git_add",
-            json!({"repo_path": ".", "files": ["README.md"]})
+            json!({"repo_path": ".", "files": ["docs/a.md"]})
         ),
         call(
             "mcp__git__git_commit",
@@ -102,7 +106,8 @@ fn the_agent_around_the_clock_commits_once_that_is_approved() {
     home.tools = Some(peers().join("mcp-server-git/bin"));
     home.shell(&commands_in(&page("docs/recipes/always-on.md")))
         .success()
-        .stdout(contains("+The title"));
+        .stdout(contains("waits for approval").and(contains("docs/a.md")));
+    assert!(!home.work.join(".git/hooks/pre-commit").exists());
     home.shell("git log -1 --format=%s").stdout("Fix a typo\n");
     assert!(home.read("../keeper-questions").contains("Fix a typo"));
 }

@@ -36,10 +36,14 @@ fn strike_calls(make_home: impl Fn() -> Home, most_millis: u64, seed: u64) {
         for _ in 0..ROUNDS_IN_A_HOME {
             strike(&home, "agentd send a work", most_millis, &mut random);
         }
+        home.shell("agentd start a; agentd send a --wait work")
+            .success();
         let trace = settle(&home);
-        assert_eq!(named(&trace, "result").len(), ROUNDS_IN_A_HOME + 1);
+        assert_eq!(named(&trace, "result").len(), ROUNDS_IN_A_HOME + 2);
+        assert_ne!(home.read("ran"), "");
         assert_no_tool_ran_twice(&home);
         let results = named(&trace, "tool_result");
+        assert_eq!(results.last().unwrap()["success"], true);
         cut_calls += results
             .iter()
             .filter(|result| result["success"] == false)
@@ -52,7 +56,7 @@ fn strike_calls(make_home: impl Fn() -> Home, most_millis: u64, seed: u64) {
 fn a_kill_during_a_delegate_leaves_no_process_and_runs_nothing_twice() {
     let with_delegate = || {
         let rules = json!([
-            {"when": "work", "calls": call("delegate", json!({"task": "a small job"}))["calls"]},
+            {"when": "work", "calls": call("delegate", json!({"prompt": "a small job"}))["calls"]},
             {"when": "a small job", "calls": bash("echo {request} >>ran; sleep 0.05")["calls"]},
         ]);
         let home = Home::new(json!({"rules": rules, "default": {"text": "ok"}}));

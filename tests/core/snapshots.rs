@@ -242,3 +242,17 @@ fn gc_forgets_old_snapshots_and_later_ones_still_work() {
         .success()
         .stdout(contains("a\ntwo\n"));
 }
+
+#[test]
+fn a_fork_in_the_midst_of_a_change_cannot_undo_what_came_later() {
+    let home = in_repository(&[("write", "echo new >written")]);
+    home.shell("agentd send a --wait 'do write'; echo later >later")
+        .success();
+    let call = &named(&home.trace("a"), "tool_result")[0]["seq"].to_string();
+    home.shell(&format!(
+        "agentd fork a b --at {call}; agentd start b; agentd undo b"
+    ))
+    .failure()
+    .stderr(contains("forked before"));
+    assert_eq!(home.read("later"), "later\n");
+}

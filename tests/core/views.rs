@@ -116,3 +116,16 @@ fn a_fork_goes_on_from_any_point_and_leaves_its_source_alone() {
             && home.last_received().system.starts_with("Careful.")
     );
 }
+
+#[test]
+fn a_page_goes_through_a_link_or_into_a_pipe_and_never_over_its_trace() {
+    let home = Home::new(json!({}));
+    home.shell(
+        "agent --trace t hi; ln -s real link; mkfifo pipe; ln t twin
+        agentd replay t --html link; agentd replay t --html pipe & cmp pipe real; test -L link -a -p pipe",
+    )
+    .success();
+    home.agentd(&["replay", "t", "--html", "twin"])
+        .failure()
+        .stderr(contains("would replace the trace"));
+}

@@ -10,6 +10,7 @@ use crate::agentd::socket::{Request, Subscription};
 use crate::agentd::store::folder::{Folder, Refusal};
 use crate::agentd::store::inbox::{self, Done, Queue};
 use crate::agentd::store::report::Report;
+use crate::runner::approval;
 use crate::trace::{Event, Kind, Outcome, read};
 
 #[derive(Serialize)]
@@ -89,10 +90,16 @@ pub fn hold_up(folder: &Folder) -> Option<String> {
     match (report.error, report.parked) {
         (Some(error), _) => Some(format!("{name}: {error}")),
         (None, Some(parked)) => Some(format!("{name} is {parked}")),
-        (None, None) => report
-            .awaits_approval
+        (None, None) => (report.awaits_approval && lacks_answer(folder))
             .then(|| format!("{name} waits for approval; `agentd status {name}` shows the call")),
     }
+}
+
+/// The supervisor's report lags an answer by a moment.
+fn lacks_answer(folder: &Folder) -> bool {
+    let trace = folder.trace();
+    !approval::answer_file(&trace).exists()
+        && read::standing(&trace).is_ok_and(|standing| standing.waiting_call.is_some())
 }
 
 pub fn answer(folder: &Folder, done: Done) -> Result<Answer> {

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
+use crate::agentd::NAME;
 use crate::agentd::store::folder::{self, Folder, Refusal};
 use crate::agentd::store::{changes, spec};
 use crate::common::document::Document;
@@ -18,7 +19,7 @@ use crate::runner::system_prompt::{APPENDED, BUILT_IN, INSTRUCTIONS};
 use crate::settings::{Given, Settings};
 use crate::snapshots;
 use crate::sys::stdio::note;
-use crate::trace::{Configuration, OWN_RUNNER, SessionStart, Snapshot, read};
+use crate::trace::{Configuration, Ending, Log, OWN_RUNNER, SessionStart, Snapshot, read};
 
 /// Creates a stopped agent whose trace is that of `id`, up to the event `at`.
 /// With `new_root`, it gets a working folder of its own there, as the old one was at that point.
@@ -53,7 +54,18 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) ->
     let mut copy = files::open_private(&new.trace())?;
     copy.set_len(0)?;
     std::io::copy(&mut File::open(&source)?.take(end), &mut copy)?;
+    close_open_change(&new.trace())?;
     new.create(spec_text.as_bytes())
+}
+
+/// The fork's first start would otherwise take all that the folder has gained since for part of that change.
+fn close_open_change(trace: &Path) -> Result<()> {
+    let standing = read::standing(trace)?;
+    let Some(before) = standing.open_snapshot.or(standing.open_undo) else {
+        return Ok(());
+    };
+    let mut log = Log::open_between_runs(trace, NAME, Some(Ending::Crashed))?;
+    log.record(before.with_unknown_end("this agent was forked before that change had ended"))
 }
 
 fn folder_to_make(source: &Path, at: Option<u64>, root: &Path) -> Result<(Snapshot, Timestamp)> {

@@ -74,7 +74,7 @@ pub fn snapshot_at(trace: &Path, seq: u64) -> Result<Option<(Snapshot, Timestamp
     while let Some(change) = changes.find(|_| true)? {
         match change.after {
             // What the next change found is truer, as it has the user's own edits since.
-            Some((end, after)) if end <= seq => {
+            Some((end, after)) if end <= seq && after.error.is_none() => {
                 return Ok(found.or(Some((after, Timestamp::now()))));
             }
             _ => found = Some((change.before, change.began_at)),

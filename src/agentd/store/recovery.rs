@@ -64,11 +64,7 @@ pub async fn recover(
     catch_up(folder, queue).await?;
 
     let standing = read::standing(&trace)?;
-    if let Some(before) = standing
-        .open_undo
-        .as_ref()
-        .filter(|_| standing.open_prompt.is_none())
-    {
+    if let Some(before) = standing.open_undo.clone() {
         undo::close_unfinished(&trace, before)?;
     }
     let open_turn = standing.open_prompt.as_ref().map(|_| standing.totals.turns);

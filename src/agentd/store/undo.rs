@@ -50,14 +50,10 @@ pub fn carry_out_if_asked(folder: &Folder) -> Result<()> {
 }
 
 /// For an undo that a kill has left with only its first snapshot.
-pub fn close_unfinished(trace: &Path, before: &Snapshot) -> Result<()> {
+pub fn close_unfinished(trace: &Path, before: Snapshot) -> Result<()> {
     let mut log = Log::open_between_runs(trace, NAME, None)?;
     tell_model(&mut log, CUT_SHORT)?;
-    log.record(snapshots::take(
-        trace,
-        Path::new(&before.folder),
-        Stage::After,
-    ))
+    log.record(before.with_unknown_end("that undo was cut short"))
 }
 
 fn tell_model(log: &mut Log, note: &str) -> Result<()> {

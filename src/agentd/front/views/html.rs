@@ -2,10 +2,12 @@
 //!
 //! The trace is read twice, for the scales and then for the rows, and a long turn waits in a file.
 
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Seek, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tempfile::SpooledTempFile;
 
@@ -21,6 +23,7 @@ use crate::trace::{Block, Event, Kind, Message, Outcome, Snapshot, Stage, Totals
 
 const MOST_PATCH_BYTES: usize = 1 << 20;
 const MOST_HELD_BYTES: usize = 1 << 20;
+const PRIVATE: u32 = 0o600;
 
 /// One turn's figures.
 #[derive(Default)]
@@ -86,17 +89,11 @@ pub fn save(trace: &Path, title: &str, at: Option<u64>, page: &Path) -> Result<(
         scales.context = scales.context.max(turn.context as f64);
         scales.cents = scales.cents.max(turn.cents.unwrap_or(0.0));
     }
-    anyhow::ensure!(
-        page.canonicalize().ok() != trace.canonicalize().ok(),
-        "the page would replace the trace"
-    );
-    let draft = tempfile::NamedTempFile::new_in(files::parent(page))
-        .with_context(|| format!("cannot write {}", page.display()))?;
-    let mut out = BufWriter::new(draft);
+    let mut out = BufWriter::new(open_page(page, trace)?);
     out.write_all(opening(title, totals).0.as_bytes())?;
 
     // A turn's figures come before its messages, and are known only after them.
-    let new_spool = || tempfile::spooled_tempfile_in(MOST_HELD_BYTES, files::parent(page));
+    let new_spool = || tempfile::spooled_tempfile(MOST_HELD_BYTES);
     let mut messages = new_spool();
     let mut number = None;
     let mut open_snapshot = None;
@@ -125,10 +122,26 @@ pub fn save(trace: &Path, title: &str, at: Option<u64>, page: &Path) -> Result<(
             )?;
         }
     }
-    out.into_inner()
-        .map_err(|error| error.into_error())?
-        .persist(page)?;
-    Ok(())
+    Ok(out.flush()?)
+}
+
+/// It is written in place, since it may be a link, a pipe or a device.
+fn open_page(page: &Path, trace: &Path) -> Result<File> {
+    ensure!(
+        !files::is_at(&File::open(trace)?, page),
+        "the page would replace the trace"
+    );
+    let file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(PRIVATE)
+        .open(page)
+        .with_context(|| format!("cannot write {}", page.display()))?;
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(PRIVATE))?;
+    }
+    Ok(file)
 }
 
 /// What lies between turns has no heading.
