@@ -290,12 +290,12 @@ impl Holder {
             }
         }
         let trace = self.trace()?.to_owned();
-        if replaces && convert::is_in_step(&history, &trace)? {
+        if replaces && convert::held_by(&trace)?.measure() == history.measure() {
             return Ok(());
         }
         self.stop_agent().await?;
         if replaces {
-            convert::synchronise(&history, &trace, &self.secrets)?;
+            convert::synchronise(&history, &convert::held_by(&trace)?, &trace, &self.secrets)?;
         } else {
             convert::append(convert::events_of(history.entries()), &trace, &self.secrets)?;
         }

@@ -34,7 +34,7 @@ pub fn import(session: &Session, trace: &Path) -> Result<()> {
     events.into_iter().try_for_each(|kind| log.record(kind))
 }
 
-fn held_by(trace: &Path) -> Result<History> {
+pub fn held_by(trace: &Path) -> Result<History> {
     if trace.exists() {
         Ok(read::state(trace, None)?.history)
     } else {
@@ -49,15 +49,15 @@ fn count_shared(one: &History, other: &History) -> usize {
         .count()
 }
 
-pub fn is_in_step(wanted: &History, trace: &Path) -> Result<bool> {
-    Ok(held_by(trace)?.measure() == wanted.measure())
-}
-
 /// Gives the trace a session's history, by adding as little as it can. The session is the
 /// authority, since real pi may have gone on with it.
-pub fn synchronise(wanted: &History, trace: &Path, secrets: &Secrets) -> Result<()> {
-    let held = held_by(trace)?;
-    let shared = count_shared(wanted, &held);
+pub fn synchronise(
+    wanted: &History,
+    held: &History,
+    trace: &Path,
+    secrets: &Secrets,
+) -> Result<()> {
+    let shared = count_shared(wanted, held);
     let mut events = Vec::new();
     if shared == held.entries().len() {
         events.extend(events_of(&wanted.entries()[shared..]));

@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use futures_util::future::OptionFuture;
 
 use super::output::Output;
 use crate::common::secrets::Secrets;
@@ -19,6 +20,7 @@ use crate::compat::pi::{convert, keys};
 use crate::compat::settings_files::SettingsFiles;
 use crate::driver::{Driver, Printed};
 use crate::provider::entries::{Entries, Entry};
+use crate::sys::thread::off_thread;
 use crate::trace::read;
 
 pub struct Engine {
@@ -123,8 +125,19 @@ impl Engine {
         out: &Output,
     ) -> Result<()> {
         self.stop().await?;
-        let history = Context::of(session).history(&self.secrets);
-        convert::synchronise(&history, &self.trace(session)?, &self.secrets)?;
+        let trace = self.trace(session)?;
+        // Both may be long, so they are read side by side.
+        let reading = trace.exists().then(|| {
+            let path = trace.clone();
+            off_thread(move || convert::held_by(&path))
+        });
+        let (held, wanted) = tokio::join!(OptionFuture::from(reading), async {
+            Context::of(session).history(&self.secrets)
+        });
+        let held = held.transpose()?.transpose()?.unwrap_or_default();
+        convert::synchronise(&wanted, &held, &trace, &self.secrets)?;
+        // Or a long history would be held three times over while the agent starts.
+        drop((wanted, held));
         self.spawn(setup, session, compact_flag, out).await?;
         self.history_is_stale = false;
         Ok(())
