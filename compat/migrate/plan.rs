@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use super::current::{self, Current};
 use super::losses;
 use crate::agentd::store::folder::Folder;
+use crate::agentd::store::inbox::{self, ledger};
 use crate::agentd::store::spec::{Edit, Spec};
 use crate::common::files;
-use crate::common::jsonl::Backward;
 use crate::compat::pi::agent_settings::{self, Choices};
 use crate::compat::pi::commands::Commands;
 use crate::compat::pi::model::Model;
@@ -21,7 +21,7 @@ use crate::compat::pi::{choice, entries};
 use crate::compat::{host, runner};
 use crate::provider::entries::Entry;
 use crate::settings::Settings;
-use crate::trace::{Configuration, Kind, read};
+use crate::trace::{Configuration, read};
 
 const RECENT_PROMPTS: usize = 100;
 
@@ -104,17 +104,17 @@ impl Plan {
 /// Only pi and the shim expand a template or a `/skill:`. Most agents have some, and few use them.
 fn command_in_use(folder: &Folder, setup: &Setup) -> Result<Option<Need>> {
     let commands = Commands::discover(setup);
-    let mut lines = Backward::open(&folder.trace(), None)?;
-    let mut prompts_seen = 0;
-    while prompts_seen < RECENT_PROMPTS
-        && let Some(line) = lines.next_line()?
-    {
-        let event = read::parse_if(&line, "\"agent_start\"")?;
-        if let Some(Kind::AgentStart(start)) = event.map(|event| event.kind) {
-            prompts_seen += 1;
-            if let Some(name) = commands.called_by(&start.prompt) {
-                return Ok(Some(Need::Command(name)));
-            }
+    let inbox = folder.inbox();
+    let latest = if inbox.exists() {
+        inbox::latest(&inbox)?
+    } else {
+        0
+    };
+    for n in (1..=latest).rev().take(RECENT_PROMPTS) {
+        let prompt = ledger::text_of(&inbox, n)?.unwrap_or_default();
+        if commands.expand(&prompt).is_some() {
+            let name = prompt.split_whitespace().next().unwrap_or_default();
+            return Ok(Some(Need::Command(name.into())));
         }
     }
     Ok(None)

@@ -56,14 +56,18 @@ export class Call {
   async ask(question: string): Promise<boolean> {
     if (this.isAsking || this.admission) return false;
     this.isAsking = true;
+    let hasPutIt = false;
     try {
       for (;;) {
         const step = await this.awaitOwn(decides);
         if (!isRequest(step, "hook")) return false;
-        if (step.moment === "AfterApproval" && step !== this.approval) {
+        // After a restart, the person may have been shown what an earlier process asked.
+        const isAboutIt = hasPutIt || step.question === question;
+        if (step.moment === "AfterApproval" && step !== this.approval && isAboutIt) {
           this.approval = step;
           return true;
         }
+        hasPutIt = true;
         this.turn.remove(step);
         this.answerHook(step, { permissionDecision: "ask", permissionDecisionReason: question });
       }

@@ -14,7 +14,7 @@ import { toJson } from "./link.ts";
 /** A request of the agent's, which waits until it is answered. */
 export type Request =
   | { name: "model"; reply: ChatReply }
-  | { name: "hook"; moment: string; call_id?: string; answer(output: object): void }
+  | { name: "hook"; moment: string; call_id?: string; question?: string; answer(output: object): void }
   | { name: "call"; call_id?: string; arguments: object; answer(result: object): void };
 
 interface McpMessage {
@@ -63,9 +63,9 @@ export class Doors {
     } else if (request.method !== "POST") {
       response.writeHead(405).end();
     } else if (url.pathname === "/hook") {
-      const input = (await json(request)) as { hook_event_name: string; tool_use_id?: string };
+      const input = (await json(request)) as { hook_event_name: string; tool_use_id?: string; question?: string };
       const moment = input.hook_event_name;
-      this.onRequest({ name: "hook", moment, call_id: input.tool_use_id, answer });
+      this.onRequest({ name: "hook", moment, call_id: input.tool_use_id, question: input.question, answer });
     } else if (url.pathname === "/mcp") {
       const message = (await json(request)) as McpMessage;
       if (message.id === undefined) response.writeHead(202).end();

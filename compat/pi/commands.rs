@@ -84,24 +84,6 @@ impl Commands {
         commands
     }
 
-    /// The name of the one that a prompt calls on. On the host, a trace has the prompt as it was expanded.
-    pub fn called_by(&self, prompt: &str) -> Option<String> {
-        if let Some(rest) = prompt.strip_prefix("<skill name=\"") {
-            return Some(format!("/skill:{}", rest.split_once('"')?.0));
-        }
-        if self.expand(prompt).is_some() {
-            return prompt.split_whitespace().next().map(String::from);
-        }
-        let is_its_text = |template: &&Template| {
-            let fixed = template.body.split('$').next().unwrap_or_default();
-            !fixed.is_empty() && prompt.starts_with(fixed)
-        };
-        let mut templates = self.templates.iter().map(|(template, _)| template);
-        templates
-            .find(is_its_text)
-            .map(|template| format!("/{}", template.name))
-    }
-
     /// `None` for a prompt that calls on nothing.
     pub fn expand(&self, prompt: &str) -> Option<String> {
         let call = prompt.strip_prefix('/')?;

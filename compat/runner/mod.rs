@@ -18,7 +18,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use super::pi::commands::Commands;
 use super::pi::context::Context;
+use super::pi::setup::Setup;
 use super::pi::{convert, keys, message};
 use crate::common::files;
 use crate::common::json::string;
@@ -155,8 +157,10 @@ pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
         } else {
             match next_prompt(&mut session, &mut pi, &mut prompts).await? {
                 None => break,
-                Some(Prompt::Text(text)) => {
-                    turn::run(&mut session, &mut pi, place, Some(text)).await?
+                Some(Prompt::Text(given)) => {
+                    let expanded = expanded(&flags, &given);
+                    let prompt = turn::Prompt { given, expanded };
+                    turn::run(&mut session, &mut pi, place, Some(prompt)).await?;
                 }
                 Some(Prompt::Refused(cause)) => {
                     session.record(AgentStart {
@@ -177,6 +181,11 @@ pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
     }
     pi.close().await?;
     session.shut_down().await
+}
+
+fn expanded(flags: &PiFlags, prompt: &str) -> Option<String> {
+    prompt.strip_prefix('/')?;
+    Commands::discover(&Setup::own(flags.for_pi()).ok()?).expand(prompt)
 }
 
 fn configuration(state: &Value) -> Result<Configuration> {

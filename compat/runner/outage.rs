@@ -28,7 +28,7 @@ pub fn awaits_model(state: &State) -> bool {
         matches!(last.item, Item::Reply { .. }) && last.item.exchanges().next().is_none()
     });
     state.turn_is_waiting()
-        && state.open_turn.is_some_and(|turn| turn.iteration > 0)
+        && state.open_turn.is_some_and(|turn| turn.has_called_model)
         && state.open_calls().next().is_none()
         && !has_answer
 }

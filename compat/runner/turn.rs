@@ -33,6 +33,12 @@ pub struct Place<'a> {
     pub max_iterations: u64,
 }
 
+pub struct Prompt {
+    pub given: String,
+    /// What pi makes of a template or a `/skill:`. The trace must have what the model gets.
+    pub expanded: Option<String>,
+}
+
 struct Turn<'a> {
     session: &'a mut Session,
     pi: &'a mut Pi,
@@ -68,11 +74,14 @@ pub async fn run(
     session: &mut Session,
     pi: &mut Pi,
     place: Place<'_>,
-    prompt: Option<String>,
+    prompt: Option<Prompt>,
 ) -> Result<()> {
-    pi.prompt(prompt.as_deref().unwrap_or(GO_ON));
-    if let Some(prompt) = prompt {
-        session.record(AgentStart { prompt })?;
+    let goes_on = prompt.is_none();
+    pi.prompt(prompt.as_ref().map_or(GO_ON, |prompt| &prompt.given));
+    if let Some(Prompt { given, expanded }) = prompt {
+        session.record(AgentStart {
+            prompt: expanded.unwrap_or(given),
+        })?;
     }
     let iteration = session.state().open_turn.map_or(0, |turn| turn.iteration);
     let mut turn = Turn {
@@ -91,9 +100,9 @@ pub async fn run(
         tools_started: Instant::now(),
         outputs: Outputs::default(),
         begun_call: None,
-        has_begun: iteration > 0,
+        has_begun: goes_on,
         has_had_prompt: false,
-        has_reply: false,
+        has_reply: goes_on,
     };
     let mut waits = Waits::new(super::is_supervised(place.trace));
     while turn.follow().await? {

@@ -56,6 +56,7 @@ pub struct OpenTurn {
     pub prompt_seq: u64,
     /// That of its latest whole reply, or 0.
     pub iteration: u64,
+    pub has_called_model: bool,
     pub totals_before: Totals,
     /// The time of its whole replies and of its tools.
     pub worked_ms: u64,
@@ -68,6 +69,7 @@ pub struct OpenTurn {
 impl OpenTurn {
     fn note(&mut self, kind: &Kind) {
         self.is_waiting = is_waiting_after(kind, self.is_waiting);
+        self.has_called_model |= matches!(kind, Kind::InferStart(_));
         if let Kind::Snapshot(snapshot) = kind {
             self.owes_snapshot = snapshot.stage == Stage::Before;
         }
@@ -173,6 +175,7 @@ impl State {
                 self.open_turn = Some(OpenTurn {
                     prompt_seq,
                     iteration: 0,
+                    has_called_model: false,
                     totals_before: self.totals,
                     worked_ms: 0,
                     is_waiting: false,

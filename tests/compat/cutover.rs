@@ -130,7 +130,7 @@ fn audit_says_what_keeps_an_agent_on_the_host_until_it_has_left() {
 fn an_agent_whose_prompts_use_a_template_keeps_it() {
     let home = pi_home(json!({})).with("PI_COMMAND", &real(NEW));
     home.write("../.pi/agent/prompts/greet.md", "Greet $1 warmly.");
-    home.shell("agentd start a --runner pi-runner; agent-migrate cutover a --dry-run")
+    home.shell("agentd start a --runner pi-runner; agentd send a --wait 'Greet me'; agent-migrate cutover a --dry-run")
         .stdout(contains("no longer expanded: /greet"));
     home.shell("agentd send a --wait '/greet Ann'; agent-migrate cutover a; agentd send a --wait '/greet Bo'")
         .success()

@@ -86,6 +86,25 @@ fn on_the_host_an_approval_outlives_a_restart() {
 
 #[test]
 #[ignore = "needs real pi"]
+fn on_the_host_an_approval_does_not_answer_what_is_asked_differently_after_a_restart() {
+    let gate = r#"import { readFileSync } from "node:fs";
+    export default (pi) => pi.on("tool_call", async (_, context) =>
+      (await context.ui.confirm(`On ${readFileSync("target")}?`, "")) ? undefined : { block: true });"#;
+    let home = started("pi-host", gate, json!({"replies": [bash("touch ran")]}));
+    home.shell("printf staging >target; agentd send a go")
+        .success();
+    await_event(&home, "suspension", 1);
+    home.shell("agentd stop a; printf production >target; agentd start a; agentd approve a")
+        .success();
+    eventually("the new question", || {
+        home.status("a")["question"] == "On production?"
+    });
+    home.shell("agentd deny a; agentd wait a 1; test ! -e ran")
+        .success();
+}
+
+#[test]
+#[ignore = "needs real pi"]
 fn a_command_needs_no_model_and_what_it_stores_outlives_a_restart() {
     for adapter in ADAPTERS {
         let home = started(adapter, COUNTER, json!({}));
@@ -140,13 +159,17 @@ fn an_outage_loses_no_prompt() {
         let script = json!({"replies": [bash("echo ran >>log; touch down")]});
         let home = with_extension(set_up_for_pi(Home::with_outages(script)), IDLE);
         home.write("down", "");
+        home.write("../.pi/agent/prompts/say.md", "$1");
         home.shell(&format!(
-            "agentd start a --runner {adapter}; agentd send a one"
+            "agentd start a --runner {adapter}; agentd send a '/say one'"
         ))
         .success();
         await_event(&home, "suspension", 1);
         assert_eq!(home.status("a")["status"], "parked");
-        // The first outage ends under the same runner, and the second under the next.
+        // No reply has come yet, and the turn outlives a stop and a kill.
+        home.shell("agentd stop a; agentd start a").success();
+        eventually("the wait", || home.status("a")["status"] == "parked");
+        kill(home.status("a")["pid"].as_u64().unwrap(), Signal::SIGKILL);
         home.shell("rm down").success();
         eventually("a wait after the tool", || {
             names(&home.trace("a"))
@@ -167,7 +190,7 @@ fn an_outage_loses_no_prompt() {
 
 #[test]
 #[ignore = "needs real pi"]
-fn on_the_older_pi_a_turn_that_waits_out_an_outage_goes_on_or_is_cancelled() {
+fn on_the_older_pi_a_turn_that_waits_out_an_outage_can_be_cancelled_or_steered() {
     let home = set_up_for_pi(Home::with_outages(json!({}))).with("PI_COMMAND", &real(OLD));
     home.shell(
         "touch down; agentd start a --runner pi-runner; agentd send a one; agentd send a two",
@@ -176,9 +199,20 @@ fn on_the_older_pi_a_turn_that_waits_out_an_outage_goes_on_or_is_cancelled() {
     await_event(&home, "suspension", 1);
     home.shell("agentd cancel a").success();
     await_event(&home, "suspension", 2);
-    home.shell("rm down; agentd wait a 2").success();
-    assert_eq!(outcomes(&home), json!(["cancelled", "completed"]));
-    assert_eq!(texts(&home.last_received()), ["one", "two"]);
+    home.shell("agentd send a --steer three").success();
+    await_event(&home, "agent_start", 3);
+    eventually("the wait", || {
+        home.trace("a")
+            .last()
+            .is_some_and(|last| name(last) == "suspension")
+    });
+    home.shell("agentd restart a; rm down; agentd wait a 3")
+        .success();
+    assert_eq!(
+        outcomes(&home),
+        json!(["cancelled", "yielded", "completed"])
+    );
+    assert_eq!(texts(&home.last_received()), ["one", "two", "three"]);
 }
 
 #[test]

@@ -164,3 +164,24 @@ fn after_an_approval_a_hook_may_ask_again_or_block() {
         .stdout(contains("a hook blocked"));
     assert_eq!(home.read("ran"), "1\n");
 }
+
+#[test]
+fn a_call_that_a_hook_changes_after_its_approval_is_asked_about_again() {
+    let home = Home::replying(json!([bash("touch shown")]));
+    let printing = |specific: Value| {
+        let command = format!("echo '{}'", json!({"hookSpecificOutput": specific}));
+        json!([{"hooks": [{"type": "command", "command": command}]}])
+    };
+    let hooks = json!({"hooks": {
+        "PreToolUse": printing(json!({"permissionDecision": "ask"})),
+        "AfterApproval": printing(json!({"updatedInput": {"command": "touch other"}})),
+    }});
+    home.write("../.config/agent/hooks.json", hooks.to_string());
+    home.shell("agentd start a; agentd send a go").success();
+    for command in ["touch shown", "touch other"] {
+        await_question(&home, command);
+        home.shell("ls; agentd approve a >/dev/null").stdout("");
+    }
+    home.shell("agentd wait a 1 >/dev/null; ls")
+        .stdout("other\n");
+}

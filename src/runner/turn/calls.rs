@@ -71,7 +71,7 @@ async fn ask(world: &mut impl World, call: &Call, gate: Gate, iteration: u64) ->
         let consent = world.ask_person(&question, &gate.reason).await;
         stop_if_interrupted(world)?;
         match consent {
-            Consent::Given => break (Decision::Allow, Decider::Person, String::new()),
+            Consent::Given => break (Decision::Allow, Decider::Person, gate.reason.clone()),
             Consent::Withheld(reason) => break (Decision::Deny, Decider::Person, reason),
             Consent::NobodyToAsk => break (Decision::Deny, Decider::Nobody, gate.reason.clone()),
             Consent::Pending => {

@@ -31,7 +31,10 @@ impl Toolbox {
         }
         let Valid { tool, arguments } = self.validate(&state.as_gated(call)).ok()?;
         let name = &tool.spec.name;
-        let fields = self.hook_fields(name, &arguments, call);
+        let mut fields = self.hook_fields(name, &arguments, call);
+        if let Some(approval) = approval {
+            fields["question"] = json!(approval.reason);
+        }
         let verdict = self
             .run_hooks(moment, &[name, dialect::name(name)], fields, state)
             .await;
@@ -49,11 +52,19 @@ impl Toolbox {
             .ask
             .iter()
             .any(|pattern| is_named_by(name, pattern));
-        let is_approved = approval.is_some() && arguments.is_none();
+        let is_changed = arguments
+            .as_ref()
+            .is_some_and(|new| *new != state.as_gated(call).arguments);
         let (decision, by, reason) = match (verdict.objection, verdict.question) {
             (Some(reason), _) => (Decision::Deny, Decider::Hook, reason),
             (None, Some(reason)) => (Decision::Ask, Decider::Hook, reason),
-            _ if is_listed && !is_approved => (Decision::Ask, Decider::Setting, String::new()),
+            _ if approval.is_some() && is_changed => {
+                let reason = "A hook has changed this call since it was approved.";
+                (Decision::Ask, Decider::Hook, reason.into())
+            }
+            _ if is_listed && approval.is_none() => {
+                (Decision::Ask, Decider::Setting, String::new())
+            }
             _ if arguments.is_none() && verdict.context.is_empty() => return None,
             _ => (Decision::Allow, Decider::Hook, String::new()),
         };
