@@ -1,11 +1,33 @@
 """Runs the benchmark, and prints its figures as Markdown tables."""
 
 import argparse
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
-from . import bill, chart, peers, scale
-from .peers import Figures, Workload
-from .stage import APIS, OURS, PIS, staged
+# compat: begin
+from . import pi
+
+# compat: end
+# isort: split
+from . import bill, codex, features, overheads, scale, workloads
+from .figures import Row
+from .stage import APIS
+from .workloads import Comparison, Figures, Program, Workload
+
+COMPARISONS = [codex.COMPARISON]
+BILLED_RIVALS: list[Program] = []
+PARTS: dict[str, Callable[[], Iterator[Row]]] = {
+    "fleet": scale.fleet,
+    "traces": scale.traces,
+    "tools": scale.tools,
+    "snapshots": scale.snapshots,
+    "overheads": overheads.rows,
+    "features": features.rows,
+}
+# compat: begin
+COMPARISONS += pi.COMPARISONS
+BILLED_RIVALS.append(pi.Pi)
+PARTS |= {"host": pi.host, "sessions": pi.sessions}
+# compat: end
 
 
 def row(*cells: str) -> None:
@@ -18,52 +40,48 @@ def heading(title: str, *columns: str) -> None:
     row(*["---"] * len(columns))
 
 
-def side_by_side(api: str, tls: bool) -> dict[Workload, tuple[float, float]]:
-    figures: dict[str, Figures] = {name: {} for name in OURS + PIS}
-    with staged(peers.SCRIPT, api, tls) as stage:
-        for measure in peers.MEASURES:
-            for name, measured in figures.items():
-                measured |= measure(stage, name)
+def columns(
+    comparisons: list[Comparison], figures: dict[Program, Figures], workload: Workload
+) -> dict[str, str]:
+    """A figure is shown once, however many ratios it is in."""
+    cells = {}
+    for each in comparisons:
+        ours = figures[each.ours][workload]
+        best = min(figures[one][workload] for one in each.rivals if workload in figures[one])
+        for title, value in ((each.ours.title, ours), (each.title, best)):
+            cells[title] = f"{float(f'{value:.3g}'):g} {workload.unit}"
+        ratio = f"{best / ours:.1f}x"
+        target = each.targets.get(workload, 0)
+        verdict = ratio if best / ours >= target else f"**{ratio}, misses {target}x**"
+        cells[f"{each.title} ÷ {each.ours.title}"] = verdict
+    return cells
 
-    heading(f"{api}, {'HTTPS' if tls else 'HTTP'}", "Workload", *figures)
-    ratios = {}
-    for workload in peers.WORKLOADS:
-        values = {name: each[workload] for name, each in figures.items() if workload in each}
-        cells = {
-            name: f"{float(f'{value:.3g}'):g} {workload.unit}" for name, value in values.items()
-        }
-        better = min(values[name] for name in PIS if name in values)
-        ratios[workload] = (better / values[OURS[0]], better / values[OURS[1]])
-        for name, ratio, target in zip(OURS, ratios[workload], workload.targets, strict=True):
-            miss = "" if ratio >= target else f", **misses** {target}x"
-            cells[name] += f" ({ratio:.1f}x{miss})"
-        row(workload.title, *(cells.get(name, "not run") for name in figures))
-    return ratios
+
+def side_by_side(api: str) -> None:
+    comparisons = [each for each in COMPARISONS if api in each.apis]
+    programs = [program for each in comparisons for program in (each.ours, *each.rivals)]
+    figures = workloads.measure(programs, api)
+    heading(api, "Workload", *columns(comparisons, figures, workloads.FIRST))
+    for workload in workloads.ALL:
+        row(workload.title, *columns(comparisons, figures, workload).values())
 
 
 def main() -> None:
-    links = [f"{api}-{scheme}" for scheme in ("https", "http") for api in APIS]
-    parts = ["bill", *links, *scale.PARTS]
+    usual = ["bill", "responses", *PARTS]
+    others = " ".join(api for api in APIS if api not in usual)
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"by default all of: {' '.join(parts)}")
-    parser.add_argument("--chart", type=Path, help="draw the first table's ratios in this SVG file")
-    options = parser.parse_args()
-    for part in options.parts or parts:
+    parser.add_argument("parts", nargs="*", help=f"by default {' '.join(usual)}; also {others}")
+    for part in parser.parse_args().parts or usual:
         if part == "bill":
-            heading("The bill", *bill.COLUMNS)
-            for figures in bill.rows():
-                row(*figures)
-        elif part in scale.PARTS:
-            heading(part.capitalize(), "Workload", "Measured", "Target")
-            for cells in scale.PARTS[part]():
+            heading("The bill", *bill.columns(BILLED_RIVALS))
+            for cells in bill.rows(BILLED_RIVALS):
                 row(*cells)
-        elif part in links:
-            api, scheme = part.split("-")
-            ratios = side_by_side(api, scheme == "https")
-            if options.chart:
-                title = f"Times better than the better pi ({api}, {scheme.upper()})"
-                options.chart.write_text(chart.draw(title, ratios))
-                options.chart = None
+        elif part in PARTS:
+            heading(part, "Workload", "Measured", "Target")
+            for cells in PARTS[part]():
+                row(*cells)
+        elif part in APIS:
+            side_by_side(part)
         else:
             parser.error(f"there is no part named {part}")
 

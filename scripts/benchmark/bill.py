@@ -1,6 +1,5 @@
-"""What the provider would charge for the same long session, through `agent` and through pi."""
+"""What the provider would charge for the same long session, through `agent` and through its rivals."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -13,17 +12,17 @@ from pathlib import Path
 
 from . import shapes
 from .meter import Clock, Meter, filler
+from .runner import Agent, Runner
 from .shapes import Turn
-from .stage import APIS, Runner, Stage, clean_environment
+from .stage import Api, Stage, clean_environment
+from .workloads import Program
 
-MODEL = "claude-sonnet-5-5"
-PI = "pi-1.11.0"
+API = Api("anthropic", "claude-sonnet-5-5")
 # Dollars for a million tokens. Most other models charge twice this share for a read.
 PRICES = {"input": 2, "output": 10, "read": 0.1, "5m": 2.5, "1h": 4}
 USUAL_PRICES = PRICES | {"read": 0.2}
-# pi keeps its cache warm by a timer, which must get the chance to fire during a pause.
+# A rival may keep its cache warm by a timer, which must get the chance to fire during a pause.
 CLOCK_STEP_SECONDS = 10
-COLUMNS = ("Workload", "`agent`", "pi 1.11", "Ratio", "If a read cost a tenth", "Target")
 
 
 @dataclass
@@ -53,21 +52,18 @@ def workloads() -> Iterator[Workload]:
         yield Workload("That session, scaled to 370,000 tokens", shapes.scaled(turns, 370_000), 2.3)
 
 
-def set_up(root: Path, meter: Meter, clock: Clock, window: int) -> Stage:
+def set_up(root: Path, meter: Meter, clock: Clock) -> Stage:
     (root / "filler").write_text(filler(shapes.MOST_RESULT_TOKENS))
-    folder = root / ".pi/agent"
-    folder.mkdir(parents=True)
-    provider = {"baseUrl": meter.url, "modelOverrides": {MODEL: {"contextWindow": window}}}
-    (folder / "models.json").write_text(json.dumps({"providers": {"anthropic": provider}}))
-    (folder / "settings.json").write_text(json.dumps({"enableInstallTelemetry": False}))
     env = clean_environment(root) | {
         "ANTHROPIC_API_KEY": "dummy",
         "AGENT_BASE_URL": f"{meter.url}/v1",
+        "AGENT_PROVIDER": API.provider,
+        "AGENT_MODEL": API.model,
         "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))),
         "FAKETIME_TIMESTAMP_FILE": str(clock.file),
         "FAKETIME_NO_CACHE": "1",
     }
-    return Stage(root, APIS["messages"], env)
+    return Stage(root, API, env)
 
 
 def play(runner: Runner, meter: Meter, clock: Clock, turns: list[Turn]) -> None:
@@ -75,9 +71,7 @@ def play(runner: Runner, meter: Meter, clock: Clock, turns: list[Turn]) -> None:
         for _ in range(int(turn.pause_seconds / CLOCK_STEP_SECONDS)):
             clock.skip(CLOCK_STEP_SECONDS)
             runner.settle()
-            if not runner.is_agent:
-                # A request that a timer has just begun must arrive before the clock moves on.
-                time.sleep(0.01)
+            time.sleep(runner.timer_lag)
         meter.script.extend(turn.calls)
         runner.prompt(f"{number} {filler(turn.prompt_tokens)}")
         runner.end_of_turn()
@@ -86,15 +80,13 @@ def play(runner: Runner, meter: Meter, clock: Clock, turns: list[Turn]) -> None:
             raise ChildProcessError(f"turn {number} ended early")
 
 
-def measure(workload: Workload, name: str) -> Counter[str]:
+def measure(workload: Workload, program: Program) -> Counter[str]:
     root = Path(tempfile.mkdtemp(prefix="bill-"))
     clock = Clock(root / "clock")
     meter = Meter(clock)
-    flags = ["--provider", "anthropic", "--model", MODEL]
-    if name == "agent":
-        flags += ["--context-window", str(workload.window)]
+    stage = set_up(root, meter, clock)
     try:
-        with Runner(set_up(root, meter, clock, workload.window), name, *flags) as runner:
+        with program(stage, *program.configure(stage, workload.window)) as runner:
             play(runner, meter, clock, workload.lead_in)
             meter.tokens.clear()
             play(runner, meter, clock, workload.turns)
@@ -114,22 +106,29 @@ def verdict(ratio: float, target: float | None) -> str:
     return f"{target}x" if ratio >= target else f"{target}x, **missed**"
 
 
-def rows() -> Iterator[tuple[str, ...]]:
+def columns(rivals: list[Program]) -> Iterator[str]:
+    yield from ("Workload", Agent.title)
+    for rival in rivals:
+        yield from (rival.title, "Ratio", "If a read cost a tenth", "Target")
+
+
+def against(ours: Counter[str], theirs: Counter[str], target: float | None) -> list[str]:
+    ratio = dollars(theirs, PRICES) / dollars(ours, PRICES)
+    usual_ratio = dollars(theirs, USUAL_PRICES) / dollars(ours, USUAL_PRICES)
+    cost = f"${dollars(theirs, PRICES):.2f}"
+    return [cost, f"{ratio:.2f}x", f"{usual_ratio:.2f}x", verdict(ratio, target)]
+
+
+def rows(rivals: list[Program]) -> Iterator[tuple[str, ...]]:
+    programs: list[Program] = [Agent, *rivals]
     with ProcessPoolExecutor(2) as pool:
         runs = [
-            (workload, pool.submit(measure, workload, "agent"), pool.submit(measure, workload, PI))
+            (workload, [pool.submit(measure, workload, each) for each in programs])
             for workload in workloads()
         ]
-        for workload, our_run, their_run in runs:
-            ours = our_run.result()
-            theirs = their_run.result()
-            ratio = dollars(theirs, PRICES) / dollars(ours, PRICES)
-            usual_ratio = dollars(theirs, USUAL_PRICES) / dollars(ours, USUAL_PRICES)
-            yield (
-                workload.title,
-                f"${dollars(ours, PRICES):.2f}",
-                f"${dollars(theirs, PRICES):.2f}",
-                f"{ratio:.2f}x",
-                f"{usual_ratio:.2f}x",
-                verdict(ratio, workload.target),
-            )
+        for workload, pending in runs:
+            ours, *others = (run.result() for run in pending)
+            cells = [workload.title, f"${dollars(ours, PRICES):.2f}"]
+            for theirs in others:
+                cells += against(ours, theirs, workload.target)
+            yield tuple(cells)

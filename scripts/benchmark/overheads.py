@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from .stage import Json, Runner, Stage, staged
+from .figures import Row, at_most
+from .runner import Agent, Runner
+from .stage import Json, Stage, staged
 
 SERVER = Path(__file__).parents[2] / "tests/core/mcp_server.py"
 ROUNDS = 300
@@ -52,18 +54,18 @@ def servers_own_time(stage: Stage) -> float:
     return median(times)
 
 
-def row(title: str, seconds: float) -> tuple[str, str, str]:
-    return title, f"{seconds * 1000:.2f} ms", "0.3 ms" + (", **missed**" if seconds > 3e-4 else "")
+def row(title: str, seconds: float) -> Row:
+    return title, f"{seconds * 1000:.2f} ms", at_most(seconds, 3e-4, "0.3 ms")
 
 
-def rows() -> Iterator[tuple[str, str, str]]:
+def rows() -> Iterator[Row]:
     with staged(SCRIPT) as stage:
         servers = {"mcpServers": {"odd": {"command": "python3", "args": [str(SERVER)]}}}
         (stage.root / "servers.json").write_text(json.dumps(servers))
-        with Runner(stage, "agent") as confined, Runner(stage, "agent", "--sandbox=off") as free:
+        with Agent(stage) as confined, Agent(stage, "--sandbox=off") as free:
             with_it, without = gaps(stage, [(confined, "bash"), (free, "bash")])
         yield row("The sandbox, on a `bash` call", with_it - without)
-        with Runner(stage, "agent", "--mcp=servers.json") as runner:
+        with Agent(stage, "--mcp=servers.json") as runner:
             call, no_call = gaps(stage, [(runner, "mcp__odd__answer"), (runner, "absent")])
         own = servers_own_time(stage)
         yield row("An MCP call over stdio, above the server's own time", call - no_call - own)

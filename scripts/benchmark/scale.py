@@ -2,31 +2,16 @@
 
 import http.client
 import json
-import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from . import overheads
-from .stage import Json, Runner, Stage, cpu_seconds, family, megabytes, staged
-
-Row = tuple[str, str, str]
-ANSWER: Json = {"default": {"text": "A short answer."}, "summary": {"text": "The gist."}}
-
-
-def ms(seconds: float) -> str:
-    return f"{seconds * 1000:.1f} ms" if seconds < 0.1 else f"{seconds * 1000:.0f} ms"
-
-
-def typical(measure: Callable[[], float], times: int = 5) -> float:
-    return median(measure() for _ in range(times))
-
-
-def output(stage: Stage, *command: str) -> bytes:
-    return subprocess.check_output(command, cwd=stage.root, env=stage.env)
+from .figures import ANSWER, Row, at_most, ms, typical
+from .runner import Agent
+from .stage import Stage, cpu_seconds, family, megabytes, staged
 
 
 def grow_trace(stage: Stage, trace: Path, size: int) -> None:
@@ -53,18 +38,18 @@ def traces() -> Iterator[Row]:
     with staged(ANSWER | {"rules": [work]}) as stage:
         prompts = b"work on this, please\0" * 300
         stage.run("agent", "--trace=stretch", "--context-window=200000", stdin=prompts)
-        for label, size in (("10 MB", 10**7), ("100 MB", 10**8), ("1 GB", 10**9)):
+        for label, size in (("100 MB", 10**8), ("1 GB", 10**9)):
             stage.run("agentd", "start", "a")
             stage.run("agentd", "stop", "a")
-            trace = stage.root / ".local/state/agentd/agents/a/events.jsonl"
+            trace = stage.state / "agents/a/events.jsonl"
             grow_trace(stage, trace, size)
-            for command in ("status a", "logs a --last 20", "debug a", "logs a", "replay a"):
+            for command in ("status a", "logs a --last 20", "debug a", "replay a"):
                 words = ["agentd", *command.split()]
                 took = median(stage.run(*words) for _ in range(1 if size > 10**8 else 3))
                 yield f"`{command}`, {label} trace", ms(took), ""
             yield f"`fork a b`, {label} trace", ms(stage.run("agentd", "fork", "a", "b")), ""
             started = time.perf_counter()
-            with Runner(stage, "agent", "--trace", str(trace)) as runner:
+            with Agent(stage, "--trace", str(trace)) as runner:
                 runner.until(b"session_start")
                 took = time.perf_counter() - started
                 memory = megabytes(runner.pids(), "VmHWM")
@@ -75,7 +60,7 @@ def traces() -> Iterator[Row]:
 
 def sending(stage: Stage) -> Iterator[Row]:
     def own_time() -> float:
-        events = map(json.loads, output(stage, "agentd", "logs", "a0", "--json").splitlines())
+        events = map(json.loads, stage.output("agentd", "logs", "a0", "--json").splitlines())
         times = [
             datetime.fromisoformat(event["timestamp"]).timestamp()
             for event in events
@@ -89,7 +74,7 @@ def sending(stage: Stage) -> Iterator[Row]:
     daemon = stage.spawn("agentd", "daemon", "--port", "0")
     assert daemon.stdout
     connection = http.client.HTTPConnection(daemon.stdout.readline().decode().strip()[7:])
-    token = (stage.root / ".local/state/agentd/token").read_text().strip()
+    token = (stage.state / "token").read_text().strip()
 
     def post() -> float:
         started = time.perf_counter()
@@ -114,9 +99,10 @@ def fleet() -> Iterator[Row]:
                     count = names.index(name) + 1
                     took = typical(lambda: stage.run("agentd", "status"))
                     yield f"`status`, {count} agents", ms(took), "20 ms at 200"
-            agents = json.loads(output(stage, "agentd", "status", "--json"))
+            agents = json.loads(stage.output("agentd", "status", "--json"))
             pids = [pid for agent in agents for pid in family(agent["supervisor_pid"])]
-            yield "PSS per agent, of 200", f"{megabytes(pids, 'Pss') / 200:.2f} MB", "1.5 MB"
+            share = megabytes(pids, "Pss") / 200
+            yield "PSS for each of 200 agents", f"{share:.2f} MB", at_most(share, 1.2, "1.2 MB")
             before = cpu_seconds(pids)
             time.sleep(5)
             yield "CPU of 200 idle agents in 5 s", ms(cpu_seconds(pids) - before), "none"
@@ -127,7 +113,7 @@ def fleet() -> Iterator[Row]:
 
 
 def tool_time(stage: Stage, prompt: str) -> float:
-    with Runner(stage, "agent", "--tools=all") as runner:
+    with Agent(stage, "--tools=all") as runner:
         runner.prompt(prompt)
         runner.until(b"tool_call")
         result = json.loads(runner.until(b'"type":"tool_result"'))
@@ -176,13 +162,13 @@ def tools() -> Iterator[Row]:
                 yield (
                     f"`{name}`, {count:,} files",
                     f"{ms(ours)}, {ours / theirs:.2f}x `{rival[0]}`",
-                    "1.2x",
+                    at_most(ours / theirs, 1.2, "1.2x"),
                 )
 
 
 def snapshot_times(stage: Stage) -> list[float]:
     """Each runs from the event before it."""
-    lines = output(stage, "agentd", "logs", "a", "--json").splitlines()
+    lines = stage.output("agentd", "logs", "a", "--json").splitlines()
     events = [json.loads(line) for line in lines]
     times = [datetime.fromisoformat(event["timestamp"]).timestamp() for event in events]
     return [
@@ -218,44 +204,6 @@ def snapshots() -> Iterator[Row]:
             ("Before a turn", median(later[1::2])),
             ("After a turn that changed three", median(later[::2])),
         ):
+            target = at_most(took / median(statuses), 1.5, "1.5x")
             ratio = f"{took / median(statuses):.2f}x `git status`"
-            yield f"{title}, {count:,} files", f"{ms(took)}, {ratio}", "1.5x"
-
-
-def sessions() -> Iterator[Row]:
-    with staged(ANSWER) as stage:
-        for size in (2, 20):
-            with Runner(stage, "pi-shim", "--session", "seed.jsonl") as runner:
-                runner.ask("A line of a prompt, with some words in it.\n" * 100)
-            header, *entries = (stage.root / "seed.jsonl").read_text().splitlines()
-            pair, file = [json.loads(entry) for entry in entries[-2:]], stage.root / f"{size}.jsonl"
-            with file.open("w") as out:
-                out.write(header.replace('"id":"', f'"id":"{size}') + "\n")
-                number = 0
-                while out.tell() < size * 10**6:
-                    links = {
-                        "id": f"{number + 1:08x}",
-                        "parentId": f"{number:08x}" if number else None,
-                    }
-                    out.write(json.dumps(pair[number % 2] | links) + "\n")
-                    number += 1
-            for name in ("pi-shim", "pi-shim", "pi-1.11.0"):
-                is_new = not any(stage.root.glob(f".local/state/agentd/runs/{size}*"))
-                started = time.perf_counter()
-                with Runner(stage, name, "--session", str(file)) as runner:
-                    runner.settle()
-                    took = time.perf_counter() - started
-                first = ", the first time" if is_new else ""
-                yield f"Start of {name} on a {size} MB session{first}", ms(took), ""
-            took = stage.run("agent-migrate", "import", file, f"{size}.trace")
-            yield f"`import`, {size} MB session", ms(took), ""
-
-
-PARTS: dict[str, Callable[[], Iterator[Row]]] = {
-    "traces": traces,
-    "fleet": fleet,
-    "tools": tools,
-    "snapshots": snapshots,
-    "overheads": overheads.rows,
-    "sessions": sessions,
-}
+            yield f"{title}, {count:,} files", f"{ms(took)}, {ratio}", target

@@ -46,7 +46,7 @@ def wakes(minutes: int, count: int) -> list[Turn]:
 
 
 def recorded(session: Path) -> list[Turn]:
-    """From the usage and the times in a pi session."""
+    """From the usage and the times in a session file, whose entries have a `timestamp` and a `message`."""
     turns: list[Turn] = []
     context = 0
     last_time = None

@@ -1,9 +1,8 @@
-"""A scratch home with an instant scripted model, and the programs that are measured in it."""
+"""A scratch home with an instant scripted model, and the kernel's figures for a process."""
 
 import json
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 import time
@@ -11,29 +10,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 BINARIES = Path(os.environ["BINARIES"])
 PEERS = Path(os.environ["PEERS"])
-OURS = ("agent", "pi-shim")
-PIS = ("pi-0.73.1", "pi-1.11.0")
 
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Api:
-    """One API, with a model that both we and pi have in our catalogues."""
+    """One API, with a model that is in the catalogue."""
 
     provider: str
     model: str
-    pi_name: str
 
 
 APIS = {
-    "chat": Api("deepseek", "deepseek-v4-pro", "openai-completions"),
-    "messages": Api("anthropic", "claude-opus-4-6", "anthropic-messages"),
-    "responses": Api("openai", "gpt-5.4", "openai-responses"),
+    "chat": Api("deepseek", "deepseek-v4-pro"),
+    "messages": Api("anthropic", "claude-opus-4-6"),
+    "responses": Api("openai", "gpt-5.4"),
 }
 
 
@@ -42,6 +38,17 @@ class Stage:
     root: Path
     api: Api
     env: dict[str, str]
+
+    @property
+    def url(self) -> str:
+        return self.env["AGENT_BASE_URL"]
+
+    @property
+    def state(self) -> Path:
+        return self.root / ".local/state/agentd"
+
+    def output(self, *command: str | Path) -> bytes:
+        return subprocess.check_output(command, cwd=self.root, env=self.env, input=b"")
 
     def spawn(self, *command: str | Path) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
@@ -77,25 +84,12 @@ def trust_new_certificate(root: Path, env: dict[str, str]) -> None:
     env |= {"SSL_CERT_FILE": str(root / "roots.pem"), "NODE_EXTRA_CA_CERTS": str(root / "cert.pem")}
 
 
-def configure_pi(root: Path, api: Api, url: str) -> None:
-    folder = root / ".pi/agent"
-    folder.mkdir(parents=True)
-    model = {"id": api.model, "contextWindow": 100_000_000}
-    base_url = url.removesuffix("/v1") if api.provider == "anthropic" else url
-    provider = {"baseUrl": base_url, "api": api.pi_name, "apiKey": "dummy", "models": [model]}
-    (folder / "models.json").write_text(json.dumps({"providers": {"mock": provider}}))
-    settings = {"defaultProvider": "mock", "defaultModel": api.model, "cacheWarming": "off"}
-    (folder / "settings.json").write_text(json.dumps(settings | {"enableInstallTelemetry": False}))
-
-
 def clean_environment(root: Path) -> dict[str, str]:
+    (root / "tmp").mkdir()
     return {
         "PATH": f"{BINARIES}:{PEERS}/tools/bin:/usr/bin:/bin",
         "HOME": str(root),
-        "TMPDIR": str(root),
-        "PI_OFFLINE": "1",
-        "PI_SKIP_VERSION_CHECK": "1",
-        "PI_TELEMETRY": "0",
+        "TMPDIR": str(root / "tmp"),
     }
 
 
@@ -113,7 +107,6 @@ def staged(script: Json, api: str = "chat", tls: bool = False) -> Iterator[Stage
     try:
         assert model.stdout
         url = model.stdout.readline().decode().strip()
-        configure_pi(root, stage.api, url)
         env |= {
             "AGENT_BASE_URL": url,
             "AGENT_PROVIDER": stage.api.provider,
@@ -149,67 +142,3 @@ def megabytes(pids: list[int], field: str) -> float:
     file = "smaps_rollup" if field == "Pss" else "status"
     lines = (line for pid in pids for line in Path(f"/proc/{pid}/{file}").read_text().splitlines())
     return sum(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) / 1024
-
-
-class Runner:
-    """One of the four programs, behind the same few verbs."""
-
-    def __init__(self, stage: Stage, name: str, *flags: str) -> None:
-        self.is_agent = name == "agent"
-        program = PEERS / name / "node_modules/.bin/pi" if name in PIS else BINARIES / name
-        mode = [] if self.is_agent else ["--mode", "rpc"]
-        self.process = stage.spawn(program, *mode, *flags)
-
-    def write(self, data: bytes) -> None:
-        assert self.process.stdin
-        self.process.stdin.write(data)
-        self.process.stdin.flush()
-
-    def send(self, command: Json) -> None:
-        self.write(json.dumps(command).encode() + b"\n")
-
-    def until(self, marker: bytes, within: int = 100) -> bytes:
-        assert self.process.stdout
-        for line in self.process.stdout:
-            if marker in line[:within]:
-                return line
-        raise ChildProcessError("it ended early")
-
-    def prompt(self, text: str) -> None:
-        if self.is_agent:
-            self.write(text.encode() + b"\0")
-        else:
-            self.send({"type": "prompt", "message": text})
-
-    def end_of_turn(self) -> bytes:
-        return self.until(b'"type":"result"' if self.is_agent else b'"type":"agent_end"')
-
-    def settle(self) -> None:
-        """pi may refuse a prompt that comes straight after its last event."""
-        while not self.is_agent:
-            self.send({"type": "get_state"})
-            state = self.until(b'"get_state"')
-            if b'"isStreaming":false' in state and b'"isCompacting":true' not in state:
-                return
-
-    def ask(self, text: str) -> None:
-        self.prompt(text)
-        end = self.end_of_turn()
-        if b'"error"' in end[-600:]:
-            raise ChildProcessError(end[-600:].decode(errors="replace"))
-
-    def cancel(self) -> None:
-        if self.is_agent:
-            self.process.send_signal(signal.SIGINT)
-        else:
-            self.send({"type": "abort"})
-
-    def pids(self) -> list[int]:
-        return family(self.process.pid)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.process.terminate()
-        self.process.communicate()
