@@ -89,6 +89,13 @@ pub fn scenario(seed: u64) -> Scenario {
         .iter()
         .map(|path| (*path, format!("{}\n{}\n", words(random), words(random))))
         .collect();
-    let scenario = json!({"name": format!("random-{seed}"), "thinking": "low", "files": files, "model": {"replies": replies}, "steps": steps, "expect": expect});
+    let scenario = json!({
+        "name": format!("random-{seed}"),
+        "thinking": "low",
+        "files": files,
+        "model": {"replies": replies},
+        "steps": steps,
+        "expect": expect,
+    });
     serde_json::from_value(scenario).expect("a generated scenario is well formed")
 }

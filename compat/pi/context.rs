@@ -73,7 +73,13 @@ impl<'a> Context<'a> {
                 json!({"role": "branchSummary", "summary": value["summary"], "fromId": value["fromId"], "timestamp": time})
             }
             "custom_message" => {
-                json!({"role": "custom", "customType": value["customType"], "content": value["content"], "display": value["display"], "timestamp": time})
+                json!({
+                    "role": "custom",
+                    "customType": value["customType"],
+                    "content": value["content"],
+                    "display": value["display"],
+                    "timestamp": time,
+                })
             }
             _ => value["message"].take(),
         };

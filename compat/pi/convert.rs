@@ -298,7 +298,12 @@ pub fn append_compaction(
         .map_or(&id, |entry| &entry.id);
     let details = json!({"readFiles": [], "modifiedFiles": []});
     let summary = with_prompts(&compaction.summary, &compaction.prompts);
-    let result = json!({"summary": summary, "firstKeptEntryId": first_kept_id, "tokensBefore": compaction.tokens_before, "details": details});
+    let result = json!({
+        "summary": summary,
+        "firstKeptEntryId": first_kept_id,
+        "tokensBefore": compaction.tokens_before,
+        "details": details,
+    });
 
     let mut entry = result.clone();
     entry["id"] = id.into();

@@ -82,9 +82,13 @@ impl Shim {
                 };
                 let truncated = kept.notice.is_some();
                 let path = kept.spill.map(|path| path.display().to_string());
-                Ok(without_nulls(
-                    json!({"output": plain(&kept.text), "exitCode": code, "cancelled": code.is_none(), "truncated": truncated, "fullOutputPath": path}),
-                ))
+                Ok(without_nulls(json!({
+                    "output": plain(&kept.text),
+                    "exitCode": code,
+                    "cancelled": code.is_none(),
+                    "truncated": truncated,
+                    "fullOutputPath": path,
+                })))
             };
             let ran = run.await;
             (command, ran)
@@ -94,7 +98,12 @@ impl Shim {
 
     pub(super) fn finish_bash(&mut self, command: &Value, ran: Result<Value>) -> Result<()> {
         if let Ok(Value::Object(result)) = &ran {
-            let mut message = json!({"role": "bashExecution", "command": command["command"], "timestamp": message::now(), "excludeFromContext": command["excludeFromContext"]});
+            let mut message = json!({
+                "role": "bashExecution",
+                "command": command["command"],
+                "timestamp": message::now(),
+                "excludeFromContext": command["excludeFromContext"],
+            });
             for (name, value) in result {
                 message[name] = value.clone();
             }

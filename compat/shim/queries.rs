@@ -132,7 +132,13 @@ pub fn statistics(session: &Session, model: &Model) -> Value {
         "toolCalls": calls,
         "toolResults": count("toolResult"),
         "totalMessages": context.count(),
-        "tokens": {"input": usage.input, "output": usage.output, "cacheRead": usage.cache_read, "cacheWrite": usage.cache_write, "total": usage.total()},
+        "tokens": {
+            "input": usage.input,
+            "output": usage.output,
+            "cacheRead": usage.cache_read,
+            "cacheWrite": usage.cache_write,
+            "total": usage.total(),
+        },
         "cost": message::number(dollars),
         "contextUsage": {"tokens": is_known.then_some(tokens), "contextWindow": model.context_window, "percent": percent},
     }))

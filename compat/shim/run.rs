@@ -289,7 +289,14 @@ impl Shim {
             .err()
             .filter(|_| !aborted)
             .map(|cause| format!("Compaction failed: {cause}"));
-        let ended = json!({"type": "compaction_end", "reason": "manual", "result": result.as_ref().ok(), "aborted": aborted, "willRetry": false, "errorMessage": error});
+        let ended = json!({
+            "type": "compaction_end",
+            "reason": "manual",
+            "result": result.as_ref().ok(),
+            "aborted": aborted,
+            "willRetry": false,
+            "errorMessage": error,
+        });
         self.out.event(without_nulls(ended));
         self.out
             .respond(&command, result.map_err(anyhow::Error::msg).and_then(data));

@@ -251,7 +251,12 @@ pub struct ToolOutput {
 
 impl ToolOutput {
     pub fn start(call: &Call, out: &Output) -> Self {
-        let mut event = json!({"type": "tool_execution_start", "toolCallId": call.id, "toolName": call.name, "args": message::arguments(&call.arguments)});
+        let mut event = json!({
+            "type": "tool_execution_start",
+            "toolCallId": call.id,
+            "toolName": call.name,
+            "args": message::arguments(&call.arguments),
+        });
         out.event(&event);
         event["type"] = "tool_execution_update".into();
         event["partialResult"] = json!({"content": []});

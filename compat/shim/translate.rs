@@ -205,7 +205,13 @@ impl Translator {
                 self.failed = None;
                 self.retries = attempt;
                 self.close_agent(true);
-                self.out.event(json!({"type": "auto_retry_start", "attempt": attempt, "maxAttempts": max_attempts, "delayMs": delay_ms, "errorMessage": error}));
+                self.out.event(json!({
+                    "type": "auto_retry_start",
+                    "attempt": attempt,
+                    "maxAttempts": max_attempts,
+                    "delayMs": delay_ms,
+                    "errorMessage": error,
+                }));
             }
             _ => {}
         }
@@ -219,7 +225,14 @@ impl Translator {
         let will_retry = result.is_some() && reason == CompactionReason::Overflow;
         let aborted = result.is_none() && self.aborted;
         let error = (result.is_none() && !self.aborted).then_some("Auto-compaction failed");
-        let ended = json!({"type": "compaction_end", "reason": reason, "result": result, "aborted": aborted, "willRetry": will_retry, "errorMessage": error});
+        let ended = json!({
+            "type": "compaction_end",
+            "reason": reason,
+            "result": result,
+            "aborted": aborted,
+            "willRetry": will_retry,
+            "errorMessage": error,
+        });
         self.out.event(without_nulls(ended));
     }
 

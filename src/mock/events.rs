@@ -107,7 +107,12 @@ fn chat(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
     };
     let details =
         json!({"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write});
-    let usage = json!({"prompt_tokens": usage.prompt(), "completion_tokens": usage.output, "total_tokens": usage.total(), "prompt_tokens_details": details});
+    let usage = json!({
+        "prompt_tokens": usage.prompt(),
+        "completion_tokens": usage.output,
+        "total_tokens": usage.total(),
+        "prompt_tokens_details": details,
+    });
     let usage = format!(
         "data: {}\n\n",
         json!({"id": "scripted", "choices": [], "usage": usage})
@@ -123,7 +128,12 @@ fn chat(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
 }
 
 fn messages(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
-    let input = json!({"input_tokens": usage.input, "output_tokens": 0, "cache_read_input_tokens": usage.cache_read, "cache_creation_input_tokens": usage.cache_write});
+    let input = json!({
+        "input_tokens": usage.input,
+        "output_tokens": 0,
+        "cache_read_input_tokens": usage.cache_read,
+        "cache_creation_input_tokens": usage.cache_write,
+    });
     let message = json!({"id": "scripted", "type": "message", "role": "assistant", "content": [], "usage": input});
     let mut content = vec![named(json!({"type": "message_start", "message": message}))];
     let mut closing = Vec::new();
@@ -176,7 +186,12 @@ fn responses(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
         let item = |text: &str| match part {
             Part::Thinking(_) => {
                 let summary = json!([{"type": "summary_text", "text": text}]);
-                json!({"type": "reasoning", "id": "rs_scripted", "summary": summary, "encrypted_content": format!("sealed-{}", text.len())})
+                json!({
+                    "type": "reasoning",
+                    "id": "rs_scripted",
+                    "summary": summary,
+                    "encrypted_content": format!("sealed-{}", text.len()),
+                })
             }
             Part::Text(_) => {
                 json!({"type": "message", "id": "msg_scripted", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
@@ -202,7 +217,12 @@ fn responses(reply: &Reply, parts: &[Part], usage: Usage) -> Events {
     }
     let details =
         json!({"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write});
-    let usage = json!({"input_tokens": usage.prompt(), "output_tokens": usage.output, "total_tokens": usage.total(), "input_tokens_details": details});
+    let usage = json!({
+        "input_tokens": usage.prompt(),
+        "output_tokens": usage.output,
+        "total_tokens": usage.total(),
+        "input_tokens_details": details,
+    });
     let status = if reply.end == End::Length {
         "incomplete"
     } else {

@@ -17,21 +17,12 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 impl Live {
-    fn share_daily_budget(&mut self) {
-        let budget = self.state().configuration().limits.max_cost_cents_per_day;
-        let today = self.last_day.as_ref().zip(budget);
-        self.toolbox.cents_left_today = today.map(|(day, budget)| day.cents_left(budget));
-        self.toolbox.most_delegates =
-            today.map_or(usize::MAX, |(day, budget)| day.charges_left(budget).max(1));
-    }
-
     /// `None` without a daily budget.
     fn last_day(&mut self) -> Result<Option<(&LastDay, f64)>> {
         let budget = self.state().configuration().limits.max_cost_cents_per_day;
         if budget.is_some() && self.last_day.is_none() {
             let read = self.toolbox.trace().map(LastDay::read).transpose()?;
             self.last_day = Some(read.unwrap_or_default());
-            self.share_daily_budget();
         }
         Ok(self.last_day.as_ref().zip(budget))
     }
@@ -44,15 +35,10 @@ impl World for Live {
 
     fn record(&mut self, kind: impl Into<Kind>) -> Result<()> {
         let kind = kind.into();
-        // A turn that is continued may start a delegate before it calls the model.
-        if matches!(kind, Kind::ToolCall(_)) {
-            self.last_day()?;
-        }
         if let Some(last_day) = &mut self.last_day
             && let Some(charge) = Charge::of(&kind, Timestamp::now(), None)
         {
             last_day.add(charge);
-            self.share_daily_budget();
         }
         self.session.record(kind)
     }
@@ -199,9 +185,14 @@ impl World for Live {
         self.toolbox.settings.hooks.has(Moment::UserPromptSubmit)
     }
 
-    fn batch_size(&self) -> usize {
-        self.toolbox
-            .batch_size(self.state().open_calls().map(|(_, call)| call))
+    fn plan_batch(&mut self) -> Result<usize> {
+        let today = self.last_day()?;
+        let cents_left = today.map(|(day, budget)| day.cents_left(budget));
+        let most_delegates =
+            today.map_or(usize::MAX, |(day, budget)| day.charges_left(budget).max(1));
+        Ok(self
+            .toolbox
+            .plan_batch(self.session.state(), cents_left, most_delegates))
     }
 
     fn start_tool(&mut self, place: usize, call: &Call) {

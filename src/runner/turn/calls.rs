@@ -42,7 +42,8 @@ fn first_open(state: &State) -> Option<Call> {
 
 /// The next batch as it is to run, up to the first call that may not. So nothing runs while a person is asked.
 async fn passing_calls(world: &mut impl World) -> Step<Vec<(usize, Call)>> {
-    let candidates = world.state().open_calls().take(world.batch_size());
+    let size = world.plan_batch()?;
+    let candidates = world.state().open_calls().take(size);
     let candidates: Vec<(usize, Call)> = candidates
         .map(|(place, call)| (place, call.clone()))
         .collect();

@@ -234,12 +234,12 @@ impl World for Scripted {
         false
     }
 
-    fn batch_size(&self) -> usize {
-        self.state
+    fn plan_batch(&mut self) -> Result<usize> {
+        let reads = self
+            .state
             .open_calls()
-            .take_while(|(_, call)| call.name == "read")
-            .count()
-            .max(1)
+            .take_while(|(_, call)| call.name == "read");
+        Ok(reads.count().max(1))
     }
 
     fn start_tool(&mut self, _: usize, call: &Call) {

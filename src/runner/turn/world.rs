@@ -81,7 +81,7 @@ pub trait World {
     fn reviews_prompts(&self) -> bool;
 
     /// How many of the open calls may start together. At least one.
-    fn batch_size(&self) -> usize;
+    fn plan_batch(&mut self) -> Result<usize>;
     /// `place` is the call's among those of its reply.
     fn start_tool(&mut self, place: usize, call: &Call);
     /// Results come in the order of the calls, and soon after an interruption. `None` when every

@@ -55,10 +55,8 @@ pub struct Run {
 }
 
 pub struct Toolbox {
-    /// What a delegate may spend, by the budget for the last 24 hours.
-    pub cents_left_today: Option<f64>,
-    /// Each makes at least one call, so no more start together than that budget has calls left.
-    pub most_delegates: usize,
+    /// What each delegate of the present batch may spend.
+    cents_for_each_call: Option<f64>,
     pub settings: ToolSettings,
     run: Run,
     /// These own processes, and so stay when the settings change.
@@ -80,8 +78,7 @@ impl Toolbox {
             run,
             shell: Shell::default(),
             servers: Servers::default(),
-            cents_left_today: None,
-            most_delegates: MOST_SIDE_BY_SIDE,
+            cents_for_each_call: None,
             halt: Rc::default(),
         }
     }
@@ -162,18 +159,30 @@ impl Toolbox {
             .is_some_and(|tool| tool.effect != Effect::ReadsOnly)
     }
 
-    /// How many of the waiting calls, from the first on, may start together.
-    pub fn batch_size<'a>(&self, waiting: impl Iterator<Item = &'a Call>) -> usize {
-        let effects: Vec<_> = waiting
+    /// Returns how many of the open calls may start together, and shares out the budgets among them.
+    ///
+    /// Each delegate makes at least one model call, so `most_delegates` is how many of those the day has left.
+    pub fn plan_batch(
+        &mut self,
+        state: &State,
+        cents_left_today: Option<f64>,
+        most_delegates: usize,
+    ) -> usize {
+        let effects: Vec<_> = state
+            .open_calls()
             .take(MOST_SIDE_BY_SIDE)
-            .map(|call| self.find(&call.name).map(|tool| tool.effect))
+            .map(|(_, call)| self.find(&call.name).map(|tool| tool.effect))
             .collect();
         let alike = effects.iter().take_while(|effect| **effect == effects[0]);
-        match effects.first() {
+        let size = match effects.first() {
             Some(Some(Effect::ReadsOnly)) => alike.count(),
-            Some(Some(Effect::Delegates)) => alike.count().min(self.most_delegates),
+            Some(Some(Effect::Delegates)) => alike.count().min(most_delegates),
             _ => 1,
-        }
+        };
+        let budgets = [state.cents_left(), cents_left_today];
+        let cents_left = budgets.into_iter().flatten().reduce(f64::min);
+        self.cents_for_each_call = cents_left.map(|cents| cents / size as f64);
+        size
     }
 
     fn validate(&self, call: &Call) -> Result<Valid<'_>, String> {
@@ -280,9 +289,6 @@ impl Toolbox {
         cancel: &CancellationToken,
         on_output: OutputListener,
     ) -> Context {
-        let side_by_side = self.batch_size(state.open_calls().map(|(_, call)| call));
-        let budgets = [state.cents_left(), self.cents_left_today];
-        let cents_left = budgets.into_iter().flatten().reduce(f64::min);
         Context {
             call_id: call.id.clone(),
             workspace: Workspace {
@@ -297,7 +303,7 @@ impl Toolbox {
             sandbox: self.settings.sandbox.clone(),
             bash_timeout: self.settings.bash_timeout,
             on_output,
-            budget_cents: cents_left.map(|cents| cents / side_by_side as f64),
+            budget_cents: self.cents_for_each_call,
             delegated: Rc::new(RefCell::new(None)),
         }
     }

@@ -180,7 +180,10 @@ fn opening(title: &str, totals: Totals) -> Markup {
 }
 
 fn row(number: u64, turn: &Turn, scales: &Scales) -> Markup {
-    let bar = |class: &str, value: f64, most: f64| html! { i class=(class) style={ "width:" (format!("{:.2}", 100.0 * value / most.max(1e-9))) "%" } {} };
+    let bar = |class: &str, value: f64, most: f64| {
+        let style = format!("width:{:.2}%", 100.0 * value / most.max(1e-9));
+        html! { i class=(class) style=(style) {} }
+    };
     let outcome = turn
         .outcome
         .as_ref()
