@@ -112,15 +112,20 @@ fn no_kill_in_the_host_lets_a_call_past_its_gate_or_runs_one_twice() {
         .success();
         let status = home.status("a");
         let runner = status["pid"].as_u64().unwrap();
-        let family = home.shell(&format!("pgrep -P {runner}")).text();
-        // Beside the runner and the supervisor, these are pi and the agent.
-        let mut victims: Vec<u64> = family.lines().map(|pid| pid.parse().unwrap()).collect();
-        victims.extend([runner, status["supervisor_pid"].as_u64().unwrap()]);
         home.agentd(&["send", "a", &format!("work {round}")])
             .success();
         pause(&mut random, 130);
-        kill(victims[round % victims.len()], Signal::SIGKILL);
-        eventually("the death", || home.status("a")["pid"] != runner);
+        let command = match round % 4 {
+            0 => format!("pkill -KILL -P {runner} -x pi"),
+            1 => format!("pkill -KILL -P {runner} -x agent"),
+            2 => format!("kill -KILL {runner}"),
+            _ => format!("kill -KILL {}", status["supervisor_pid"]),
+        };
+        // The host replaces its agent when the history changes, so a kill of that one may miss.
+        eventually("the death", || {
+            home.shell(&command).get_output();
+            home.status("a")["pid"] != runner
+        });
         home.agentd(&["stop", "a"]).success();
     }
     home.shell("agentd start a; agentd send a --wait last; agentd stop a")
