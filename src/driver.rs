@@ -2,7 +2,8 @@
 //!
 //! A signal names no turn and is not ordered with the pipe. Three rules here make it hit the right
 //! one: nothing is sent before `session_start`; one prompt is in flight at a time; and a signal is
-//! held until that prompt's `agent_start`. The runner does its part by dropping stale ones.
+//! held until that prompt's `agent_start`. The runner does its part by dropping stale ones, so a
+//! cancel can safely be sent early as well.
 
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;

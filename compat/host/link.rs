@@ -29,7 +29,7 @@ pub enum Order {
         is_saved: bool,
         cwd: PathBuf,
     },
-    Configure(Configuration),
+    Configure(Box<Configuration>),
     History {
         messages: Vec<Value>,
         replaces: bool,
