@@ -26,15 +26,27 @@ fn settle(home: &Home) -> Vec<Value> {
     trace
 }
 
-/// Counts the calls that a kill has met, so that a test cannot pass by always missing.
+/// The call adds to the file `ran`, and then goes on for as long as the file `hold` exists.
+fn strike_held_call(home: &Home, random: &mut fastrand::Rng) {
+    home.shell("agentd start a; agentd wait a || true; touch hold")
+        .success();
+    let (status, ran) = (home.status("a"), home.read("ran"));
+    home.agentd(&["send", "a", "work"]).success();
+    eventually("the call", || home.read("ran") != ran);
+    kill_either(home, &status, random);
+    home.shell("rm hold").success();
+}
+
+/// Every other kill is sure to meet a call, however slow the machine is.
 fn strike_calls(make_home: impl Fn() -> Home, most_millis: u64, seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut cut_calls = 0;
     for _ in 0..rounds(2, 20) {
         let home = make_home();
         home.write("ran", "");
-        for _ in 0..ROUNDS_IN_A_HOME {
+        for _ in 0..ROUNDS_IN_A_HOME / 2 {
             strike(&home, "agentd send a work", most_millis, &mut random);
+            strike_held_call(&home, &mut random);
         }
         home.shell("agentd start a; agentd send a --wait work")
             .success();
@@ -55,15 +67,16 @@ fn strike_calls(make_home: impl Fn() -> Home, most_millis: u64, seed: u64) {
 #[test]
 fn a_kill_during_a_delegate_leaves_no_process_and_runs_nothing_twice() {
     let with_delegate = || {
+        let command = "echo {request} >>ran; while [ -e hold ]; do sleep 0.01; done";
         let rules = json!([
             {"when": "work", "calls": call("delegate", json!({"prompt": "a small job"}))["calls"]},
-            {"when": "a small job", "calls": bash("echo {request} >>ran; sleep 0.05")["calls"]},
+            {"when": "a small job", "calls": bash(command)["calls"]},
         ]);
         let home = Home::new(json!({"rules": rules, "default": {"text": "ok"}}));
         home.shell("agentd start a --tools bash,delegate").success();
         home
     };
-    strike_calls(with_delegate, 150, 1);
+    strike_calls(with_delegate, 80, 1);
 }
 
 #[test]
@@ -79,7 +92,7 @@ fn a_kill_during_an_mcp_call_leaves_no_server_and_runs_nothing_twice() {
             "",
         )
     };
-    strike_calls(with_server, 100, 2);
+    strike_calls(with_server, 40, 2);
 }
 
 #[test]

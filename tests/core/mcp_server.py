@@ -36,7 +36,8 @@ def call(name: str, arguments: Json) -> Json | None:
     if "note" in arguments:
         with Path("ran").open("a") as notes:
             print(arguments["note"], file=notes)
-        time.sleep(0.02)
+        while Path("hold").exists():
+            time.sleep(0.01)
     text = json.dumps(dict(os.environ)) if name == "environment" else name
     return arguments if name == "answer" else {"content": [{"type": "text", "text": text}]}
 
