@@ -215,6 +215,8 @@ impl Pi {
             "auto_retry_start" | "compaction_start" => prompt.goes_on = true,
             "response" if event["command"] == "prompt" => self.ask_if_settled(),
             "compaction_end" if prompt.has_run_begun && event["willRetry"] == true => {}
+            // This is the last prompt's. pi holds ours back until then, and so would seem done with it.
+            "agent_settled" if !prompt.has_run_begun => {}
             // Older releases have no `agent_settled`. What follows an `agent_end` there is announced
             // before the answer to any later command.
             "agent_end" | "agent_settled" => self.ask_if_settled(),

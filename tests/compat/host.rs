@@ -119,6 +119,25 @@ fn a_command_needs_no_model_and_what_it_stores_outlives_a_restart() {
 
 #[test]
 #[ignore = "needs real pi"]
+fn a_prompt_that_comes_while_pi_settles_the_last_is_its_own_turn() {
+    let slow = r#"export default (pi) => {
+      for (const event of ["agent_settled", "input"]) pi.on(event, () => new Promise((done) => setTimeout(done, 50)));
+    };"#;
+    for adapter in ADAPTERS {
+        let home = started(adapter, slow, json!({}));
+        home.shell("agentd stop a; for n in 1 2 3 4; do agentd send a $n; done; agentd start a; agentd wait a")
+            .success();
+        let answers = column(&home.trace("a"), "result", "response");
+        assert_eq!(
+            answers,
+            json!(["echo: 1", "echo: 2", "echo: 3", "echo: 4"]),
+            "{adapter}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
 fn an_extensions_wake_is_a_turn_like_any_other() {
     for adapter in ADAPTERS {
         let home = started(adapter, WAKER, json!({}));
