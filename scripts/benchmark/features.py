@@ -13,27 +13,13 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from .figures import ANSWER, Row, ms, time_and_memory
+from . import fronts
+from .figures import ANSWER, Measured, Row, call, ms, started, time_and_memory
 from .runner import Agent
 from .scale import grow_tree
 from .stage import Json, Stage, staged
 
 SERVER = Path(__file__).parents[2] / "tests/core/mcp_server.py"
-# A title, with a place for the size, and what was measured.
-Measured = Iterator[tuple[str, str]]
-
-
-def call(name: str, **arguments: object) -> Json:
-    return {"name": name, "args": arguments}
-
-
-@contextmanager
-def started(stage: Stage, *flags: str) -> Iterator[None]:
-    stage.run("agentd", "start", "a", *flags)
-    try:
-        yield
-    finally:
-        stage.run("agentd", "stop", "--now", "a")
 
 
 @contextmanager
@@ -205,6 +191,8 @@ USUAL_SIZES: dict[Callable[[int], Measured], int] = {
     typed_answer: 1000,
     gated_calls: 10,
     undoing: 200,
+    fronts.conversation: 1000,
+    fronts.approvals: 10,
 }
 
 

@@ -1,6 +1,7 @@
 """What the workloads that have no rival share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -8,6 +9,8 @@ from .stage import Json, Stage
 
 # The workload, what was measured, and any target.
 Row = tuple[str, str, str]
+# A title, with a place for the size, and what was measured.
+Measured = Iterator[tuple[str, str]]
 ANSWER: Json = {"default": {"text": "A short answer."}, "summary": {"text": "The gist."}}
 
 
@@ -28,3 +31,16 @@ def time_and_memory(stage: Stage, *command: str | Path) -> str:
     peak = stage.root / "peak"
     took = stage.run("/usr/bin/time", "--format=%M", f"--output={peak}", *command)
     return f"{ms(took)}, {int(peak.read_text()) / 1024:.0f} MB"
+
+
+def call(name: str, **arguments: object) -> Json:
+    return {"name": name, "args": arguments}
+
+
+@contextmanager
+def started(stage: Stage, *flags: str) -> Iterator[None]:
+    stage.run("agentd", "start", "a", *flags)
+    try:
+        yield
+    finally:
+        stage.run("agentd", "stop", "--now", "a")
