@@ -49,14 +49,17 @@ def conversation(count: int) -> Measured:
 
 def approvals(count: int) -> Measured:
     calls = [call("bash", command=f"echo {number}") for number in range(count)]
-    with staged(ANSWER | {"replies": [{"calls": calls}]}) as stage, started(stage, "--ask=bash"):
-        with stage.spawn("agentd", "logs", "a", "--follow", "--json") as events:
-            began = time.perf_counter()
-            stage.run("agentd", "send", "a", "go")
-            for _ in range(count):
-                read_until(events, b'"decision":"ask"')
-                read_until(events, b'"suspension"')
-                stage.run("agentd", "approve", "a")
-            read_until(events, b'"type":"result"')
-            yield "{} calls, each approved", ms(time.perf_counter() - began)
-            events.kill()
+    with (
+        staged(ANSWER | {"replies": [{"calls": calls}]}) as stage,
+        started(stage, "--ask=bash"),
+        stage.spawn("agentd", "logs", "a", "--follow", "--json") as events,
+    ):
+        began = time.perf_counter()
+        stage.run("agentd", "send", "a", "go")
+        for _ in range(count):
+            read_until(events, b'"decision":"ask"')
+            read_until(events, b'"suspension"')
+            stage.run("agentd", "approve", "a")
+        read_until(events, b'"type":"result"')
+        yield "{} calls, each approved", ms(time.perf_counter() - began)
+        events.kill()
