@@ -10,15 +10,23 @@ use serde_json::{Value, json};
 use super::dialect::Dialect;
 use crate::common::json;
 use crate::compat::pi::flags::Flags;
+use crate::compat::pi::without_nulls;
 use crate::driver::Printed;
 use crate::sys::stdio::Stdout;
-use crate::trace::Kind;
+use crate::trace::{CompactionReason, Kind};
 
 /// A command's `data`, if it has any.
 pub type Data = Option<Box<RawValue>>;
 
 pub fn data(value: impl Serialize) -> Result<Data> {
     Ok(Some(serde_json::value::to_raw_value(&value)?))
+}
+
+/// How a compaction has ended.
+pub enum Compacted<'a> {
+    Done(&'a Value),
+    Aborted,
+    Failed(String),
 }
 
 #[derive(Clone)]
@@ -66,6 +74,23 @@ impl Output {
         if self.has_pi_events {
             self.in_dialect(event);
         }
+    }
+
+    pub fn end_compaction(&self, reason: CompactionReason, outcome: Compacted) {
+        let aborted = matches!(outcome, Compacted::Aborted);
+        let (result, error) = match outcome {
+            Compacted::Done(result) => (Some(result), None),
+            Compacted::Aborted => (None, None),
+            Compacted::Failed(error) => (None, Some(error)),
+        };
+        self.event(without_nulls(json!({
+            "type": "compaction_end",
+            "reason": reason,
+            "result": result,
+            "aborted": aborted,
+            "willRetry": result.is_some() && reason == CompactionReason::Overflow,
+            "errorMessage": error,
+        })));
     }
 
     pub fn in_dialect(&self, line: impl Serialize) {

@@ -3,16 +3,16 @@
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
-use super::output::{Data, data};
+use super::output::{Compacted, Data, data};
 use super::queues::{Lane, Prompt};
 use super::translate::Translator;
 use super::{Activity, Shim};
 use crate::compat::pi::agent_settings::Choices;
 use crate::compat::pi::commands::Commands;
-use crate::compat::pi::{convert, without_nulls};
+use crate::compat::pi::convert;
 use crate::compat::usage;
 use crate::driver::Printed;
-use crate::trace::{Kind, Outcome, StopReason, TurnResult};
+use crate::trace::{CompactionReason, Kind, Outcome, StopReason, TurnResult};
 
 const BUSY: &str = "Agent is already processing. Specify streamingBehavior ('steer' or 'followUp') to queue the message.";
 /// A yield cannot be taken back. If its steer is, the turn goes on with this.
@@ -281,23 +281,12 @@ impl Shim {
         else {
             return Ok(());
         };
-        let aborted = result
-            .as_ref()
-            .is_err_and(|cause| cause == COMPACTION_CANCELLED);
-        let error = result
-            .as_ref()
-            .err()
-            .filter(|_| !aborted)
-            .map(|cause| format!("Compaction failed: {cause}"));
-        let ended = json!({
-            "type": "compaction_end",
-            "reason": "manual",
-            "result": result.as_ref().ok(),
-            "aborted": aborted,
-            "willRetry": false,
-            "errorMessage": error,
-        });
-        self.out.event(without_nulls(ended));
+        let outcome = match &result {
+            Ok(result) => Compacted::Done(result),
+            Err(cause) if cause == COMPACTION_CANCELLED => Compacted::Aborted,
+            Err(cause) => Compacted::Failed(format!("Compaction failed: {cause}")),
+        };
+        self.out.end_compaction(CompactionReason::Manual, outcome);
         self.out
             .respond(&command, result.map_err(anyhow::Error::msg).and_then(data));
         self.record_bash_runs()

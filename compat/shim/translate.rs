@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::outcome;
-use super::output::Output;
+use super::output::{Compacted, Output};
 use super::stream::{Reply, ToolOutput};
 use crate::compat::pi::model::Model;
 use crate::compat::pi::session::Session;
@@ -222,18 +222,12 @@ impl Translator {
         let Some(reason) = self.compacting.take() else {
             return;
         };
-        let will_retry = result.is_some() && reason == CompactionReason::Overflow;
-        let aborted = result.is_none() && self.aborted;
-        let error = (result.is_none() && !self.aborted).then_some("Auto-compaction failed");
-        let ended = json!({
-            "type": "compaction_end",
-            "reason": reason,
-            "result": result,
-            "aborted": aborted,
-            "willRetry": will_retry,
-            "errorMessage": error,
-        });
-        self.out.event(without_nulls(ended));
+        let outcome = match &result {
+            Some(result) => Compacted::Done(result),
+            None if self.aborted => Compacted::Aborted,
+            None => Compacted::Failed("Auto-compaction failed".into()),
+        };
+        self.out.end_compaction(reason, outcome);
     }
 
     fn end_reply(&mut self, end: &InferEnd, session: &mut Session) -> Result<()> {
