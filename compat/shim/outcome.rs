@@ -5,12 +5,11 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::compat::pi::{message, without_nulls};
-use crate::tools::shell::SPILL_PREFIX;
+use crate::tools::shell::{EXITED_WITH, NO_OUTPUT, SPILL_PREFIX};
 use crate::trace::ToolResult;
 
 /// pi gives this much of a command's output.
 const MOST_OUTPUT_BYTES: u64 = 1 << 20;
-const EXITED: &str = "\n\nCommand exited with code ";
 
 /// The result as pi's message.
 pub fn message_of(result: &ToolResult) -> Value {
@@ -42,7 +41,7 @@ fn exit_of(result: &ToolResult) -> Option<(i32, &str)> {
     if result.success {
         return Some((0, &result.output));
     }
-    let (text, code) = result.output.rsplit_once(EXITED)?;
+    let (text, code) = result.output.rsplit_once(&format!("\n\n{EXITED_WITH}"))?;
     Some((code.parse().ok()?, text))
 }
 
@@ -64,7 +63,7 @@ fn of_command(result: &ToolResult) -> Option<Value> {
         .filter(is_small)
         .and_then(|path| std::fs::read_to_string(path).ok());
     let rest_in = saved.filter(|_| whole.is_none());
-    let shown = if text == "(no output)" { "" } else { text };
+    let shown = if text == NO_OUTPUT { "" } else { text };
     Some(without_nulls(json!({
         "output": whole.as_deref().unwrap_or(shown),
         "truncated": rest_in.is_some(),

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::context::Context;
 use super::output::ToolOutcome;
-use super::shell::{CommandEnd, Invocation};
+use super::shell::{CommandEnd, EXITED_WITH, Invocation, NO_OUTPUT};
 use super::{Effect, Tool};
 
 pub struct Bash;
@@ -57,7 +57,7 @@ impl Tool for Bash {
         if !captured.text.is_empty() {
             paragraphs.push(captured.text);
         } else if let CommandEnd::Exited(_) = end {
-            paragraphs.push("(no output)".into());
+            paragraphs.push(NO_OUTPUT.into());
         }
         paragraphs.extend(captured.notice);
         if let Some(folder) = stand_in {
@@ -91,7 +91,7 @@ fn empty_folder() -> Result<PathBuf, String> {
 fn problem(end: CommandEnd) -> Option<String> {
     match end {
         CommandEnd::Exited(0) => None,
-        CommandEnd::Exited(code) => Some(format!("Command exited with code {code}")),
+        CommandEnd::Exited(code) => Some(format!("{EXITED_WITH}{code}")),
         CommandEnd::TimedOut(limit) => Some(format!(
             "Command timed out after {} seconds",
             limit.as_secs_f64()

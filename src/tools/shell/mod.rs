@@ -30,6 +30,9 @@ pub use capture::Captured;
 
 /// How the file with the whole of a long output is named.
 pub const SPILL_PREFIX: &str = "agent-bash-";
+/// What stands in a result for an empty output, and before a status other than 0.
+pub const NO_OUTPUT: &str = "(no output)";
+pub const EXITED_WITH: &str = "Command exited with code ";
 /// NixOS has it only on PATH.
 const BASH: &str = "/bin/bash";
 /// Between SIGTERM and SIGKILL, on a timeout.
