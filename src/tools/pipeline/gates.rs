@@ -29,7 +29,8 @@ impl Toolbox {
         if self.settings.ask.is_empty() && !self.settings.hooks.has(moment) {
             return None;
         }
-        let Valid { tool, arguments } = self.validate(&state.as_gated(call)).ok()?;
+        let gated = state.as_gated(call);
+        let Valid { tool, arguments } = self.validate(&gated).ok()?;
         let name = &tool.spec.name;
         let mut fields = self.hook_fields(name, &arguments, call);
         if let Some(approval) = approval {
@@ -54,7 +55,7 @@ impl Toolbox {
             .any(|pattern| is_named_by(name, pattern));
         let is_changed = arguments
             .as_ref()
-            .is_some_and(|new| *new != state.as_gated(call).arguments);
+            .is_some_and(|new| *new != gated.arguments);
         let (decision, by, reason) = match (verdict.objection, verdict.question) {
             (Some(reason), _) => (Decision::Deny, Decider::Hook, reason),
             (None, Some(reason)) => (Decision::Ask, Decider::Hook, reason),
