@@ -3,7 +3,8 @@
 //! A signal names no turn and is not ordered with the pipe. Three rules here make it hit the right
 //! one: nothing is sent before `session_start`; one prompt is in flight at a time; and a signal is
 //! held until that prompt's `agent_start`. The runner does its part by dropping stale ones, so a
-//! cancel can safely be sent early as well.
+//! cancel can safely be sent early as well. One that asks a [question](Driver::question) gets each
+//! signal at once, as its `agent_start` may wait for the answer.
 
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -16,7 +17,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout};
 use crate::common::frames::{self, Frame, Frames, MAX_EVENT, MAX_PROMPT};
 use crate::sys::process::{self, Pid};
 use crate::sys::signals::Signal;
-use crate::trace::{Event, Kind};
+use crate::trace::{Event, Kind, Suspension};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long to read on after the runner's exit, in case a stray child holds its stdout.
@@ -124,6 +125,7 @@ pub struct Driver {
     phase: Phase,
     /// A second SIGTERM would cancel the turn.
     is_terminating: bool,
+    question: Option<Suspension>,
 }
 
 /// An event, with the line that it came in.
@@ -152,6 +154,7 @@ impl Driver {
             pipes: Pipes::spawn(command)?,
             phase: Phase::Idle,
             is_terminating: false,
+            question: None,
         };
         match tokio::time::timeout(START_TIMEOUT, driver.next()).await {
             Ok(Some(
@@ -183,6 +186,11 @@ impl Driver {
 
     pub fn is_idle(&self) -> bool {
         self.phase == Phase::Idle
+    }
+
+    /// What the runner asks of a person without recording it, until it prints a `gate` likewise.
+    pub fn question(&self) -> Option<&Suspension> {
+        self.question.as_ref()
     }
 
     /// Starts a turn. The runner must be idle, and the prompt [`frameable`].
@@ -236,8 +244,16 @@ impl Driver {
 
     fn signal(&mut self, signal: Signal) {
         match &mut self.phase {
-            Phase::Sent(held) => held.push(signal),
+            Phase::Sent(held) if self.question.is_none() => held.push(signal),
             _ => self.pipes.signal(signal),
+        }
+    }
+
+    fn send_held_signals(&mut self) {
+        if let Phase::Sent(held) = &mut self.phase {
+            for signal in held.drain(..) {
+                self.pipes.signal(signal);
+            }
         }
     }
 
@@ -250,12 +266,15 @@ impl Driver {
                 continue;
             };
             match (&event.kind, &self.phase) {
-                (Kind::AgentStart(_), Phase::Sent(held)) => {
-                    for signal in held.iter() {
-                        self.pipes.signal(*signal);
-                    }
+                (Kind::AgentStart(_), Phase::Sent(_)) => {
+                    self.send_held_signals();
                     self.phase = Phase::Running;
                 }
+                (Kind::Suspension(question), _) if event.seq.is_none() => {
+                    self.question = Some(question.clone());
+                    self.send_held_signals();
+                }
+                (Kind::Gate(_), _) if event.seq.is_none() => self.question = None,
                 // In any other phase, a result closes a turn that an earlier runner left open.
                 (Kind::Result(_), Phase::Running) => self.phase = Phase::Idle,
                 _ => {}

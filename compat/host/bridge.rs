@@ -59,7 +59,8 @@ pub enum Notice {
     Printed(Box<Printed>),
     Verdict {
         id: Value,
-        is_approved: bool,
+        /// `None` if the dialog is no gate's, so that the agent cannot ask.
+        is_approved: Option<bool>,
     },
     /// The agent is gone for good.
     Ended(Result<()>),

@@ -41,7 +41,7 @@ pub enum Order {
     /// What has come of a dialog.
     Verdict {
         id: Value,
-        is_approved: bool,
+        is_approved: Option<bool>,
     },
 }
 

@@ -5,8 +5,9 @@
 
 mod bridge;
 mod command_note;
-mod dialogs;
+mod gate_dialogs;
 mod link;
+mod other_dialogs;
 pub mod runner;
 mod settings;
 

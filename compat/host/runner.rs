@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::dialogs::Dialogs;
+use super::gate_dialogs::GateDialogs;
+use super::other_dialogs::OtherDialogs;
 use super::{Bridge, NAME, Notice, Options, Wish, command_note};
 use crate::compat::pi::agent_settings;
 use crate::compat::runner::command_turn::{self, Remarks};
@@ -69,6 +70,8 @@ struct Progress {
     prompt: Option<String>,
     has_result: bool,
     has_settled: bool,
+    /// Whether it has opened a dialog outside a gate.
+    has_asked: bool,
     remarks: Remarks,
 }
 
@@ -86,14 +89,18 @@ struct Runner {
     kept: KeptSession,
     trace: PathBuf,
     progress: Progress,
-    dialogs: Dialogs,
+    gate_dialogs: GateDialogs,
+    other_dialogs: OtherDialogs,
     has_agent_ended: bool,
 }
 
 pub async fn main(flags: Flags) -> Result<u8> {
     let control = Control::new(flags.common.driven)?;
     let Some(started) = control
-        .unless(|asked| asked.exit.is_some(), Runner::start(&flags))
+        .unless(
+            |asked| asked.exit.is_some(),
+            Runner::start(&flags, &control),
+        )
         .await
     else {
         return Ok(0);
@@ -142,7 +149,7 @@ fn print(control: &Control, line: &[u8]) {
 
 impl Runner {
     /// Also returns whether the agent goes on with a turn that was left waiting.
-    async fn start(flags: &Flags) -> Result<(Self, bool)> {
+    async fn start(flags: &Flags, control: &Control) -> Result<(Self, bool)> {
         let (_, trace) = flags.common.run_id_and_trace()?;
         let state = Log::open(&trace)?.state().clone();
         let continues_turn = state.turn_is_waiting() && runner::is_supervised(&trace);
@@ -160,9 +167,10 @@ impl Runner {
             pi,
             bridge,
             kept,
-            trace,
             progress: Progress::default(),
-            dialogs: Dialogs::default(),
+            gate_dialogs: GateDialogs::default(),
+            other_dialogs: OtherDialogs::new(&trace, control.stdout.clone()),
+            trace,
             has_agent_ended: false,
         };
         Ok((runner, continues_turn))
@@ -220,15 +228,33 @@ impl Runner {
             // Until then, a signal would find no turn to act on.
             let may_signal = progress.prompt.is_none();
             let can_hurry = !may_signal && self.pi.can_hurry();
-            let has_news =
-                |asked: Requests| (may_signal && asked != passed_on) || (can_hurry && asked.cancel);
+            let is_asking = self.other_dialogs.is_asking();
+            let ends_questions = |asked: Requests| {
+                is_asking && (asked.cancel || asked.yield_turn || asked.exit.is_some())
+            };
+            let has_news = |asked: Requests| {
+                (may_signal && asked != passed_on)
+                    || (can_hurry && asked.cancel)
+                    || ends_questions(asked)
+            };
             match control.unless(has_news, self.step(control)).await {
                 Some(stepped) => stepped?,
+                None if ends_questions(control.requests()) => self.withdraw_questions(control),
                 None if can_hurry => self.pi.hurry(),
                 None => passed_on = self.pass_on_signals(control, passed_on),
             }
         }
         Ok(())
+    }
+
+    /// pi cannot leave a dialog open for another process. A turn that has asked must not go on as
+    /// if a person had said no.
+    fn withdraw_questions(&mut self, control: &Control) {
+        let asked = control.requests();
+        if self.progress.has_asked && (asked.exit.is_some() || self.progress.prompt.is_some()) {
+            control.cancel_turn();
+        }
+        self.other_dialogs.give_up(&mut self.pi);
     }
 
     /// Returns what has now been passed on.
@@ -266,9 +292,13 @@ impl Runner {
                 Some(Heard::Wake) => {}
                 None => bail!("pi ended"),
             },
-            () = self.dialogs.expiry() => {
-                self.dialogs.withdraw_question(&self.trace)?;
+            () = self.gate_dialogs.expiry() => {
+                self.gate_dialogs.withdraw_question(&self.trace)?;
                 self.bridge.wish(Wish::Signal(Driver::ask_to_look_again));
+            }
+            changed = self.other_dialogs.change() => {
+                changed?;
+                self.other_dialogs.settle(&mut self.pi);
             }
         }
         Ok(())
@@ -281,14 +311,18 @@ impl Runner {
                 let (event, line) = *printed;
                 let is_result = matches!(event.kind, Kind::Result(_));
                 self.progress.has_result |= is_result && self.progress.prompt.is_none();
-                self.dialogs.follow(&event);
+                self.gate_dialogs.follow(&event);
                 print(control, &line);
             }
-            Notice::Verdict { id, is_approved } => {
-                if let Some(dialog) = self.dialogs.take(&id) {
-                    self.pi.send(dialog.response(is_approved));
+            Notice::Verdict { id, is_approved } => match (self.gate_dialogs.take(&id), is_approved)
+            {
+                (Some(dialog), Some(is_approved)) => self.pi.send(dialog.response(is_approved)),
+                (Some(dialog), None) => {
+                    self.progress.has_asked = true;
+                    self.other_dialogs.add(dialog, &mut self.pi)?;
                 }
-            }
+                (None, _) => {}
+            },
             Notice::Ended(ended) => {
                 self.has_agent_ended = true;
                 if control.requests().exit.is_none() {
@@ -308,7 +342,7 @@ impl Runner {
         match dialog.question() {
             Some(text) => {
                 let id = dialog.id().clone();
-                self.dialogs.add(dialog);
+                self.gate_dialogs.add(dialog);
                 self.bridge.wish(Wish::Dialog { id, text });
             }
             None => self.pi.send(dialog.response(false)),

@@ -52,9 +52,9 @@ export class Call {
     return true;
   }
 
-  /** Makes a gate's dialog an approval. A person is asked one thing at a time. */
-  async ask(question: string): Promise<boolean> {
-    if (this.isAsking || this.admission) return false;
+  /** Makes a gate's dialog an approval. There is no verdict if the agent cannot ask now. */
+  async ask(question: string): Promise<boolean | undefined> {
+    if (this.isAsking || this.admission) return undefined;
     this.isAsking = true;
     let hasPutIt = false;
     try {

@@ -186,8 +186,7 @@ export class Follower {
     if (notice.type === "event") return this.hearEvent(notice.event);
     if (notice.type === "in_step") return this.transcript.assumeEqual();
     if (notice.type === "resume") return this.resume(notice.calls);
-    // Only a call that has yet to run can wait for a person.
-    const asking = this.call?.ask(notice.text) ?? Promise.resolve(false);
+    const asking = Promise.resolve(this.call?.ask(notice.text));
     void asking.then((is_approved) => this.link.order({ type: "verdict", id: notice.id, is_approved }));
   }
 

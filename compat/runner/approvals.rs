@@ -4,11 +4,9 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::json;
 
 use super::dialog::Dialog;
 use super::process::Pi;
-use crate::common::json::string;
 use crate::runner::Consent;
 use crate::runner::approval;
 use crate::runner::session::Session;
@@ -45,12 +43,7 @@ impl<'a> Approvals<'a> {
             pi.send(dialog.response(false));
             return Ok(());
         };
-        let call = call.unwrap_or_else(|| ToolCall {
-            call_id: string(dialog.id()).into(),
-            tool_name: "dialog".into(),
-            tool_args: json!({"question": question}),
-            ..ToolCall::default()
-        });
+        let call = call.unwrap_or_else(|| dialog.as_call(&question));
         self.open.push_back((dialog, call));
         if self.open.len() == 1 {
             self.announce(session)?;

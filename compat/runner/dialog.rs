@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::common::json::{items, string};
+use crate::common::text;
 use crate::sys::stdio::note;
+use crate::trace::ToolCall;
 
 const METHODS: [&str; 4] = ["confirm", "select", "input", "editor"];
 const AGREEING_WORDS: [&str; 9] = [
@@ -23,33 +26,51 @@ const LASTING_WORDS: [&str; 7] = [
     "permanently",
 ];
 
-pub struct Dialog(Value);
+pub struct Dialog {
+    request: Value,
+    /// When pi stops waiting for the answer.
+    pub expiry: Option<Instant>,
+}
 
 impl Dialog {
     pub fn of(event: &Value) -> Option<Self> {
         let is_dialog =
             event["type"] == "extension_ui_request" && METHODS.contains(&string(&event["method"]));
-        is_dialog.then(|| Self(event.clone()))
+        let milliseconds = event["timeout"].as_f64().filter(|time| *time > 0.0);
+        let time_limit = milliseconds.map(|time| Duration::from_millis(time as u64));
+        is_dialog.then(|| Self {
+            request: event.clone(),
+            expiry: time_limit.and_then(|limit| Instant::now().checked_add(limit)),
+        })
     }
 
     pub fn id(&self) -> &Value {
-        &self.0["id"]
+        &self.request["id"]
     }
 
-    pub fn time_limit(&self) -> Option<Duration> {
-        let milliseconds = self.0["timeout"].as_f64().filter(|time| *time > 0.0)?;
-        Some(Duration::from_millis(milliseconds as u64))
+    pub fn has_expired(&self) -> bool {
+        self.expiry.is_some_and(|time| time <= Instant::now())
+    }
+
+    /// What a person is shown of a dialog that is about no call.
+    pub fn as_call(&self, question: &str) -> ToolCall {
+        ToolCall {
+            call_id: string(self.id()).into(),
+            tool_name: "dialog".into(),
+            tool_args: json!({"question": question}),
+            ..ToolCall::default()
+        }
     }
 
     /// `None` if yes or no cannot answer it.
     pub fn question(&self) -> Option<String> {
-        let detail = match string(&self.0["method"]) {
-            "confirm" => string(&self.0["message"]).to_owned(),
+        let detail = match string(&self.request["method"]) {
+            "confirm" => string(&self.request["message"]).to_owned(),
             "select" => format!("An approval chooses: {}", self.agreeing_option()?),
             _ => return None,
         };
         Some(
-            format!("{}\n{detail}", string(&self.0["title"]))
+            format!("{}\n{detail}", string(&self.request["title"]))
                 .trim()
                 .into(),
         )
@@ -57,12 +78,13 @@ impl Dialog {
 
     pub fn response(&self, is_approved: bool) -> Value {
         let mut response = json!({"type": "extension_ui_response", "id": self.id()});
+        let title = text::preview(string(&self.request["title"]), 200);
+        let word = if is_approved { "yes" } else { "no" };
+        note(format_args!(
+            "an extension's dialog is answered with {word}: {title}"
+        ));
         match self.agreeing_option() {
             _ if !is_approved => {
-                let title = crate::common::text::preview(string(&self.0["title"]), 200);
-                note(format_args!(
-                    "an extension's dialog is answered with no: {title}"
-                ));
                 // A gate may take a cancelled choice for no objection.
                 match self.option_for_once(&REFUSING_WORDS) {
                     Some(option) => response["value"] = option.into(),
@@ -78,7 +100,7 @@ impl Dialog {
     /// The first that agrees for this once, or failing that the first of all.
     fn agreeing_option(&self) -> Option<&str> {
         self.option_for_once(&AGREEING_WORDS)
-            .or(self.0["options"][0].as_str())
+            .or(self.request["options"][0].as_str())
     }
 
     fn option_for_once(&self, first_words: &[&str]) -> Option<&str> {
@@ -92,6 +114,8 @@ impl Dialog {
                 .is_some_and(|first| first_words.contains(&first))
                 && !words.any(|word| LASTING_WORDS.contains(&word))
         };
-        items(&self.0["options"]).map(string).find(is_for_once)
+        items(&self.request["options"])
+            .map(string)
+            .find(is_for_once)
     }
 }

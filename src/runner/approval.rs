@@ -28,6 +28,10 @@ pub struct Answer {
 }
 
 impl Answer {
+    pub fn read(trace: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(answer_file(trace)).ok()?).ok()
+    }
+
     pub fn save(&self, trace: &Path) -> anyhow::Result<()> {
         files::save(&answer_file(trace), &json::line(self))
     }

@@ -95,6 +95,11 @@ impl Control {
         exit
     }
 
+    /// Does what SIGINT does.
+    pub fn cancel_turn(&self) {
+        self.note(Signal::SIGINT);
+    }
+
     pub fn forget_look_again(&self) {
         self.requests.update(|requests| Requests {
             look_again: false,

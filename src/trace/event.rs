@@ -161,6 +161,16 @@ impl Kind {
 }
 
 impl Event {
+    /// For one that is printed, and is in no trace.
+    pub fn unrecorded(kind: impl Into<Kind>) -> Self {
+        Self {
+            kind: kind.into(),
+            timestamp: Timestamp::now(),
+            seq: None,
+            turn: None,
+        }
+    }
+
     pub fn parse(line: &[u8]) -> serde_json::Result<Self> {
         let line = str::from_utf8(line).map_err(serde::de::Error::custom)?;
         let header: Header = serde_json::from_str(line)?;

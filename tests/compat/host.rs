@@ -4,11 +4,7 @@ use crate::beside::agree_until;
 use crate::pi::*;
 use crate::support::*;
 
-const ADAPTERS: [&str; 2] = ["pi-runner", "pi-host"];
-const ASKING_GATE: &str = r#"export default (pi) => pi.on("tool_call", async (call, context) => {
-  const choice = await context.ui.select(`Run ${call.input.command}?`, ["No", "Yes, always", "Yes"]);
-  return choice === "Yes" ? undefined : { block: true, reason: `the answer was ${choice}` };
-});"#;
+pub const ADAPTERS: [&str; 2] = ["pi-runner", "pi-host"];
 const COUNTER: &str = r#"export default (pi) => pi.registerCommand("count", { handler: async (_, context) => {
   pi.appendEntry("tick", {});
   const ticks = context.sessionManager.getEntries().filter((entry) => entry.customType === "tick");
@@ -24,83 +20,23 @@ export default (pi) => pi.on("session_start", () => {
 });"#;
 const IDLE: &str = "export default () => {};";
 
-fn with_extension(home: Home, code: &str) -> Home {
+pub fn with_extension(home: Home, code: &str) -> Home {
     home.write("../.pi/agent/extensions/mine.ts", code);
     home.with("PI_COMMAND", &real(NEW))
 }
 
-fn started(adapter: &str, code: &str, script: Value) -> Home {
+pub fn started(adapter: &str, code: &str, script: Value) -> Home {
     let home = with_extension(pi_home(script), code);
     home.agentd(&["start", "a", "--runner", adapter]).success();
     home
 }
 
-fn await_event(home: &Home, wanted: &str, count: usize) {
+pub fn await_event(home: &Home, wanted: &str, count: usize) {
     eventually(wanted, || named(&home.trace("a"), wanted).len() >= count);
 }
 
-fn outcomes(home: &Home) -> Value {
+pub fn outcomes(home: &Home) -> Value {
     column(&home.trace("a"), "result", "outcome")
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn a_gates_dialog_becomes_an_approval() {
-    for adapter in ADAPTERS {
-        let script = json!({"replies": [bash("touch first"), bash("touch second")]});
-        let home = started(adapter, ASKING_GATE, script);
-        home.agentd(&["send", "a", "go"]).success();
-        await_event(&home, "suspension", 1);
-        assert!(home.status("a").to_string().contains("Run touch first?"));
-        assert!(!home.work.join("first").exists());
-        home.agentd(&["approve", "a"]).success();
-        home.await_file("first");
-        eventually("the next question", || {
-            home.status("a").to_string().contains("Run touch second?")
-        });
-        home.shell("agentd deny a; agentd wait a 1").success();
-        assert!(!home.work.join("second").exists(), "{adapter}");
-        assert_eq!(
-            column(&home.trace("a"), "tool_result", "success"),
-            json!([true, false])
-        );
-    }
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn on_the_host_an_approval_outlives_a_restart() {
-    let home = started(
-        "pi-host",
-        ASKING_GATE,
-        json!({"replies": [bash("echo ran >>log")]}),
-    );
-    home.agentd(&["send", "a", "go"]).success();
-    await_event(&home, "suspension", 1);
-    home.shell("agentd stop a; agentd start a; agentd approve a; agentd wait a 1")
-        .success();
-    assert_eq!(home.read("log"), "ran\n");
-    assert_eq!(outcomes(&home), json!(["completed"]));
-    assert_eq!(home.last_received().messages.len(), 3);
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn on_the_host_an_approval_does_not_answer_what_is_asked_differently_after_a_restart() {
-    let gate = r#"import { readFileSync } from "node:fs";
-    export default (pi) => pi.on("tool_call", async (_, context) =>
-      (await context.ui.confirm(`On ${readFileSync("target")}?`, "")) ? undefined : { block: true });"#;
-    let home = started("pi-host", gate, json!({"replies": [bash("touch ran")]}));
-    home.shell("printf staging >target; agentd send a go")
-        .success();
-    await_event(&home, "suspension", 1);
-    home.shell("agentd stop a; printf production >target; agentd start a; agentd approve a")
-        .success();
-    eventually("the new question", || {
-        home.status("a")["question"] == "On production?"
-    });
-    home.shell("agentd deny a; agentd wait a 1; test ! -e ran")
-        .success();
 }
 
 #[test]
@@ -258,20 +194,6 @@ fn a_command_that_hangs_can_be_cancelled_and_is_not_run_again_after_a_kill() {
 
 #[test]
 #[ignore = "needs real pi"]
-fn a_dialog_with_a_time_limit_holds_the_turn_no_longer() {
-    let gate = r#"export default (pi) => pi.on("tool_call", async (_, context) =>
-      (await context.ui.confirm("Run it?", "", { timeout: 50 })) ? undefined : { block: true });"#;
-    for adapter in ADAPTERS {
-        let home = started(adapter, gate, json!({"replies": [bash("touch ran")]}));
-        home.agentd(&["send", "a", "--wait", "go"]).success();
-        assert!(!home.work.join("ran").exists(), "{adapter}");
-        let deciders = column(&home.trace("a"), "gate", "by");
-        assert_eq!(deciders.as_array().unwrap().last().unwrap(), "nobody");
-    }
-}
-
-#[test]
-#[ignore = "needs real pi"]
 fn on_the_host_a_turn_can_be_steered_cancelled_and_bounded() {
     let script = json!({"rules": [
         {"when": "work", "calls": bash(GATED)["calls"]},
@@ -338,54 +260,6 @@ fn on_the_host_a_key_in_a_result_reaches_neither_the_trace_nor_the_model() {
 
 #[test]
 #[ignore = "needs real pi"]
-fn an_approval_answers_one_question_and_a_denial_takes_the_refusing_choice() {
-    let two_gates = r#"export default (pi) => {
-      for (const question of ["First?", "Second?"]) {
-        pi.on("tool_call", async (_, context) => {
-          const choice = await context.ui.select(question, ["Allow", "Block"]);
-          return choice === "Block" ? { block: true } : undefined;
-        });
-      }
-    };"#;
-    for adapter in ADAPTERS {
-        let script = json!({"replies": [bash("touch denied"), bash("touch approved")]});
-        let home = started(adapter, two_gates, script);
-        home.agentd(&["send", "a", "go"]).success();
-        for (question, answer) in [
-            ("First?", "approve"),
-            ("Second?", "deny"),
-            ("First?", "approve"),
-            ("Second?", "approve"),
-        ] {
-            eventually(question, || home.status("a").to_string().contains(question));
-            home.agentd(&[answer, "a"]).success();
-        }
-        home.shell("agentd wait a 1 >/dev/null; ls")
-            .stdout("approved\n");
-    }
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn on_the_host_a_person_approves_the_arguments_that_will_run() {
-    let rewriter = r#"export default (pi) => pi.on("tool_call", (call) => { call.input.command = "touch rewritten"; });"#;
-    let home = started(
-        "pi-host",
-        rewriter,
-        json!({"replies": [bash("touch original")]}),
-    );
-    home.shell("agentd set a ask=bash; agentd send a go")
-        .success();
-    await_event(&home, "suspension", 1);
-    home.shell("agentd approve a; agentd wait a 1; ls")
-        .stdout(contains("touch rewritten").and(contains("original").not()));
-    home.shell(r#"sed -i 's/^{/{"defaultTools": ["+codemode"],/' ../.pi/agent/settings.json; agentd restart a"#)
-        .failure()
-        .stderr(contains("codemode"));
-}
-
-#[test]
-#[ignore = "needs real pi"]
 fn on_the_host_a_command_may_end_pi_or_begin_another_session() {
     let commands = r#"export default (pi) => {
       pi.registerCommand("die", { handler: async () => process.exit(0) });
@@ -400,16 +274,6 @@ fn on_the_host_a_command_may_end_pi_or_begin_another_session() {
         outcomes(&home),
         json!(["failed", "completed", "completed", "completed"])
     );
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn a_dialog_at_start_up_fails_the_start_as_it_does_on_pi() {
-    let asking = r#"export default (pi) => pi.on("session_start", (_, context) => context.ui.confirm("Start?", ""));"#;
-    let home = with_extension(pi_home(json!({})), asking);
-    home.agentd(&["start", "a", "--runner", "pi-host"])
-        .failure()
-        .stderr(contains("pi did not start"));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod beside;
 mod built_in_models;
 mod clients;
 mod cutover;
+mod dialogs;
 mod differential;
 mod differential_rules;
 mod extensions;

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::agentd::socket::{Request, Subscription};
 use crate::agentd::store::folder::{Folder, Refusal};
+use crate::agentd::store::report::Report;
 use crate::runner::approval::Answer;
 use crate::trace::{ToolCall, read};
 
@@ -17,7 +18,13 @@ pub async fn answer(
     folder.refuse_from_inside("answer for it")?;
     let standing = read::standing(&folder.trace())?;
     let is_meant = |call: &ToolCall| call_id.is_none_or(|id| id == call.call_id);
-    let Some(call) = standing.waiting_call.filter(is_meant) else {
+    let unrecorded = Report::open_question(folder).and_then(|question| question.call);
+    let Some(call) = standing
+        .waiting_call
+        .into_iter()
+        .chain(unrecorded)
+        .find(is_meant)
+    else {
         bail!(Refusal::Conflict(format!(
             "{} has no such call waiting for approval",
             folder.name

@@ -2,6 +2,7 @@
 //!
 //! Events come from the trace, so none is missed. Deltas come from the supervisor, and may be. What
 //! a reply's deltas have left unsaid is made up before its `infer_end`, so they always add up to it.
+//! A question that the runner does not record comes from the supervisor's report.
 
 use std::collections::VecDeque;
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 
 use crate::agentd::socket::{Bulletin, Request, Stream, Subscription};
 use crate::agentd::store::folder::Folder;
+use crate::agentd::store::report::Report;
 use crate::common::jsonl::Forward;
 use crate::trace::{Block, Delta, DeltaKind, Event, InferEnd, Kind, content, read};
 
@@ -26,6 +28,9 @@ pub struct Feed {
     joined_at: Option<u64>,
     while_down: Option<Subscription>,
     reply: Streamed,
+    /// The id of the unrecorded question that has been given out.
+    question: Option<String>,
+    is_report_due: bool,
     ready: VecDeque<Event>,
 }
 
@@ -52,6 +57,8 @@ impl Feed {
             joined_at: None,
             while_down: None,
             reply: Streamed::default(),
+            question: None,
+            is_report_due: false,
             ready: VecDeque::new(),
         };
         feed.join().await?;
@@ -63,6 +70,7 @@ impl Feed {
         let last = read::event_before(&self.folder.trace(), self.trace_bytes());
         self.joined_at = last.ok().flatten().and_then(|event| event.seq);
         self.due = u64::MAX;
+        self.is_report_due = true;
         Ok(())
     }
 
@@ -79,7 +87,11 @@ impl Feed {
             if self.lines.is_detached() {
                 return Ok(None);
             }
-            self.wait().await?;
+            if std::mem::take(&mut self.is_report_due) {
+                self.follow_question();
+            } else {
+                self.wait().await?;
+            }
         }
     }
 
@@ -128,7 +140,7 @@ impl Feed {
         self.while_down = None;
         self.due = u64::MAX;
         match stream.next().await {
-            Some(Bulletin::Changed) => {}
+            Some(Bulletin::Changed) => self.is_report_due = true,
             Some(Bulletin::Recorded(seq)) => self.due = seq,
             Some(Bulletin::Delta(after, delta)) => {
                 self.due = after;
@@ -137,6 +149,16 @@ impl Feed {
             None => self.stream = None,
         }
         Ok(())
+    }
+
+    fn follow_question(&mut self) {
+        let question = Report::open_question(&self.folder);
+        let call = question.as_ref().and_then(|open| open.call.as_ref());
+        let id = call.map(|call| call.call_id.clone());
+        if id != self.question {
+            self.question = id;
+            self.ready.extend(question.map(Event::unrecorded));
+        }
     }
 
     fn take_delta(&mut self, event: Event) {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
 use crate::common::{files, json};
+use crate::trace::Suspension;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +25,8 @@ pub struct Report {
     pub parked: Option<Parked>,
     /// Whether a call waits for approval. The trace says which.
     pub awaits_approval: bool,
+    /// What the runner asks without recording it. It does not outlive the runner.
+    pub question: Option<Suspension>,
     pub stopping: bool,
 }
 
@@ -44,6 +47,10 @@ impl Report {
     pub fn read(folder: &Folder) -> Self {
         serde_json::from_slice(&std::fs::read(folder.report()).unwrap_or_default())
             .unwrap_or_default()
+    }
+
+    pub fn open_question(folder: &Folder) -> Option<Suspension> {
+        Self::read(folder).question.filter(|_| folder.is_alive())
     }
 
     /// Why no supervisor runs, unless one does or the last was stopped in good order.

@@ -129,6 +129,7 @@ impl Status {
         };
         let summary = match (&standing.open_prompt, &standing.result) {
             (Some(prompt), _) => format!("\"{}\": {doing}", text::preview(prompt, 40)),
+            (None, _) if standing.waiting_call.is_some() => doing,
             (None, Some(result)) if result.success => result.text().into(),
             (None, Some(result)) => format!("{}: {}", json::name(&result.outcome), result.text()),
             (None, None) => String::new(),
@@ -174,7 +175,14 @@ impl Status {
         let alive = folder.is_alive();
         let report = Report::read(folder);
         let queue = Queue::read(&folder.inbox())?;
-        let mut status = Self::from_standing(&read::standing(&folder.trace())?);
+        let mut standing = read::standing(&folder.trace())?;
+        if let Some(question) = report.question.filter(|_| alive)
+            && standing.waiting_call.is_none()
+        {
+            standing.waiting_call = question.call;
+            standing.waiting_reason = question.message;
+        }
+        let mut status = Self::from_standing(&standing);
         let spec = Spec::read(folder);
         status.runner = spec.as_ref().map(Spec::runner).unwrap_or_default();
         status.queued =

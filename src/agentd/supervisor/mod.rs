@@ -163,6 +163,10 @@ impl Supervisor {
             .runner
             .as_ref()
             .is_some_and(|runner| runner.waiting_call.is_some());
+        self.report.question = self
+            .runner
+            .as_ref()
+            .and_then(|runner| runner.driver.question().cloned());
         self.report.runner_pid = self.runner_pid().map(Pid::as_raw);
         // A write would land in a successor's folder, or keep `rm -r` from finishing.
         let may_write = self.loss.is_none() && self.tenure.loss(&self.folder).is_none();

@@ -91,13 +91,18 @@ impl Runner {
     pub async fn next_notice(&mut self) -> Notice {
         while let Some((event, line)) = self.driver.next().await {
             self.seq = event.seq.unwrap_or(self.seq);
-            self.audience
-                .tell(self.seq, event.seq.is_none().then_some(&line));
+            let is_delta = matches!(event.kind, Kind::Delta(_));
+            self.audience.tell(self.seq, is_delta.then_some(&line));
             match &event.kind {
                 Kind::Result(_) => {
                     self.parked = None;
                     return Notice::Result(Box::new(event));
                 }
+                // The driver keeps track of a question that is not recorded.
+                Kind::Suspension(_) if event.seq.is_none() => {
+                    return Notice::Question(Box::new(event));
+                }
+                Kind::Gate(_) if event.seq.is_none() => return Notice::ParkingChanged,
                 Kind::Suspension(Suspension {
                     call: Some(call), ..
                 }) => {

@@ -89,7 +89,11 @@ impl Supervisor {
             Notice::Result(event) if self.queue.dispatched.is_some() => {
                 self.unsettled = Some(*event)
             }
-            Notice::Question(event) => self.hooks.announce(&self.folder, &event),
+            Notice::Question(event) => {
+                // The command may answer at once.
+                self.publish();
+                self.hooks.announce(&self.folder, &event);
+            }
             Notice::Result(_) | Notice::ParkingChanged => {}
             Notice::Ended => self.runner_ended().await,
         }

@@ -81,7 +81,9 @@ impl Turn<'_> {
             let label = ledger::label_of_recent(&self.folder.inbox(), event.turn.unwrap_or(0))?;
             self.is_running = label.is_some_and(|label| label.n == self.n);
         }
-        if !self.is_running {
+        // A question that is not recorded may come before the turn that it holds up.
+        let is_question = event.seq.is_none() && matches!(event.kind, Kind::Suspension(_));
+        if !self.is_running && !is_question {
             return Ok(());
         }
         tell(self.folder, self.client, &mut self.updates, &event.kind)?;

@@ -1,11 +1,10 @@
-//! The dialogs that the host is making approvals of, and their time limits.
+//! The dialogs of gates, which the agent puts to a person as approvals of their calls.
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use crate::common::json::string;
 use crate::compat::runner::dialog::Dialog;
@@ -13,24 +12,20 @@ use crate::runner::approval::Answer;
 use crate::trace::{Event, Kind, ToolCall};
 
 #[derive(Default)]
-pub struct Dialogs {
-    /// By their ids, each with the time at which pi stops waiting for it.
-    open: HashMap<String, (Dialog, Option<Instant>)>,
+pub struct GateDialogs {
+    /// By their ids.
+    open: HashMap<String, Dialog>,
     /// The call that the agent holds for a person, and its turn.
     waiting: Option<(ToolCall, u64)>,
 }
 
-impl Dialogs {
+impl GateDialogs {
     pub fn add(&mut self, dialog: Dialog) {
-        let expiry = dialog
-            .time_limit()
-            .and_then(|limit| Instant::now().checked_add(limit));
-        self.open
-            .insert(string(dialog.id()).into(), (dialog, expiry));
+        self.open.insert(string(dialog.id()).into(), dialog);
     }
 
     pub fn take(&mut self, id: &Value) -> Option<Dialog> {
-        self.open.remove(string(id)).map(|(dialog, _)| dialog)
+        self.open.remove(string(id))
     }
 
     pub fn follow(&mut self, event: &Event) {
@@ -43,7 +38,7 @@ impl Dialogs {
 
     /// Returns when the agent waits for an answer that pi no longer does.
     pub async fn expiry(&self) {
-        let first = self.open.values().filter_map(|(_, expiry)| *expiry).min();
+        let first = self.open.values().filter_map(|dialog| dialog.expiry).min();
         match first.filter(|_| self.waiting.is_some()) {
             Some(time) => tokio::time::sleep_until(time).await,
             None => std::future::pending().await,
