@@ -56,7 +56,9 @@ fn the_question_outlives_kills_and_stops_and_no_call_runs_twice() {
         home.agentd(&["start", "a"]).success();
         await_question(&home, "echo 2");
     }
-    home.shell("agentd stop a --now; agentd approve a; agentd start a; agentd wait a 1")
+    home.shell("agentd stop a --now; agentd queue a")
+        .stdout(contains("queued").and(contains("running").not()));
+    home.shell("agentd approve a; agentd start a; agentd wait a 1")
         .success();
     assert_eq!(home.read("ran"), "1\n2\n");
     assert_eq!(home.received().len(), 2);

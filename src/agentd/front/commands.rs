@@ -12,7 +12,7 @@ use crate::agentd::client::{
     answers, approval, change, changes, fork, gc, mail, reset, runs, start, stop,
 };
 use crate::agentd::store::folder::{Folder, Target, trace_of};
-use crate::agentd::store::inbox::ledger::Ledger;
+use crate::agentd::store::inbox::ledger;
 use crate::agentd::store::spec::{self, Edit};
 use crate::agentd::store::status::{Phase, Status};
 use crate::agentd::store::token;
@@ -57,11 +57,11 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
         Command::Attach { name } => attach::main(&Folder::existing(&name)?).await?,
         Command::Top => top::main().await?,
         Command::Queue { name, json } => {
-            let prompts = Ledger::read(&Folder::existing(&name)?.inbox())?.prompts;
+            let prompts = ledger::list(&Folder::existing(&name)?)?;
             if json {
-                out.write_all(&json::line(&prompts.values().collect::<Vec<_>>()))?;
+                out.write_all(&json::line(&prompts))?;
             } else {
-                writeln!(out, "{}", views::queue::table(prompts.values()))?;
+                writeln!(out, "{}", views::queue::table(prompts.iter()))?;
             }
         }
         Command::Retry { name, n } => {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::routes::{Halt, Reply, duration, parse, reply, trace_of};
 use crate::agentd::client::{self, changes, mail};
 use crate::agentd::store::folder::Folder;
-use crate::agentd::store::inbox::ledger::Ledger;
+use crate::agentd::store::inbox::ledger;
 use crate::agentd::store::status::Status;
 use crate::common::document;
 use crate::sys::thread::off_thread;
@@ -37,8 +37,7 @@ pub async fn restart(Path(id): Path<String>, body: Bytes) -> Reply {
 }
 
 pub async fn queue(Path(id): Path<String>) -> Reply {
-    let prompts = Ledger::read(&Folder::existing(&id)?.inbox())?.prompts;
-    reply(StatusCode::OK, prompts.values().collect::<Vec<_>>())
+    reply(StatusCode::OK, ledger::list(&Folder::existing(&id)?)?)
 }
 
 pub async fn retry(Path(id): Path<String>, body: Bytes) -> Reply {

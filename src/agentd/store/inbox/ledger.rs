@@ -8,10 +8,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Record, find_last, parse};
+use crate::agentd::store::folder::Folder;
 use crate::common::jsonl::Forward;
 use crate::common::{json, text};
 
 const FIRST_BYTES: usize = 100;
+const QUEUED: &str = "queued";
+const RUNNING: &str = "running";
 
 /// How a sender knows its prompt.
 #[derive(Clone, Serialize)]
@@ -58,7 +61,7 @@ impl Ledger {
                             n: prompt.n,
                             key: prompt.key,
                         },
-                        state: "queued".into(),
+                        state: QUEUED.into(),
                         sent_at: prompt.timestamp,
                         text: text::preview(&prompt.text, FIRST_BYTES),
                     };
@@ -66,7 +69,7 @@ impl Ledger {
                 }
                 Record::Dispatch(sent) => {
                     self.turns.insert(sent.turn, sent.n);
-                    self.set_state(sent.n, "running".into());
+                    self.set_state(sent.n, RUNNING.into());
                 }
                 Record::Done(done) => self.set_state(done.n, json::name(&done.outcome)),
                 _ => {}
@@ -89,7 +92,21 @@ impl Ledger {
     }
 }
 
-/// The same for one recent turn, without reading the whole inbox.
+/// The oldest first. With no supervisor, nothing runs: what was dispatched waits for the next one.
+pub fn list(folder: &Folder) -> Result<Vec<Listed>> {
+    let mut prompts: Vec<Listed> = Ledger::read(&folder.inbox())?
+        .prompts
+        .into_values()
+        .collect();
+    if !folder.is_alive() {
+        for listed in prompts.iter_mut().filter(|one| one.state == RUNNING) {
+            listed.state = QUEUED.into();
+        }
+    }
+    Ok(prompts)
+}
+
+/// [`Ledger::label_of`] for one recent turn, without reading the whole inbox.
 pub fn label_of_recent(inbox: &Path, turn: u64) -> Result<Option<Label>> {
     let mut number = None;
     find_last(inbox, "", |record| match record {
