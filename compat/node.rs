@@ -11,9 +11,10 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("node/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 14] = sources![
+const SOURCES: [(&str, &str); 15] = sources![
     "calls.ts",
     "chat.ts",
+    "dialogs.ts",
     "doors.ts",
     "follower.ts",
     "gate.ts",

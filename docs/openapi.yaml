@@ -202,7 +202,7 @@ paths:
       summary: The trace, and what is added to it. Each result also has its prompt's `n` and `key`
       parameters:
         - {name: after, in: query, schema: {type: integer}, description: A seq. The header Last-Event-ID outranks it}
-        - {name: deltas, in: query, schema: {type: boolean}, description: Also text and tool output as they stream}
+        - {name: deltas, in: query, schema: {type: boolean}, description: "Also text and tool output as they stream, and questions that the runner does not record"}
       responses:
         "200":
           description: One Trace.Event in each, with its seq as the id

@@ -125,7 +125,7 @@ pub struct Driver {
     phase: Phase,
     /// A second SIGTERM would cancel the turn.
     is_terminating: bool,
-    question: Option<Suspension>,
+    question: Option<Box<Suspension>>,
 }
 
 /// An event, with the line that it came in.
@@ -190,7 +190,7 @@ impl Driver {
 
     /// What the runner asks of a person without recording it, until it prints a `gate` likewise.
     pub fn question(&self) -> Option<&Suspension> {
-        self.question.as_ref()
+        self.question.as_deref()
     }
 
     /// Starts a turn. The runner must be idle, and the prompt [`frameable`].
@@ -271,7 +271,7 @@ impl Driver {
                     self.phase = Phase::Running;
                 }
                 (Kind::Suspension(question), _) if event.seq.is_none() => {
-                    self.question = Some(question.clone());
+                    self.question = Some(Box::new(question.clone()));
                     self.send_held_signals();
                 }
                 (Kind::Gate(_), _) if event.seq.is_none() => self.question = None,

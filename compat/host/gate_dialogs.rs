@@ -1,31 +1,39 @@
 //! The dialogs of gates, which the agent puts to a person as approvals of their calls.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::common::json::string;
 use crate::compat::runner::dialog::Dialog;
-use crate::runner::approval::Answer;
+use crate::runner::approval::{Answer, answer_file};
 use crate::trace::{Event, Kind, ToolCall};
 
 #[derive(Default)]
 pub struct GateDialogs {
-    /// By their ids.
-    open: HashMap<String, Dialog>,
+    open: Vec<Dialog>,
+    /// The numbers of those for which the extension no longer waits.
+    over: HashSet<u64>,
     /// The call that the agent holds for a person, and its turn.
     waiting: Option<(ToolCall, u64)>,
 }
 
 impl GateDialogs {
     pub fn add(&mut self, dialog: Dialog) {
-        self.open.insert(string(dialog.id()).into(), dialog);
+        self.open.push(dialog);
     }
 
+    /// `None` if it is over.
     pub fn take(&mut self, id: &Value) -> Option<Dialog> {
-        self.open.remove(string(id))
+        let place = self.open.iter().position(|dialog| dialog.id() == id)?;
+        Some(self.open.remove(place)).filter(|dialog| !self.over.remove(&dialog.number))
+    }
+
+    pub fn note_end(&mut self, number: u64) {
+        if self.open.iter().any(|dialog| dialog.number == number) {
+            self.over.insert(number);
+        }
     }
 
     pub fn follow(&mut self, event: &Event) {
@@ -36,19 +44,11 @@ impl GateDialogs {
         }
     }
 
-    /// Returns when the agent waits for an answer that pi no longer does.
-    pub async fn expiry(&self) {
-        let first = self.open.values().filter_map(|dialog| dialog.expiry).min();
-        match first.filter(|_| self.waiting.is_some()) {
-            Some(time) => tokio::time::sleep_until(time).await,
-            None => std::future::pending().await,
-        }
-    }
-
-    /// The call is then refused, whatever the extension makes of the silence.
-    pub fn withdraw_question(&mut self, trace: &Path) -> Result<()> {
-        let Some((call, turn)) = self.waiting.take() else {
-            return Ok(());
+    /// If the agent waits for an answer that the extension no longer does, the call is refused,
+    /// whatever the extension makes of the silence. Returns whether the agent has that to read.
+    pub fn withdraw_question(&mut self, trace: &Path) -> Result<bool> {
+        let Some((call, turn)) = self.waiting.take_if(|_| !self.over.is_empty()) else {
+            return Ok(false);
         };
         let answer = Answer {
             turn,
@@ -57,6 +57,7 @@ impl GateDialogs {
             reason: String::new(),
             has_expired: true,
         };
-        answer.save(trace)
+        answer.save(&answer_file(trace))?;
+        Ok(true)
     }
 }

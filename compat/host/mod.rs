@@ -7,7 +7,6 @@ mod bridge;
 mod command_note;
 mod gate_dialogs;
 mod link;
-mod other_dialogs;
 pub mod runner;
 mod settings;
 

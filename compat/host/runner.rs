@@ -6,14 +6,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::gate_dialogs::GateDialogs;
-use super::other_dialogs::OtherDialogs;
 use super::{Bridge, NAME, Notice, Options, Wish, command_note};
 use crate::compat::pi::agent_settings;
 use crate::compat::runner::command_turn::{self, Remarks};
-use crate::compat::runner::dialog::Dialog;
+use crate::compat::runner::dialog::{Dialog, Origin};
 use crate::compat::runner::kept_session::KeptSession;
 use crate::compat::runner::process::{Heard, Pi};
 use crate::compat::runner::{self, PiFlags};
@@ -22,7 +21,7 @@ use crate::program::misuse;
 use crate::runner::control::{Control, ExitCause, Requests};
 use crate::runner::prompts::{Prompt, Prompts};
 use crate::settings::Given;
-use crate::trace::{Ending, Kind, Log};
+use crate::trace::{Ending, Kind, Log, Resource};
 
 /// Run agent with pi's extensions and providers: NUL-terminated prompts and signals in, Trace.Events out.
 ///
@@ -72,6 +71,7 @@ struct Progress {
     has_settled: bool,
     /// Whether it has opened a dialog outside a gate.
     has_asked: bool,
+    is_out_of_time: bool,
     remarks: Remarks,
 }
 
@@ -90,7 +90,6 @@ struct Runner {
     trace: PathBuf,
     progress: Progress,
     gate_dialogs: GateDialogs,
-    other_dialogs: OtherDialogs,
     has_agent_ended: bool,
 }
 
@@ -142,6 +141,10 @@ fn unless_cancelled(control: &Control, ending: Ending) -> Ending {
     }
 }
 
+fn ends_dialogs(asked: Requests) -> bool {
+    asked.cancel || asked.yield_turn || asked.exit.is_some()
+}
+
 fn print(control: &Control, line: &[u8]) {
     control.stdout.push(line);
     control.stdout.push(b"\n");
@@ -162,14 +165,13 @@ impl Runner {
         };
         let mut command = Pi::command(&flags.common, "host.ts", &kept)?;
         let bridge = Bridge::start(options, &mut command)?;
-        let (pi, _) = Pi::launch(command, &trace).await?;
+        let (pi, _) = Pi::launch(command, &trace, control.stdout.clone()).await?;
         let runner = Self {
             pi,
             bridge,
             kept,
             progress: Progress::default(),
             gate_dialogs: GateDialogs::default(),
-            other_dialogs: OtherDialogs::new(&trace, control.stdout.clone()),
             trace,
             has_agent_ended: false,
         };
@@ -228,10 +230,8 @@ impl Runner {
             // Until then, a signal would find no turn to act on.
             let may_signal = progress.prompt.is_none();
             let can_hurry = !may_signal && self.pi.can_hurry();
-            let is_asking = self.other_dialogs.is_asking();
-            let ends_questions = |asked: Requests| {
-                is_asking && (asked.cancel || asked.yield_turn || asked.exit.is_some())
-            };
+            let has_question = self.pi.has_question();
+            let ends_questions = |asked: Requests| has_question && ends_dialogs(asked);
             let has_news = |asked: Requests| {
                 (may_signal && asked != passed_on)
                     || (can_hurry && asked.cancel)
@@ -247,14 +247,14 @@ impl Runner {
         Ok(())
     }
 
-    /// pi cannot leave a dialog open for another process. A turn that has asked must not go on as
-    /// if a person had said no.
+    /// pi cannot leave a dialog open for another process, so it gets a no. The turn that has asked
+    /// must not go on from there as if a person had said so.
     fn withdraw_questions(&mut self, control: &Control) {
-        let asked = control.requests();
-        if self.progress.has_asked && (asked.exit.is_some() || self.progress.prompt.is_some()) {
+        let can_yield = control.requests().exit.is_none() && self.progress.prompt.is_none();
+        if self.progress.has_asked && !can_yield {
             control.cancel_turn();
         }
-        self.other_dialogs.give_up(&mut self.pi);
+        self.pi.withdraw_questions();
     }
 
     /// Returns what has now been passed on.
@@ -287,19 +287,16 @@ impl Runner {
             biased;
             notice = self.bridge.next() => self.take_notice(notice, control)?,
             heard = self.pi.next() => match heard {
-                Some(Heard::Event(event)) => self.take_event(&event),
+                Some(Heard::Event(event)) => self.progress.remarks.hear(&event),
+                Some(Heard::Dialog(dialog)) => self.take_dialog(dialog, control),
+                Some(Heard::DialogIsOver(number)) => self.gate_dialogs.note_end(number),
                 Some(Heard::Settled) => self.progress.has_settled = true,
                 Some(Heard::Wake) => {}
                 None => bail!("pi ended"),
             },
-            () = self.gate_dialogs.expiry() => {
-                self.gate_dialogs.withdraw_question(&self.trace)?;
-                self.bridge.wish(Wish::Signal(Driver::ask_to_look_again));
-            }
-            changed = self.other_dialogs.change() => {
-                changed?;
-                self.other_dialogs.settle(&mut self.pi);
-            }
+        }
+        if self.gate_dialogs.withdraw_question(&self.trace)? {
+            self.bridge.wish(Wish::Signal(Driver::ask_to_look_again));
         }
         Ok(())
     }
@@ -312,15 +309,18 @@ impl Runner {
                 let is_result = matches!(event.kind, Kind::Result(_));
                 self.progress.has_result |= is_result && self.progress.prompt.is_none();
                 self.gate_dialogs.follow(&event);
+                if matches!(&event.kind, Kind::Exhausted(spent) if spent.resource == Resource::Time)
+                {
+                    self.progress.is_out_of_time = true;
+                    self.pi.withdraw_questions();
+                }
                 print(control, &line);
             }
             Notice::Verdict { id, is_approved } => match (self.gate_dialogs.take(&id), is_approved)
             {
-                (Some(dialog), Some(is_approved)) => self.pi.send(dialog.response(is_approved)),
-                (Some(dialog), None) => {
-                    self.progress.has_asked = true;
-                    self.other_dialogs.add(dialog, &mut self.pi)?;
-                }
+                (Some(dialog), Some(false)) if self.is_ending(control) => self.pi.withdraw(&dialog),
+                (Some(dialog), Some(verdict)) => self.pi.send(dialog.response(verdict)),
+                (Some(dialog), None) => self.ask_unrecorded(dialog, control),
                 (None, _) => {}
             },
             Notice::Ended(ended) => {
@@ -334,18 +334,28 @@ impl Runner {
         Ok(())
     }
 
-    fn take_event(&mut self, event: &Value) {
-        self.progress.remarks.hear(event);
-        let Some(dialog) = Dialog::of(event) else {
-            return;
-        };
-        match dialog.question() {
-            Some(text) => {
-                let id = dialog.id().clone();
-                self.gate_dialogs.add(dialog);
-                self.bridge.wish(Wish::Dialog { id, text });
-            }
-            None => self.pi.send(dialog.response(false)),
+    fn is_ending(&self, control: &Control) -> bool {
+        ends_dialogs(control.requests()) || self.progress.is_out_of_time
+    }
+
+    fn take_dialog(&mut self, dialog: Dialog, control: &Control) {
+        if dialog.origin != Origin::Gate {
+            return self.ask_unrecorded(dialog, control);
+        }
+        self.bridge.wish(Wish::Dialog {
+            id: dialog.id().clone(),
+            text: dialog.question().unwrap_or_default(),
+        });
+        self.gate_dialogs.add(dialog);
+    }
+
+    fn ask_unrecorded(&mut self, dialog: Dialog, control: &Control) {
+        self.progress.has_asked = true;
+        if self.is_ending(control) {
+            self.withdraw_questions(control);
+            self.pi.withdraw(&dialog);
+        } else {
+            self.pi.ask_unrecorded(dialog);
         }
     }
 }

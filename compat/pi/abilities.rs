@@ -58,9 +58,7 @@ pub fn takes_effort_in_messages(model: &Model) -> bool {
     let is_usual = is_of_family
         && !model.is_declared()
         && PROVIDERS_OF_EFFORT.contains(&&*model.provider)
-        && !BEFORE_EFFORT_IN_MESSAGES
-            .iter()
-            .any(|older| model.fits_glob(older));
+        && !model.fits_glob(&format!("{{{}}}", BEFORE_EFFORT_IN_MESSAGES.join(",")));
     model.own["compat"]["supportsMidConvoEffort"]
         .as_bool()
         .unwrap_or(is_usual)

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::dialog::Dialog;
+use super::dialog::{Dialog, Origin};
 use super::process::Pi;
 use crate::runner::Consent;
 use crate::runner::approval;
@@ -13,8 +13,7 @@ use crate::runner::session::Session;
 use crate::trace::{Decider, Decision, Gate, Suspension, SuspensionReason, ToolCall};
 
 pub struct Approvals<'a> {
-    /// `None` where there is nobody to ask.
-    trace: Option<&'a Path>,
+    trace: &'a Path,
     /// Each with the call that a person is shown.
     open: VecDeque<(Dialog, ToolCall)>,
 }
@@ -22,7 +21,7 @@ pub struct Approvals<'a> {
 impl<'a> Approvals<'a> {
     pub fn new(trace: &'a Path) -> Self {
         Self {
-            trace: Some(trace).filter(|trace| super::is_supervised(trace)),
+            trace,
             open: VecDeque::new(),
         }
     }
@@ -37,13 +36,10 @@ impl<'a> Approvals<'a> {
         dialog: Dialog,
         call: Option<ToolCall>,
         session: &mut Session,
-        pi: &mut Pi,
     ) -> Result<()> {
-        let Some(question) = dialog.question().filter(|_| self.trace.is_some()) else {
-            pi.send(dialog.response(false));
-            return Ok(());
-        };
-        let call = call.unwrap_or_else(|| dialog.as_call(&question));
+        let call = call
+            .filter(|_| dialog.origin == Origin::Gate)
+            .unwrap_or_else(|| dialog.as_call(&dialog.question().unwrap_or_default()));
         self.open.push_back((dialog, call));
         if self.open.len() == 1 {
             self.announce(session)?;
@@ -64,46 +60,71 @@ impl<'a> Approvals<'a> {
     }
 
     pub fn look_for_answer(&mut self, session: &mut Session, pi: &mut Pi) -> Result<()> {
-        let (Some(trace), Some((_, call))) = (self.trace, self.open.front()) else {
+        let Some((_, call)) = self.open.front() else {
             return Ok(());
         };
-        match approval::from_file(trace, session.state().totals.turns, call) {
-            Consent::Given => self.answer(Decision::Allow, Decider::Person, session, pi)?,
-            Consent::Withheld(_) => self.answer(Decision::Deny, Decider::Person, session, pi)?,
-            Consent::Pending | Consent::NobodyToAsk => {}
+        let decision = match approval::from_file(self.trace, session.state().totals.turns, call) {
+            Consent::Given => Decision::Allow,
+            Consent::Withheld(_) => Decision::Deny,
+            Consent::Pending | Consent::NobodyToAsk => return self.announce(session),
+        };
+        if let Some(dialog) = self.close(decision, Decider::Person, session)? {
+            pi.send(dialog.response(decision == Decision::Allow));
         }
         self.announce(session)
     }
 
-    /// For when the turn is cancelled, or pi has stopped waiting.
-    pub fn give_up(&mut self, session: &mut Session, pi: &mut Pi) -> Result<()> {
-        while self.is_waiting() {
-            self.answer(Decision::Deny, Decider::Nobody, session, pi)?;
+    /// For a dialog that has run out of time, or that its extension has dismissed.
+    pub fn remove(&mut self, number: u64, session: &mut Session) -> Result<()> {
+        match self
+            .open
+            .iter()
+            .position(|(dialog, _)| dialog.number == number)
+        {
+            Some(0) => {
+                self.close(Decision::Deny, Decider::Nobody, session)?;
+                self.announce(session)?;
+            }
+            Some(place) => drop(self.open.remove(place)),
+            None => {}
         }
         Ok(())
     }
 
-    fn answer(
+    /// For a turn that is cut short.
+    pub fn withdraw(&mut self, session: &mut Session, pi: &mut Pi) -> Result<()> {
+        while let Some(dialog) = self.close(Decision::Deny, Decider::Nobody, session)? {
+            pi.withdraw(&dialog);
+        }
+        pi.withdraw_questions();
+        Ok(())
+    }
+
+    /// For a turn that ends by itself. What is still open is then asked outside it.
+    pub fn carry_over(&mut self, session: &mut Session, pi: &mut Pi) -> Result<()> {
+        while let Some(dialog) = self.close(Decision::Ask, Decider::Nobody, session)? {
+            pi.ask_unrecorded(dialog);
+        }
+        Ok(())
+    }
+
+    fn close(
         &mut self,
         decision: Decision,
         by: Decider,
         session: &mut Session,
-        pi: &mut Pi,
-    ) -> Result<()> {
+    ) -> Result<Option<Dialog>> {
         let Some((dialog, call)) = self.open.pop_front() else {
-            return Ok(());
+            return Ok(None);
         };
         // An answer is for one question, though another may follow about the same call.
-        if let Some(trace) = self.trace {
-            let _ = std::fs::remove_file(approval::answer_file(trace));
-        }
+        let _ = std::fs::remove_file(approval::answer_file(self.trace));
         session.record(Gate {
             call_id: call.call_id,
             decision,
             by,
             ..Gate::default()
         })?;
-        pi.send(dialog.response(decision == Decision::Allow));
-        Ok(())
+        Ok(Some(dialog))
     }
 }

@@ -1,9 +1,7 @@
 //! A dialog that one of pi's extensions has opened, as a question that a person can approve or deny.
 
-use std::time::Duration;
-
+use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use crate::common::json::{items, string};
 use crate::common::text;
@@ -26,30 +24,54 @@ const LASTING_WORDS: [&str; 7] = [
     "permanently",
 ];
 
+/// What `dialogs.ts` makes an error of.
+const ENOUGH: &str = "omni-agent: enough";
+
+/// What `dialogs.ts` says just before a dialog opens.
+#[derive(Default, Deserialize)]
+pub struct Mark {
+    number: u64,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// It decides about a call that has yet to run.
+    Gate,
+    /// Any other work for a prompt, such as a command, a tool or an event's handler.
+    Prompt,
+    /// A timer, or the like. No turn waits for it.
+    #[default]
+    Background,
+}
+
+#[derive(Clone)]
 pub struct Dialog {
     request: Value,
-    /// When pi stops waiting for the answer.
-    pub expiry: Option<Instant>,
+    pub number: u64,
+    pub origin: Origin,
 }
 
 impl Dialog {
-    pub fn of(event: &Value) -> Option<Self> {
-        let is_dialog =
-            event["type"] == "extension_ui_request" && METHODS.contains(&string(&event["method"]));
-        let milliseconds = event["timeout"].as_f64().filter(|time| *time > 0.0);
-        let time_limit = milliseconds.map(|time| Duration::from_millis(time as u64));
-        is_dialog.then(|| Self {
-            request: event.clone(),
-            expiry: time_limit.and_then(|limit| Instant::now().checked_add(limit)),
-        })
+    pub fn is_request(event: &Value) -> bool {
+        event["type"] == "extension_ui_request" && METHODS.contains(&string(&event["method"]))
+    }
+
+    pub fn new(request: Value, Mark { number, origin }: Mark) -> Self {
+        Self {
+            request,
+            number,
+            origin,
+        }
+    }
+
+    pub fn is_of_prompt(&self) -> bool {
+        self.origin != Origin::Background
     }
 
     pub fn id(&self) -> &Value {
         &self.request["id"]
-    }
-
-    pub fn has_expired(&self) -> bool {
-        self.expiry.is_some_and(|time| time <= Instant::now())
     }
 
     /// What a person is shown of a dialog that is about no call.
@@ -66,7 +88,11 @@ impl Dialog {
     pub fn question(&self) -> Option<String> {
         let detail = match string(&self.request["method"]) {
             "confirm" => string(&self.request["message"]).to_owned(),
-            "select" => format!("An approval chooses: {}", self.agreeing_option()?),
+            "select" => format!(
+                "An approval chooses: {}\nThe choices are: {}",
+                self.agreeing_option()?,
+                self.request["options"]
+            ),
             _ => return None,
         };
         Some(
@@ -95,6 +121,11 @@ impl Dialog {
             None => response["confirmed"] = true.into(),
         }
         response
+    }
+
+    /// The response that makes the extension's call of the dialog throw.
+    pub fn failure(&self) -> Value {
+        json!({"type": "extension_ui_response", "id": self.id(), "value": ENOUGH, "confirmed": ENOUGH})
     }
 
     /// The first that agrees for this once, or failing that the first of all.

@@ -10,13 +10,14 @@ pub mod kept_session;
 mod outage;
 pub mod probe;
 pub mod process;
+mod questions;
 mod turn;
 mod wakes;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::pi::commands::Commands;
 use super::pi::context::Context;
@@ -30,7 +31,6 @@ use crate::runner::printer::{Printer, Style};
 use crate::runner::prompts::{Prompt, Prompts};
 use crate::runner::session::Session;
 use crate::trace::{AgentStart, Configuration, Ending, Limits, Log, Reset, SessionStart};
-use dialog::Dialog;
 use kept_session::KeptSession;
 use process::{Heard, Pi};
 
@@ -129,7 +129,11 @@ pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
     let log = Log::open(&trace).map_err(misuse)?;
     let continues_turn = is_supervised(&trace) && outage::awaits_model(log.state());
     let mut kept = KeptSession::catch_up(&flags, &trace, log.state(), continues_turn)?;
-    let launch = Pi::launch(Pi::command(&flags, "gate.ts", &kept)?, &trace);
+    let launch = Pi::launch(
+        Pi::command(&flags, "gate.ts", &kept)?,
+        &trace,
+        control.stdout.clone(),
+    );
     let Some(launched) = control.unless(|asked| asked.exit.is_some(), launch).await else {
         return Ok(0);
     };
@@ -220,14 +224,18 @@ async fn next_prompt(
             biased;
             heard = pi.next() => match heard {
                 Some(Heard::Event(event)) => event,
-                Some(Heard::Settled | Heard::Wake) => continue,
+                Some(Heard::Dialog(dialog)) => {
+                    pi.ask_unrecorded(dialog);
+                    continue;
+                }
+                Some(Heard::Settled | Heard::Wake | Heard::DialogIsOver(_)) => continue,
                 // If pi dies while idle, so must we, before a supervisor spends a prompt on us.
                 None => bail!("pi ended"),
             },
             prompt = prompts.next(&session.control) => return prompt,
         };
-        if let Some(dialog) = Dialog::of(&event) {
-            pi.send(dialog.response(false));
+        if event["title"] == process::GATE {
+            pi.send(json!({"type": "extension_ui_response", "id": event["id"], "cancelled": true}));
         } else if event["type"] == "message_end" {
             turn::record_added(&event["message"], session)?;
         }

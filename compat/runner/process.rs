@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,7 +11,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::PiFlags;
+use super::dialog::{Dialog, Mark};
 use super::kept_session::KeptSession;
+use super::questions::Questions;
 use super::wakes::{WAKE, WOKEN, Wakes};
 use crate::common::json::string;
 use crate::common::{files, json};
@@ -19,13 +22,26 @@ use crate::compat::pi::{message, program};
 use crate::driver::Pipes;
 use crate::sys::process::{self, Tether};
 use crate::sys::signals::Signal;
+use crate::sys::stdio::{Stdout, note};
 use crate::trace::content::{parse_prompt, text_of};
 
+/// The title of the question that `gate.ts` asks.
+pub const GATE: &str = "omni-agent: gate";
+/// The keys of what `dialogs.ts` says.
+const DIALOG_OPENS: &str = "omni-agent: dialog opens";
+const DIALOG_IS_OVER: &str = "omni-agent: dialog is over";
 /// pi cannot interrupt an extension's command. After a cancel, it has this long to be done with one.
 const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(3);
 
+/// An extension that asks again after this many dialogs were withdrawn in one turn is in a loop.
+const MOST_WITHDRAWN_DIALOGS: usize = 8;
+
 pub enum Heard {
     Event(Value),
+    /// One that a person could answer, and for which a prompt waits.
+    Dialog(Dialog),
+    /// The extension no longer waits for the dialog of that number.
+    DialogIsOver(u64),
     /// pi has done all that it will for the prompt in hand.
     Settled,
     /// An extension wants a turn of its own.
@@ -37,6 +53,10 @@ pub struct Pi {
     /// What pi said while it started.
     backlog: VecDeque<Value>,
     wakes: Wakes,
+    /// `None` where there is nobody to ask.
+    questions: Option<Questions>,
+    next_mark: Mark,
+    withdrawn_dialogs: usize,
     prompt: Option<InHand>,
     session_file: Option<PathBuf>,
     _tether: Tether,
@@ -63,7 +83,7 @@ impl Pi {
         let mut command = Command::new(&program[0]);
         command
             .args(&program[1..])
-            .args(node::flags_for(&["wakes.ts", extension])?);
+            .args(node::flags_for(&["dialogs.ts", "wakes.ts", extension])?);
         match &flags.probe {
             Some(probe) => probe.add_to(&mut command, own_flags)?,
             None => _ = command.args(own_flags),
@@ -77,7 +97,11 @@ impl Pi {
     }
 
     /// Returns once pi is ready, with its state.
-    pub async fn launch(mut command: Command, trace: &Path) -> Result<(Self, Value)> {
+    pub async fn launch(
+        mut command: Command,
+        trace: &Path,
+        stdout: Rc<Stdout>,
+    ) -> Result<(Self, Value)> {
         // pi leaves its commands running when it ends.
         process::adopt_orphans()?;
         let tether = Tether::tie(&mut command)?;
@@ -85,6 +109,9 @@ impl Pi {
             pipes: Pipes::spawn(command).context("set PI_COMMAND to the pi to run")?,
             backlog: VecDeque::new(),
             wakes: Wakes::new(trace),
+            questions: super::is_supervised(trace).then(|| Questions::new(trace, stdout)),
+            next_mark: Mark::default(),
+            withdrawn_dialogs: 0,
             prompt: None,
             session_file: None,
             _tether: tether,
@@ -111,6 +138,45 @@ impl Pi {
         self.pipes.send(json::line(&command));
     }
 
+    /// Puts the dialog to a person, and records nothing.
+    pub fn ask_unrecorded(&mut self, dialog: Dialog) {
+        match self.questions.as_mut().map(|open| open.add(&dialog)) {
+            Some(Ok(())) => return,
+            Some(Err(error)) => note(format_args!("{error:#}")),
+            None => {}
+        }
+        self.send(dialog.response(false));
+    }
+
+    /// Whether a prompt waits for such a question.
+    pub fn has_question(&self) -> bool {
+        let questions = self.questions.as_ref();
+        questions.is_some_and(|open| open.has(Dialog::is_of_prompt))
+    }
+
+    pub fn withdraw_questions(&mut self) {
+        for dialog in self.remove_questions(Dialog::is_of_prompt) {
+            self.withdraw(&dialog);
+        }
+    }
+
+    fn remove_questions(&mut self, is_meant: impl Fn(&Dialog) -> bool) -> VecDeque<Dialog> {
+        let questions = self.questions.as_mut();
+        questions
+            .map(|open| open.remove(is_meant))
+            .unwrap_or_default()
+    }
+
+    /// For a dialog whose turn is ending.
+    pub fn withdraw(&mut self, dialog: &Dialog) {
+        self.withdrawn_dialogs += 1;
+        if self.withdrawn_dialogs > MOST_WITHDRAWN_DIALOGS {
+            self.send(dialog.failure());
+        } else {
+            self.send(dialog.response(false));
+        }
+    }
+
     pub fn own_next_prompt(&self) -> Option<String> {
         self.wakes.own_next_prompt()
     }
@@ -119,6 +185,7 @@ impl Pi {
         // The jobs that pi's commands have left to us.
         while process::reap(self.pipes.pid()).is_some() {}
         self.prompt = Some(InHand::default());
+        self.withdrawn_dialogs = 0;
         if let Some(id) = self.wakes.take(prompt) {
             return self.let_go(id);
         }
@@ -178,8 +245,19 @@ impl Pi {
 
     async fn read(&mut self) -> Option<Value> {
         loop {
-            if let Ok(event) = json::parse(&self.pipes.next_line().await?) {
-                return Some(event);
+            let answering = async {
+                match &mut self.questions {
+                    Some(questions) => questions.next_response().await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                response = answering => self.send(response),
+                line = self.pipes.next_line() => {
+                    if let Ok(event) = json::parse(&line?) {
+                        return Some(event);
+                    }
+                }
             }
         }
     }
@@ -197,6 +275,15 @@ impl Pi {
             self.wakes
                 .hold(event["id"].clone(), string(&event["message"]));
             return Some(Heard::Wake);
+        }
+        let status = string(&event["statusText"]);
+        match string(&event["statusKey"]) {
+            DIALOG_OPENS => self.next_mark = json::parse(status.as_bytes()).unwrap_or_default(),
+            DIALOG_IS_OVER => return self.take_end_of_dialog(status.parse().ok()?),
+            _ if Dialog::is_request(&event) && event["title"] != GATE => {
+                return self.take_dialog(event);
+            }
+            _ => {}
         }
         let Some(prompt) = &mut self.prompt else {
             return Some(Heard::Event(event));
@@ -226,6 +313,25 @@ impl Pi {
             _ => {}
         }
         Some(Heard::Event(event))
+    }
+
+    fn take_dialog(&mut self, request: Value) -> Option<Heard> {
+        let dialog = Dialog::new(request, std::mem::take(&mut self.next_mark));
+        if self.questions.is_none() || dialog.question().is_none() {
+            self.send(dialog.response(false));
+        } else if dialog.is_of_prompt() {
+            return Some(Heard::Dialog(dialog));
+        } else {
+            self.ask_unrecorded(dialog);
+        }
+        None
+    }
+
+    fn take_end_of_dialog(&mut self, number: u64) -> Option<Heard> {
+        // One that was dismissed beforehand has a mark, and never opens.
+        self.next_mark = Mark::default();
+        self.remove_questions(|dialog| dialog.number == number);
+        Some(Heard::DialogIsOver(number))
     }
 
     fn take_state(&mut self, state: &Value) -> Option<Heard> {

@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 use super::approvals::Approvals;
 use super::command_turn::{self, Remarks};
 use super::deltas::{self, Outputs};
-use super::dialog::Dialog;
 use super::outage::{GO_ON, Waits, awaits_model};
-use super::process::{Heard, Pi};
+use super::process::{GATE, Heard, Pi};
 use crate::common::json::string;
 use crate::compat::pi::context::Context;
 use crate::compat::pi::{self, message};
@@ -22,9 +21,6 @@ use crate::runner::control::Requests;
 use crate::runner::session::Session;
 use crate::trace::content::{calls_of, text_of};
 use crate::trace::*;
-
-/// The title of the question that `gate.ts` asks.
-const GATE: &str = "omni-agent: gate";
 
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
@@ -141,7 +137,7 @@ impl Turn<'_> {
         loop {
             let is_stopping = self.stopped_by.is_some();
             // pi cannot leave a dialog open for another process, so a stop ends that wait too.
-            let is_waiting = self.approvals.is_waiting();
+            let is_waiting = self.approvals.is_waiting() || self.pi.has_question();
             // Before its first model call pi can lose an abort, so the gate takes care of that one.
             let may_abort = !is_stopping && (self.iteration > 0 || is_waiting);
             let must_abort = |asked: Requests| {
@@ -170,6 +166,14 @@ impl Turn<'_> {
                 Some(None) => return Ok(false),
                 Some(Some(Heard::Settled)) => return Ok(true),
                 Some(Some(Heard::Wake)) => {}
+                Some(Some(Heard::Dialog(dialog))) if is_stopping => self.pi.withdraw(&dialog),
+                Some(Some(Heard::Dialog(dialog))) => {
+                    self.approvals
+                        .add(dialog, self.begun_call.clone(), self.session)?;
+                }
+                Some(Some(Heard::DialogIsOver(number))) => {
+                    self.approvals.remove(number, self.session)?
+                }
                 Some(Some(Heard::Event(event))) => {
                     self.take(&event)?;
                     self.answer_gate()?;
@@ -188,7 +192,7 @@ impl Turn<'_> {
         });
         self.pi.send(json!({"type": "abort_retry"}));
         self.pi.send(json!({"type": "abort"}));
-        self.approvals.give_up(self.session, self.pi)
+        self.approvals.withdraw(self.session, self.pi)
     }
 
     fn go_on(&mut self) {
@@ -212,7 +216,10 @@ impl Turn<'_> {
     }
 
     fn close(mut self) -> Result<()> {
-        self.approvals.give_up(self.session, self.pi)?;
+        if self.stopped_by.is_some() {
+            self.approvals.withdraw(self.session, self.pi)?;
+        }
+        self.approvals.carry_over(self.session, self.pi)?;
         if !self.has_begun {
             let ending = self.stopped_by.unwrap_or(self.remarks.ending());
             let mut events = command_turn::closing(self.session.state(), ending).into_iter();
@@ -230,13 +237,6 @@ impl Turn<'_> {
         match string(&event["type"]) {
             "extension_ui_request" if event["title"] == GATE => {
                 self.gate = Some(event["id"].clone())
-            }
-            _ if let Some(dialog) = Dialog::of(event) => {
-                let call = self.begun_call.clone();
-                self.approvals.add(dialog, call, self.session, self.pi)?;
-                if self.stopped_by.is_some() {
-                    self.approvals.give_up(self.session, self.pi)?;
-                }
             }
             "agent_start" => self.has_begun = true,
             "turn_start" => self.announced = true,
@@ -271,8 +271,8 @@ impl Turn<'_> {
         match string(&message["role"]) {
             "assistant" => self.end_reply(message),
             "toolResult" => {
-                // A dialog may have a time limit of its own.
-                self.approvals.give_up(self.session, self.pi)?;
+                // A result closes the question in the trace, though the extension may still wait.
+                self.approvals.carry_over(self.session, self.pi)?;
                 self.begun_call = None;
                 self.session.record(ToolResult {
                     iteration: self.iteration,

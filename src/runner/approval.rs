@@ -28,12 +28,15 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn read(trace: &Path) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(answer_file(trace)).ok()?).ok()
+    /// The file is removed whatever it holds, as the supervisor signals for as long as it is there.
+    pub fn take(file: &Path) -> Option<Self> {
+        let written = std::fs::read(file).ok()?;
+        let _ = std::fs::remove_file(file);
+        serde_json::from_slice(&written).ok()
     }
 
-    pub fn save(&self, trace: &Path) -> anyhow::Result<()> {
-        files::save(&answer_file(trace), &json::line(self))
+    pub fn save(&self, file: &Path) -> anyhow::Result<()> {
+        files::save(file, &json::line(self))
     }
 }
 
@@ -41,19 +44,18 @@ pub fn answer_file(trace: &Path) -> PathBuf {
     trace.with_file_name("approval.json")
 }
 
-/// The file is removed whatever it holds, as the supervisor signals for as long as it is there.
+/// For a question that the runner has not recorded. One of each kind may be open at once.
+pub fn unrecorded_answer_file(trace: &Path) -> PathBuf {
+    trace.with_file_name("answer.json")
+}
+
 pub fn from_file(trace: &Path, turn: u64, call: &ToolCall) -> Consent {
-    let path = answer_file(trace);
-    let Ok(written) = std::fs::read(&path) else {
-        return Consent::Pending;
-    };
-    let _ = std::fs::remove_file(&path);
-    match serde_json::from_slice::<Answer>(&written) {
-        Ok(answer) if answer.turn != turn || answer.call != *call => Consent::Pending,
-        Ok(answer) if answer.has_expired => Consent::NobodyToAsk,
-        Ok(answer) if answer.is_approved => Consent::Given,
-        Ok(answer) => Consent::Withheld(answer.reason),
-        Err(_) => Consent::Pending,
+    match Answer::take(&answer_file(trace)) {
+        Some(answer) if answer.turn != turn || answer.call != *call => Consent::Pending,
+        Some(answer) if answer.has_expired => Consent::NobodyToAsk,
+        Some(answer) if answer.is_approved => Consent::Given,
+        Some(answer) => Consent::Withheld(answer.reason),
+        None => Consent::Pending,
     }
 }
 

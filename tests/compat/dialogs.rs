@@ -23,6 +23,16 @@ export default (pi) => pi.registerTool({ name: "launch", description: "", parame
     return { content: [{ type: "text", text: `agreed: ${await context.ui.confirm("Launch?", "")}` }] };
   } });"#;
 
+/// It asks from a timer, once the file `ask` is there, and writes down the answer.
+const ASKING_TIMER: &str = r#"import { existsSync, writeFileSync } from "node:fs";
+export default (pi) => pi.on("session_start", (_, context) => {
+  const timer = setInterval(async () => {
+    if (!existsSync("ask") || existsSync("asked")) return;
+    writeFileSync("asked", "");
+    writeFileSync("answer", `${await context.ui.confirm("Keep the draft?", "")}`);
+  }, 10).unref();
+});"#;
+
 fn await_question(home: &Home, wanted: &str) {
     eventually(wanted, || {
         let status = home.status("a");
@@ -256,20 +266,28 @@ fn a_cancel_a_steer_or_a_stop_ends_a_running_tools_dialog_and_a_kill_does_not_re
 
 #[test]
 #[ignore = "needs real pi"]
-fn a_stop_does_not_wait_for_a_commands_dialog() {
+fn a_commands_dialog_outlasts_a_change_of_settings_and_does_not_hold_up_a_stop() {
     for adapter in ADAPTERS {
         let home = started(adapter, ASKING_COMMAND, json!({}));
-        home.agentd(&["send", "a", "/ship"]).success();
+        home.shell("agentd send a /ship; agentd send a /ship")
+            .success();
+        await_question(&home, "Ship it?");
+        home.shell("agentd set a max_iterations=8; agentd deny a; agentd wait a 1")
+            .stdout(contains("not shipped"));
         await_question(&home, "Ship it?");
         home.agentd(&["stop", "a"]).success();
-        assert_eq!(outcomes(&home), json!(["cancelled"]), "{adapter}");
+        assert_eq!(
+            outcomes(&home),
+            json!(["completed", "cancelled"]),
+            "{adapter}"
+        );
         assert_eq!(home.status("a")["question"], Value::Null);
     }
 }
 
 #[test]
 #[ignore = "needs real pi"]
-fn on_the_host_a_dialog_between_turns_reaches_on_approval_and_attach_with_keys_masked() {
+fn a_dialog_between_turns_reaches_on_approval_and_attach_with_keys_masked() {
     const KEY: &str = "sk-0123456789abcdefghij";
     let asking = r#"import { existsSync, readFileSync, writeFileSync } from "node:fs";
     export default (pi) => pi.on("session_start", (_, context) => {
@@ -281,21 +299,151 @@ fn on_the_host_a_dialog_between_turns_reaches_on_approval_and_attach_with_keys_m
         writeFileSync("answers", `${late} ${agreed}`);
       }, 10).unref();
     });"#;
-    let home = with_extension(pi_home(json!({})), asking);
-    let login = json!({"mock": {"type": "api_key", "key": KEY}});
-    home.write("../.pi/agent/auth.json", login.to_string());
-    home.write("key", KEY);
-    home.shell("agentd start a --runner pi-host; agentd set a 'on_approval=cat >>told'; touch go")
+    for adapter in ADAPTERS {
+        let home = with_extension(pi_home(json!({})), asking);
+        let login = json!({"mock": {"type": "api_key", "key": KEY}});
+        home.write("../.pi/agent/auth.json", login.to_string());
+        home.write("key", KEY);
+        home.shell(&format!(
+            "agentd start a --runner {adapter}; agentd set a 'on_approval=cat >>told'; touch go"
+        ))
         .success();
-    await_question(&home, "Use [masked key]?");
-    home.shell("agentd attach a | grep -qF 'Use [masked key]?'")
+        await_question(&home, "Use [masked key]?");
+        home.shell("agentd attach a | grep -qF 'Use [masked key]?'")
+            .success();
+        eventually("the command", || {
+            home.read("told").contains("Use [masked key]?")
+        });
+        home.shell("agentd send a --wait one; agentd approve a")
+            .stdout(contains("echo: one"));
+        eventually("the answers", || {
+            home.work.join("answers").exists() && home.read("answers") == "false true"
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_dialog_that_its_extension_has_dismissed_is_asked_no_longer() {
+    let impatient = r#"export default (pi) => {
+      const ask = (context) => context.ui.confirm("Quick?", "", { signal: AbortSignal.timeout(50) });
+      pi.on("tool_call", async (_, context) => (await ask(context)) ? undefined : { block: true });
+      pi.registerCommand("twice", { handler: async (_, context) => {
+        await ask(context);
+        await context.ui.confirm("Timed?", "", { timeout: 50 });
+        context.ui.notify(`${await context.ui.confirm("Next?", "")}`);
+      } });
+    };"#;
+    for adapter in ADAPTERS {
+        let home = started(adapter, impatient, json!({"replies": [bash("touch ran")]}));
+        home.shell("agentd send a --wait go; test ! -e ran; agentd send a /twice")
+            .success();
+        await_question(&home, "Next?");
+        home.shell("agentd approve a >/dev/null; agentd wait a 2")
+            .stdout("true\n");
+        assert_eq!(home.status("a")["status"], "idle", "{adapter}");
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_timers_dialog_and_a_turn_leave_each_other_alone() {
+    for adapter in ADAPTERS {
+        let script = json!({"rules": [{"when": "work", "calls": bash(GATED)["calls"]}]});
+        let home = started(adapter, ASKING_TIMER, script);
+        home.agentd(&["send", "a", "work"]).success();
+        home.await_file("started");
+        home.write("ask", "");
+        await_question(&home, "Keep the draft?");
+        assert_eq!(home.status("a")["waiting"]["tool_name"], "dialog");
+        home.shell("agentd cancel a; agentd wait a 1").code(130);
+        home.agentd(&["approve", "a"]).success();
+        eventually("the answer", || {
+            home.work.join("answer").exists() && home.read("answer") == "true"
+        });
+
+        home.shell("rm started asked; agentd send a work").success();
+        home.await_file("started");
+        await_question(&home, "Keep the draft?");
+        let supervisor = home.status("a")["supervisor_pid"].as_u64().unwrap();
+        kill(supervisor, Signal::SIGTERM);
+        home.shell("touch go; agentd stop a").success();
+        assert_eq!(
+            outcomes(&home),
+            json!(["cancelled", "completed"]),
+            "{adapter}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn of_two_open_questions_an_answer_must_name_one() {
+    let home = with_extension(
+        pi_home(json!({"replies": [bash("touch ran")]})),
+        ASKING_TIMER,
+    );
+    home.shell("agentd start a --runner pi-host --ask bash; touch ask")
         .success();
-    eventually("the command", || {
-        home.read("told").contains("Use [masked key]?")
+    await_question(&home, "Keep the draft?");
+    home.agentd(&["send", "a", "go"]).success();
+    await_event(&home, "suspension", 1);
+    let refusal = home.agentd(&["approve", "a"]).failure();
+    let listed = String::from_utf8_lossy(&refusal.get_output().stderr).into_owned();
+    let id_of = |tool: &str| {
+        let mut ids = listed
+            .lines()
+            .filter_map(|line| line.split_once(&format!(": {tool} ")));
+        ids.next().unwrap().0.to_owned()
+    };
+    let [call, dialog] = ["bash", "dialog"].map(id_of);
+    home.shell(&format!("agentd deny a --call {call} & agentd approve a --call {dialog}; wait; agentd wait a 1; test ! -e ran"))
+        .success();
+    eventually("the answer", || {
+        home.work.join("answer").exists() && home.read("answer") == "true"
     });
-    home.shell("agentd send a --wait one; agentd approve a")
-        .stdout(contains("echo: one"));
-    eventually("the answers", || {
-        home.work.join("answers").exists() && home.read("answers") == "false true"
-    });
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_menu_that_keeps_asking_ends_with_its_turn() {
+    let menus = r#"export default (pi) => {
+      const menu = async (context) => { while (await context.ui.select("Menu", ["Show", "Quit"]) !== "Quit"); };
+      pi.registerCommand("menu", { handler: (_, context) => menu(context) });
+      pi.registerTool({ name: "menu", description: "", parameters: { type: "object", properties: {} },
+        execute: (_id, _arguments, _signal, _update, context) => menu(context) });
+    };"#;
+    for adapter in ADAPTERS {
+        let script =
+            json!({"rules": [{"when": "tool", "calls": call("menu", json!({}))["calls"]}]});
+        let home = started(adapter, menus, script);
+        home.agentd(&["set", "a", "on_approval=echo >>told"])
+            .success();
+        let runner = home.status("a")["pid"].clone();
+        for prompt in ["/menu", "tool"] {
+            for ending in [
+                "agentd cancel a; agentd send a --wait next",
+                "agentd send a --steer --wait next",
+            ] {
+                home.agentd(&["send", "a", prompt]).success();
+                await_question(&home, "Menu");
+                home.shell(ending).stdout(contains("echo: next"));
+            }
+        }
+        assert_eq!(home.status("a")["pid"], runner, "{adapter}");
+        assert_eq!(home.read("told"), "\n".repeat(4), "{adapter}");
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_the_host_a_turn_that_runs_out_of_time_takes_its_dialog_along() {
+    let script =
+        json!({"rules": [{"when": "launch", "calls": call("launch", json!({}))["calls"]}]});
+    let home = with_extension(pi_home(script), ASKING_TOOL);
+    home.shell("agentd start a --runner pi-host --timeout 2s; agentd send a launch; agentd send a --wait next")
+        .stdout(contains("echo: next"));
+    assert_eq!(home.read("log"), "ran\n");
+    assert_eq!(outcomes(&home), json!(["exhausted", "completed"]));
+    assert_eq!(home.status("a")["status"], "idle");
 }

@@ -145,6 +145,48 @@ fn an_outage_loses_no_prompt() {
 
 #[test]
 #[ignore = "needs real pi"]
+fn a_bad_key_a_spent_quota_and_a_dead_port_are_outages_too() {
+    let without_retries = |home: Home| {
+        home.shell(
+            "cd ../.pi/agent; jq '.retry.enabled = false' settings.json >new; mv new settings.json",
+        )
+        .success();
+        with_extension(home, IDLE)
+    };
+    for adapter in ADAPTERS {
+        for refusal in [
+            json!({"status": 401, "error": "bad key"}),
+            json!({"status": 429, "error": "insufficient_quota"}),
+        ] {
+            let home = without_retries(pi_home(json!({"replies": [refusal]})));
+            home.shell(&format!(
+                "agentd start a --runner {adapter}; agentd send a --wait hi"
+            ))
+            .stdout("echo: hi\n");
+            assert_eq!(named(&home.trace("a"), "suspension").len(), 1, "{adapter}");
+        }
+
+        let home = without_retries(pi_home(json!({})));
+        let closed = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
+        let models = home.read("../.pi/agent/models.json");
+        let astray = models.replace(&home.model.base_url, &format!("http://{closed}/v1"));
+        home.write("../.pi/agent/models.json", astray);
+        home.shell(&format!(
+            "agentd start a --runner {adapter}; agentd send a hi"
+        ))
+        .success();
+        await_event(&home, "suspension", 1);
+        home.write("../.pi/agent/models.json", models);
+        home.shell("agentd restart a; agentd wait a 1")
+            .stdout("echo: hi\n");
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
 fn on_the_older_pi_a_turn_that_waits_out_an_outage_can_be_cancelled_or_steered() {
     let home = set_up_for_pi(Home::with_outages(json!({}))).with("PI_COMMAND", &real(OLD));
     home.shell(

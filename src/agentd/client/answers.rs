@@ -87,19 +87,20 @@ pub fn hold_up(folder: &Folder) -> Option<String> {
         ));
     }
     let report = Report::read(folder);
-    let has_answer = approval::answer_file(&folder.trace()).exists();
-    let is_asking = report.question.is_some() || (report.awaits_approval && lacks_gate(folder));
+    let is_asking = report.question.is_some() || (report.awaits_approval && lacks_answer(folder));
     match (report.error, report.parked) {
         (Some(error), _) => Some(format!("{name}: {error}")),
         (None, Some(parked)) => Some(format!("{name} is {parked}")),
-        (None, None) => (is_asking && !has_answer)
+        (None, None) => is_asking
             .then(|| format!("{name} waits for approval; `agentd status {name}` shows the call")),
     }
 }
 
 /// The supervisor's report lags an answer by a moment.
-fn lacks_gate(folder: &Folder) -> bool {
-    read::standing(&folder.trace()).is_ok_and(|standing| standing.waiting_call.is_some())
+fn lacks_answer(folder: &Folder) -> bool {
+    let trace = folder.trace();
+    !approval::answer_file(&trace).exists()
+        && read::standing(&trace).is_ok_and(|standing| standing.waiting_call.is_some())
 }
 
 pub fn answer(folder: &Folder, done: Done) -> Result<Answer> {

@@ -103,8 +103,8 @@ async fn obey(
         }
         "/approve" | "/deny" => {
             // Only the call that is on the screen may be answered.
-            let shown = conversation.waiting_call().unwrap_or_default();
-            approval::answer(folder, word == "/approve", rest.into(), Some(shown)).await?;
+            let shown = conversation.take_waiting_call().unwrap_or_default();
+            approval::answer(folder, word == "/approve", rest.into(), Some(&shown)).await?;
         }
         "/steer" => _ = mail::send(folder, rest.into(), true, None).await?,
         _ => {

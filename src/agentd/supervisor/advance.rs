@@ -147,10 +147,8 @@ impl Supervisor {
             runner.end_suspension();
         } else {
             self.report.awaits_new_runner = true;
-            // Another runner might not be able to go on with a turn that waits.
-            if launch.command_line.runner == runner.command_line.runner || launch.is_own_runner() {
-                runner.retire();
-            }
+            runner.may_hand_over =
+                launch.command_line.runner == runner.command_line.runner || launch.is_own_runner();
         }
         self.report.error = None;
         Ok(())
@@ -235,8 +233,11 @@ impl Supervisor {
         if self.queue.has_waiting_steer() {
             runner.driver.ask_to_yield();
         }
+        // New settings may end an outage. Any other turn keeps its runner, which may have a question open.
+        let hands_over =
+            self.report.awaits_new_runner && runner.may_hand_over && runner.parked.is_some();
         // It finishes the turn first, unless that only waits.
-        if self.report.stopping {
+        if self.report.stopping || hands_over {
             runner.retire();
         }
     }

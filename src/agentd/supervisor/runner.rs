@@ -32,6 +32,8 @@ pub struct Runner {
     /// One of these is set while its turn is suspended.
     pub parked: Option<Parked>,
     pub waiting_call: Option<ToolCall>,
+    /// Whether the runner that is to replace it can go on with a turn that waits.
+    pub may_hand_over: bool,
     /// Whether it has been told to exit.
     pub is_retiring: bool,
     pub kill_at: Option<Instant>,
@@ -82,6 +84,7 @@ impl Runner {
             started_at: Instant::now(),
             parked: None,
             waiting_call: None,
+            may_hand_over: false,
             is_retiring: false,
             kill_at: None,
         })

@@ -14,7 +14,7 @@ use super::{Connection, content};
 use crate::agentd::client::feed::Feed;
 use crate::agentd::client::{answers, approval, mail};
 use crate::agentd::store::folder::Folder;
-use crate::agentd::store::inbox::ledger;
+use crate::agentd::store::inbox::{Queue, ledger};
 use crate::agentd::store::spec::Spec;
 use crate::common::jsonl::Backward;
 use crate::trace::{Event, Kind, Outcome, Resource, Suspension, ToolCall};
@@ -83,14 +83,16 @@ impl Turn<'_> {
         }
         // A question that is not recorded may come before the turn that it holds up.
         let is_question = event.seq.is_none() && matches!(event.kind, Kind::Suspension(_));
-        if !self.is_running && !is_question {
+        if !(self.is_running || is_question && self.is_dispatched()?) {
             return Ok(());
         }
         tell(self.folder, self.client, &mut self.updates, &event.kind)?;
         match event.kind {
             Kind::Suspension(Suspension {
-                call: Some(call), ..
-            }) => self.ask(call)?,
+                call: Some(call),
+                message,
+                ..
+            }) => self.ask(call, &message)?,
             Kind::Gate(_) => self.asked_about = None,
             Kind::InferEnd(end) => {
                 let has_refused = end.stop_reason == crate::trace::StopReason::Refusal;
@@ -107,8 +109,13 @@ impl Turn<'_> {
         Ok(())
     }
 
+    fn is_dispatched(&self) -> Result<bool> {
+        let dispatched = Queue::read(&self.folder.inbox())?.dispatched;
+        Ok(dispatched.is_some_and(|sent| sent.n == self.n))
+    }
+
     /// The answer may also come from elsewhere, so nothing waits for the client's.
-    fn ask(&mut self, call: ToolCall) -> Result<()> {
+    fn ask(&mut self, call: ToolCall, reason: &str) -> Result<()> {
         if self.asked_about.replace(call.call_id.clone()).as_ref() == Some(&call.call_id) {
             return Ok(());
         }
@@ -118,13 +125,17 @@ impl Turn<'_> {
         ];
         let question = RequestPermissionRequest::new(
             self.folder.name.clone(),
-            updates::as_asked(&call),
+            updates::as_asked(&call, reason),
             options,
         );
         let sent = self.client.send_request(question);
         let folder = self.folder.clone();
         Ok(self.client.spawn(async move {
             let outcome = sent.block_task().await.map(|response| response.outcome);
+            if matches!(outcome, Ok(RequestPermissionOutcome::Cancelled)) {
+                // That is no answer. The client's cancel ends the question if it is this turn's.
+                return Ok(());
+            }
             let is_allowed = matches!(outcome, Ok(RequestPermissionOutcome::Selected(chosen)) if &*chosen.option_id.0 == ALLOW);
             let _ = approval::answer(&folder, is_allowed, String::new(), Some(&call.call_id)).await;
             Ok(())

@@ -23,6 +23,8 @@ pub struct Updates {
     shows_prompts: bool,
     /// The end of each running command's output.
     outputs: HashMap<String, String>,
+    /// Whether the turn has called a model. Another runner may answer without one.
+    has_called_model: bool,
 }
 
 impl Updates {
@@ -31,11 +33,20 @@ impl Updates {
             cwd,
             shows_prompts,
             outputs: HashMap::new(),
+            has_called_model: false,
         }
     }
 
     pub fn of(&mut self, kind: &Kind) -> Vec<SessionUpdate> {
         match kind {
+            Kind::AgentStart(_) => self.has_called_model = false,
+            Kind::InferStart(_) => self.has_called_model = true,
+            _ => {}
+        }
+        match kind {
+            Kind::AgentComplete(end) if !self.has_called_model => {
+                vec![SessionUpdate::AgentMessageChunk(chunk(&end.response))]
+            }
             Kind::AgentStart(start) if self.shows_prompts => {
                 vec![SessionUpdate::UserMessageChunk(chunk(&describe(
                     &parse_prompt(&start.prompt),
@@ -107,9 +118,11 @@ impl Updates {
 }
 
 /// The call as it would run, for a question about it.
-pub fn as_asked(call: &ToolCall) -> ToolCallUpdate {
+pub fn as_asked(call: &ToolCall, reason: &str) -> ToolCallUpdate {
+    // In the title, since content would take the place of an edit's diff.
+    let title = format!("{}\n{reason}", title(&call.tool_name, &call.tool_args));
     let fields = ToolCallUpdateFields::new()
-        .title(title(&call.tool_name, &call.tool_args))
+        .title(title.trim_end().to_owned())
         .kind(kind_of(&call.tool_name))
         .raw_input(call.tool_args.clone());
     ToolCallUpdate::new(call.call_id.clone(), fields)

@@ -17,15 +17,16 @@ pub struct Conversation {
     unfinished: Option<(DeltaKind, String)>,
     /// The calls whose output has streamed.
     streamed_calls: HashSet<String>,
-    waiting_call: Option<String>,
+    /// The ids of the calls that wait for approval, in the order in which they were shown.
+    waiting_calls: Vec<String>,
     /// A prompt that is already on the screen, as it was typed there.
     typed: Option<String>,
     totals: Totals,
 }
 
 impl Conversation {
-    pub fn waiting_call(&self) -> Option<&str> {
-        self.waiting_call.as_deref()
+    pub fn take_waiting_call(&mut self) -> Option<String> {
+        self.waiting_calls.pop()
     }
 
     pub fn has_shown_prompt(&mut self, prompt: String) {
@@ -58,13 +59,15 @@ impl Conversation {
                 message,
                 ..
             }) => {
-                let is_repeat =
-                    self.waiting_call.replace(call.call_id.clone()).as_ref() == Some(&call.call_id);
+                if self.waiting_calls.contains(&call.call_id) {
+                    return None;
+                }
+                self.waiting_calls.push(call.call_id.clone());
                 let question = format!("{}\n{message}", describe(call));
-                (!is_repeat).then(|| (Colour::Yellow, "/approve or /deny:".into(), question))
+                Some((Colour::Yellow, "/approve or /deny:".into(), question))
             }
-            Kind::Gate(_) => {
-                self.waiting_call = None;
+            Kind::Gate(gate) => {
+                self.waiting_calls.retain(|id| *id != gate.call_id);
                 None
             }
             Kind::Result(result) if result.success => {

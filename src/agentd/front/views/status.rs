@@ -30,7 +30,8 @@ pub fn report(statuses: &[Status]) -> String {
             status.name,
             describe(call)
         );
-        if let Some(question) = status.question.as_ref().filter(|words| !words.is_empty()) {
+        let is_news = |words: &&String| !words.is_empty() && call.tool_args["question"] != **words;
+        if let Some(question) = status.question.as_ref().filter(is_news) {
             report += &format!("\nThe gate says: {}", text::printable(question));
         }
     }
