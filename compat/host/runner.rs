@@ -230,7 +230,7 @@ impl Runner {
             // Until then, a signal would find no turn to act on.
             let may_signal = progress.prompt.is_none();
             let can_hurry = !may_signal && self.pi.can_hurry();
-            let has_question = self.pi.has_question();
+            let has_question = self.pi.dialogs.has_question();
             let ends_questions = |asked: Requests| has_question && ends_dialogs(asked);
             let has_news = |asked: Requests| {
                 (may_signal && asked != passed_on)
@@ -254,7 +254,7 @@ impl Runner {
         if self.progress.has_asked && !can_yield {
             control.cancel_turn();
         }
-        self.pi.withdraw_questions();
+        self.pi.dialogs.withdraw_questions();
     }
 
     /// Returns what has now been passed on.
@@ -312,13 +312,15 @@ impl Runner {
                 if matches!(&event.kind, Kind::Exhausted(spent) if spent.resource == Resource::Time)
                 {
                     self.progress.is_out_of_time = true;
-                    self.pi.withdraw_questions();
+                    self.pi.dialogs.withdraw_questions();
                 }
                 print(control, &line);
             }
             Notice::Verdict { id, is_approved } => match (self.gate_dialogs.take(&id), is_approved)
             {
-                (Some(dialog), Some(false)) if self.is_ending(control) => self.pi.withdraw(&dialog),
+                (Some(dialog), Some(false)) if self.is_ending(control) => {
+                    self.pi.dialogs.withdraw(&dialog)
+                }
                 (Some(dialog), Some(verdict)) => self.pi.send(dialog.response(verdict)),
                 (Some(dialog), None) => self.ask_unrecorded(dialog, control),
                 (None, _) => {}
@@ -353,9 +355,9 @@ impl Runner {
         self.progress.has_asked = true;
         if self.is_ending(control) {
             self.withdraw_questions(control);
-            self.pi.withdraw(&dialog);
+            self.pi.dialogs.withdraw(&dialog);
         } else {
-            self.pi.ask_unrecorded(dialog);
+            self.pi.dialogs.ask_unrecorded(dialog);
         }
     }
 }

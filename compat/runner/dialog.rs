@@ -46,6 +46,10 @@ pub enum Origin {
     Background,
 }
 
+pub fn response_to(id: &Value, field: &str, answer: impl Into<Value>) -> Value {
+    json!({"type": "extension_ui_response", "id": id, field: answer.into()})
+}
+
 #[derive(Clone)]
 pub struct Dialog {
     request: Value,
@@ -103,29 +107,29 @@ impl Dialog {
     }
 
     pub fn response(&self, is_approved: bool) -> Value {
-        let mut response = json!({"type": "extension_ui_response", "id": self.id()});
         let title = text::preview(string(&self.request["title"]), 200);
         let word = if is_approved { "yes" } else { "no" };
         note(format_args!(
             "an extension's dialog is answered with {word}: {title}"
         ));
-        match self.agreeing_option() {
-            _ if !is_approved => {
-                // A gate may take a cancelled choice for no objection.
-                match self.option_for_once(&REFUSING_WORDS) {
-                    Some(option) => response["value"] = option.into(),
-                    None => response["cancelled"] = true.into(),
-                }
-            }
-            Some(option) => response["value"] = option.into(),
-            None => response["confirmed"] = true.into(),
+        let choice = if is_approved {
+            self.agreeing_option()
+        } else {
+            // A gate may take a cancelled choice for no objection.
+            self.option_for_once(&REFUSING_WORDS)
+        };
+        match choice {
+            Some(option) => response_to(self.id(), "value", option),
+            None if is_approved => response_to(self.id(), "confirmed", true),
+            None => response_to(self.id(), "cancelled", true),
         }
-        response
     }
 
     /// The response that makes the extension's call of the dialog throw.
     pub fn failure(&self) -> Value {
-        json!({"type": "extension_ui_response", "id": self.id(), "value": ENOUGH, "confirmed": ENOUGH})
+        let mut response = response_to(self.id(), "value", ENOUGH);
+        response["confirmed"] = ENOUGH.into();
+        response
     }
 
     /// The first that agrees for this once, or failing that the first of all.

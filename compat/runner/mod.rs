@@ -6,6 +6,8 @@ mod approvals;
 pub mod command_turn;
 mod deltas;
 pub mod dialog;
+mod dialog_queue;
+mod dialog_router;
 pub mod kept_session;
 mod outage;
 pub mod probe;
@@ -17,7 +19,7 @@ mod wakes;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::pi::commands::Commands;
 use super::pi::context::Context;
@@ -225,7 +227,7 @@ async fn next_prompt(
             heard = pi.next() => match heard {
                 Some(Heard::Event(event)) => event,
                 Some(Heard::Dialog(dialog)) => {
-                    pi.ask_unrecorded(dialog);
+                    pi.dialogs.ask_unrecorded(dialog);
                     continue;
                 }
                 Some(Heard::Settled | Heard::Wake | Heard::DialogIsOver(_)) => continue,
@@ -235,7 +237,7 @@ async fn next_prompt(
             prompt = prompts.next(&session.control) => return prompt,
         };
         if event["title"] == process::GATE {
-            pi.send(json!({"type": "extension_ui_response", "id": event["id"], "cancelled": true}));
+            pi.send(dialog::response_to(&event["id"], "cancelled", true));
         } else if event["type"] == "message_end" {
             turn::record_added(&event["message"], session)?;
         }

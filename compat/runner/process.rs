@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::PiFlags;
-use super::dialog::{Dialog, Mark};
+use super::dialog::{self, Dialog};
+use super::dialog_router::DialogRouter;
 use super::kept_session::KeptSession;
 use super::questions::Questions;
 use super::wakes::{WAKE, WOKEN, Wakes};
@@ -22,7 +23,7 @@ use crate::compat::pi::{message, program};
 use crate::driver::Pipes;
 use crate::sys::process::{self, Tether};
 use crate::sys::signals::Signal;
-use crate::sys::stdio::{Stdout, note};
+use crate::sys::stdio::Stdout;
 use crate::trace::content::{parse_prompt, text_of};
 
 /// The title of the question that `gate.ts` asks.
@@ -32,9 +33,6 @@ const DIALOG_OPENS: &str = "omni-agent: dialog opens";
 const DIALOG_IS_OVER: &str = "omni-agent: dialog is over";
 /// pi cannot interrupt an extension's command. After a cancel, it has this long to be done with one.
 const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(3);
-
-/// An extension that asks again after this many dialogs were withdrawn in one turn is in a loop.
-const MOST_WITHDRAWN_DIALOGS: usize = 8;
 
 pub enum Heard {
     Event(Value),
@@ -53,10 +51,7 @@ pub struct Pi {
     /// What pi said while it started.
     backlog: VecDeque<Value>,
     wakes: Wakes,
-    /// `None` where there is nobody to ask.
-    questions: Option<Questions>,
-    next_mark: Mark,
-    withdrawn_dialogs: usize,
+    pub dialogs: DialogRouter,
     prompt: Option<InHand>,
     session_file: Option<PathBuf>,
     _tether: Tether,
@@ -105,13 +100,12 @@ impl Pi {
         // pi leaves its commands running when it ends.
         process::adopt_orphans()?;
         let tether = Tether::tie(&mut command)?;
+        let questions = super::is_supervised(trace).then(|| Questions::new(trace, stdout));
         let mut pi = Self {
             pipes: Pipes::spawn(command).context("set PI_COMMAND to the pi to run")?,
             backlog: VecDeque::new(),
             wakes: Wakes::new(trace),
-            questions: super::is_supervised(trace).then(|| Questions::new(trace, stdout)),
-            next_mark: Mark::default(),
-            withdrawn_dialogs: 0,
+            dialogs: DialogRouter::new(questions),
             prompt: None,
             session_file: None,
             _tether: tether,
@@ -135,45 +129,13 @@ impl Pi {
     }
 
     pub fn send(&mut self, command: Value) {
+        self.send_responses();
         self.pipes.send(json::line(&command));
     }
 
-    /// Puts the dialog to a person, and records nothing.
-    pub fn ask_unrecorded(&mut self, dialog: Dialog) {
-        match self.questions.as_mut().map(|open| open.add(&dialog)) {
-            Some(Ok(())) => return,
-            Some(Err(error)) => note(format_args!("{error:#}")),
-            None => {}
-        }
-        self.send(dialog.response(false));
-    }
-
-    /// Whether a prompt waits for such a question.
-    pub fn has_question(&self) -> bool {
-        let questions = self.questions.as_ref();
-        questions.is_some_and(|open| open.has(Dialog::is_of_prompt))
-    }
-
-    pub fn withdraw_questions(&mut self) {
-        for dialog in self.remove_questions(Dialog::is_of_prompt) {
-            self.withdraw(&dialog);
-        }
-    }
-
-    fn remove_questions(&mut self, is_meant: impl Fn(&Dialog) -> bool) -> VecDeque<Dialog> {
-        let questions = self.questions.as_mut();
-        questions
-            .map(|open| open.remove(is_meant))
-            .unwrap_or_default()
-    }
-
-    /// For a dialog whose turn is ending.
-    pub fn withdraw(&mut self, dialog: &Dialog) {
-        self.withdrawn_dialogs += 1;
-        if self.withdrawn_dialogs > MOST_WITHDRAWN_DIALOGS {
-            self.send(dialog.failure());
-        } else {
-            self.send(dialog.response(false));
+    fn send_responses(&mut self) {
+        for response in self.dialogs.take_responses() {
+            self.pipes.send(json::line(&response));
         }
     }
 
@@ -185,7 +147,7 @@ impl Pi {
         // The jobs that pi's commands have left to us.
         while process::reap(self.pipes.pid()).is_some() {}
         self.prompt = Some(InHand::default());
-        self.withdrawn_dialogs = 0;
+        self.dialogs.begin_turn();
         if let Some(id) = self.wakes.take(prompt) {
             return self.let_go(id);
         }
@@ -245,14 +207,9 @@ impl Pi {
 
     async fn read(&mut self) -> Option<Value> {
         loop {
-            let answering = async {
-                match &mut self.questions {
-                    Some(questions) => questions.next_response().await,
-                    None => std::future::pending().await,
-                }
-            };
+            self.send_responses();
             tokio::select! {
-                response = answering => self.send(response),
+                () = self.dialogs.wait_for_answer() => {}
                 line = self.pipes.next_line() => {
                     if let Ok(event) = json::parse(&line?) {
                         return Some(event);
@@ -278,10 +235,17 @@ impl Pi {
         }
         let status = string(&event["statusText"]);
         match string(&event["statusKey"]) {
-            DIALOG_OPENS => self.next_mark = json::parse(status.as_bytes()).unwrap_or_default(),
-            DIALOG_IS_OVER => return self.take_end_of_dialog(status.parse().ok()?),
+            DIALOG_OPENS => {
+                let mark = json::parse(status.as_bytes()).unwrap_or_default();
+                self.dialogs.mark_next(mark);
+            }
+            DIALOG_IS_OVER => {
+                let number = status.parse().ok()?;
+                self.dialogs.close(number);
+                return Some(Heard::DialogIsOver(number));
+            }
             _ if Dialog::is_request(&event) && event["title"] != GATE => {
-                return self.take_dialog(event);
+                return self.dialogs.open(event).map(Heard::Dialog);
             }
             _ => {}
         }
@@ -315,25 +279,6 @@ impl Pi {
         Some(Heard::Event(event))
     }
 
-    fn take_dialog(&mut self, request: Value) -> Option<Heard> {
-        let dialog = Dialog::new(request, std::mem::take(&mut self.next_mark));
-        if self.questions.is_none() || dialog.question().is_none() {
-            self.send(dialog.response(false));
-        } else if dialog.is_of_prompt() {
-            return Some(Heard::Dialog(dialog));
-        } else {
-            self.ask_unrecorded(dialog);
-        }
-        None
-    }
-
-    fn take_end_of_dialog(&mut self, number: u64) -> Option<Heard> {
-        // One that was dismissed beforehand has a mark, and never opens.
-        self.next_mark = Mark::default();
-        self.remove_questions(|dialog| dialog.number == number);
-        Some(Heard::DialogIsOver(number))
-    }
-
     fn take_state(&mut self, state: &Value) -> Option<Heard> {
         let is_busy = state["isStreaming"] == true || state["isCompacting"] == true;
         self.prompt
@@ -352,7 +297,7 @@ impl Pi {
     }
 
     fn let_go(&mut self, id: Value) {
-        self.send(json!({"type": "extension_ui_response", "id": id, "confirmed": true}));
+        self.send(dialog::response_to(&id, "confirmed", true));
         if let Some(prompt) = &mut self.prompt {
             prompt.wakes_running += 1;
         }

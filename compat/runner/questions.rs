@@ -2,7 +2,6 @@
 //!
 //! They go to the supervisor as questions that are not recorded, one at a time.
 
-use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -10,18 +9,18 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::dialog::Dialog;
+use super::dialog_queue::{DialogQueue, Open};
 use crate::common::{files, json};
 use crate::compat::pi::keys;
 use crate::runner::approval::{Answer, unrecorded_answer_file};
 use crate::sys::stdio::Stdout;
 use crate::sys::watch::Watch;
-use crate::trace::{Decider, Decision, Event, Gate, Kind, Suspension, SuspensionReason};
+use crate::trace::{Decision, Event};
 
 pub struct Questions {
     answer_file: PathBuf,
     stdout: Rc<Stdout>,
-    /// The first is being asked.
-    open: VecDeque<Dialog>,
+    queue: DialogQueue,
     /// For the answer's file, while a question is open.
     watch: Option<Watch>,
 }
@@ -31,23 +30,27 @@ impl Questions {
         Self {
             answer_file: unrecorded_answer_file(trace),
             stdout,
-            open: VecDeque::new(),
+            queue: DialogQueue::default(),
             watch: None,
         }
     }
 
     pub fn has(&self, is_meant: impl Fn(&Dialog) -> bool) -> bool {
-        self.open.iter().any(is_meant)
+        self.queue.has(is_meant)
     }
 
     pub fn add(&mut self, dialog: &Dialog) -> Result<()> {
         if self.watch.is_none() {
             self.watch = Some(Watch::new([files::parent(&self.answer_file)])?);
         }
-        self.open.push_back(dialog.clone());
-        if self.open.len() == 1 {
-            self.announce();
-        }
+        let secrets = keys::secrets(keys::of_own_setup());
+        let question = secrets.mask(dialog.question().unwrap_or_default());
+        self.queue.add(Open {
+            dialog: dialog.clone(),
+            call: dialog.as_call(&question),
+            question: question.into(),
+        });
+        self.print();
         Ok(())
     }
 
@@ -65,55 +68,27 @@ impl Questions {
 
     fn take_answer(&mut self) -> Option<Value> {
         let answer = Answer::take(&self.answer_file)?;
-        let dialog = self
-            .open
-            .pop_front_if(|dialog| *dialog.id() == answer.call.call_id)?;
-        let decision = if answer.is_approved {
-            Decision::Allow
-        } else {
-            Decision::Deny
-        };
-        self.close(&dialog, decision, Decider::Person);
-        Some(dialog.response(answer.is_approved))
+        if self.queue.asked_call()?.call_id != answer.call.call_id {
+            return None;
+        }
+        let response = self.queue.answer(answer.is_approved);
+        self.print();
+        response
     }
 
     /// Returns those that it has taken back.
-    pub fn remove(&mut self, is_meant: impl Fn(&Dialog) -> bool) -> VecDeque<Dialog> {
-        let was_asked = self.open.front().is_some_and(&is_meant);
-        let removed: VecDeque<Dialog>;
-        (removed, self.open) = self.open.drain(..).partition(is_meant);
-        if was_asked {
-            self.close(&removed[0], Decision::Deny, Decider::Nobody);
-        }
+    pub fn remove(&mut self, is_meant: impl Fn(&Dialog) -> bool) -> Vec<Dialog> {
+        let removed = self.queue.remove(is_meant, Decision::Deny);
+        self.print();
         removed
     }
 
-    fn close(&mut self, asked: &Dialog, decision: Decision, by: Decider) {
-        self.print(Gate {
-            call_id: json::string(asked.id()).into(),
-            decision,
-            by,
-            ..Gate::default()
-        });
-        self.announce();
-    }
-
-    fn announce(&mut self) {
-        let Some(dialog) = self.open.front() else {
+    fn print(&mut self) {
+        for kind in self.queue.take_events() {
+            self.stdout.push(&json::line(&Event::unrecorded(kind)));
+        }
+        if self.queue.asked_call().is_none() {
             self.watch = None;
-            return;
-        };
-        let secrets = keys::secrets(keys::of_own_setup());
-        let question = secrets.mask(dialog.question().unwrap_or_default());
-        self.print(Suspension {
-            reason: SuspensionReason::Approval,
-            call: Some(dialog.as_call(&question)),
-            message: question.into(),
-            until: None,
-        });
-    }
-
-    fn print(&self, kind: impl Into<Kind>) {
-        self.stdout.push(&json::line(&Event::unrecorded(kind)));
+        }
     }
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::approvals::Approvals;
 use super::command_turn::{self, Remarks};
 use super::deltas::{self, Outputs};
+use super::dialog;
 use super::outage::{GO_ON, Waits, awaits_model};
 use super::process::{GATE, Heard, Pi};
 use crate::common::json::string;
@@ -137,7 +138,7 @@ impl Turn<'_> {
         loop {
             let is_stopping = self.stopped_by.is_some();
             // pi cannot leave a dialog open for another process, so a stop ends that wait too.
-            let is_waiting = self.approvals.is_waiting() || self.pi.has_question();
+            let is_waiting = self.approvals.is_waiting() || self.pi.dialogs.has_question();
             // Before its first model call pi can lose an abort, so the gate takes care of that one.
             let may_abort = !is_stopping && (self.iteration > 0 || is_waiting);
             let must_abort = |asked: Requests| {
@@ -166,7 +167,9 @@ impl Turn<'_> {
                 Some(None) => return Ok(false),
                 Some(Some(Heard::Settled)) => return Ok(true),
                 Some(Some(Heard::Wake)) => {}
-                Some(Some(Heard::Dialog(dialog))) if is_stopping => self.pi.withdraw(&dialog),
+                Some(Some(Heard::Dialog(dialog))) if is_stopping => {
+                    self.pi.dialogs.withdraw(&dialog)
+                }
                 Some(Some(Heard::Dialog(dialog))) => {
                     self.approvals
                         .add(dialog, self.begun_call.clone(), self.session)?;
@@ -316,7 +319,9 @@ impl Turn<'_> {
                 purpose: Purpose::default(),
             })?;
         }
-        self.pi.send(json!({"type": "extension_ui_response", "id": id, "confirmed": self.stopped_by.is_none()}));
+        let may_go_on = self.stopped_by.is_none();
+        self.pi
+            .send(dialog::response_to(&id, "confirmed", may_go_on));
         Ok(())
     }
 

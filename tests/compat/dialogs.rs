@@ -447,3 +447,31 @@ fn on_the_host_a_turn_that_runs_out_of_time_takes_its_dialog_along() {
     assert_eq!(outcomes(&home), json!(["exhausted", "completed"]));
     assert_eq!(home.status("a")["status"], "idle");
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_dialog_that_a_tool_does_not_wait_for_stays_open_after_its_turn() {
+    let tool = r#"import { appendFileSync } from "node:fs";
+    export default (pi) => pi.registerTool({ name: "launch", description: "", parameters: { type: "object", properties: {} },
+      execute: async (_id, _arguments, _signal, _update, context) => {
+        for (const question of ["First?", "Second?"]) {
+          context.ui.confirm(question, "").then((answer) => appendFileSync("log", `${question} ${answer}\n`));
+        }
+        return { content: [{ type: "text", text: "asked" }] };
+      } });"#;
+    for adapter in ADAPTERS {
+        let script = json!({"replies": [call("launch", json!({}))]});
+        let home = started(adapter, tool, script);
+        home.write("log", "");
+        home.shell("agentd send a --wait go")
+            .stdout("echo: asked\n");
+        for (question, answer) in [("First?", "deny"), ("Second?", "approve")] {
+            await_question(&home, question);
+            home.agentd(&[answer, "a"]).success();
+        }
+        eventually("the answers", || {
+            home.read("log") == "First? false\nSecond? true\n"
+        });
+        assert_eq!(outcomes(&home), json!(["completed"]), "{adapter}");
+    }
+}
