@@ -475,3 +475,24 @@ fn a_dialog_that_a_tool_does_not_wait_for_stays_open_after_its_turn() {
         assert_eq!(outcomes(&home), json!(["completed"]), "{adapter}");
     }
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn an_editor_is_asked_a_commands_dialogs_and_gets_its_answer() {
+    for adapter in ADAPTERS {
+        let home = started(adapter, ASKING_COMMAND, json!({}));
+        let mut editor = Editor::start(&home, &["a"]);
+        let id = editor.open(&home, json!([]));
+        editor.prompt(&id, "/ship");
+        editor.decide("Ship it?", "allow");
+        editor.decide("Where to?", "reject");
+        editor.until("end_turn");
+        assert_eq!(editor.chunks("agent_message_chunk"), ["not shipped"]);
+
+        editor.prompt(&id, "/ship");
+        editor.until("Ship it?");
+        editor.send(json!({"method": "session/cancel", "params": {"sessionId": id}}));
+        let ending = editor.until("stopReason");
+        assert_eq!(ending["result"]["stopReason"], "cancelled", "{adapter}");
+    }
+}

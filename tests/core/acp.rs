@@ -2,68 +2,6 @@
 
 use crate::support::*;
 
-struct Editor(Process);
-
-impl Editor {
-    fn start(home: &Home, args: &[&str]) -> Self {
-        let mut editor = Self(Process::spawn(
-            home.command("agentd", &[&["acp"], args].concat()),
-        ));
-        let hello = editor.call("initialize", json!({"protocolVersion": 1}));
-        assert_eq!(hello["result"]["agentCapabilities"]["loadSession"], true);
-        editor
-    }
-
-    fn send(&mut self, mut message: Value) {
-        message["jsonrpc"] = json!("2.0");
-        self.0.write(format!("{message}\n"));
-    }
-
-    fn until(&mut self, text: &str) -> Value {
-        let mut messages = std::iter::repeat_with(|| self.0.next().unwrap());
-        messages
-            .find(|message| message.to_string().contains(text))
-            .unwrap()
-    }
-
-    fn begin(&mut self, method: &str, params: Value) {
-        self.send(json!({"id": method, "method": method, "params": params}));
-    }
-
-    fn call(&mut self, method: &str, params: Value) -> Value {
-        self.begin(method, params);
-        self.until(&format!("\"id\":\"{method}\""))
-    }
-
-    fn open(&mut self, home: &Home, servers: Value) -> Value {
-        let opened = self.call(
-            "session/new",
-            json!({"cwd": home.work, "mcpServers": servers}),
-        );
-        assert!(opened["result"].is_object(), "{opened}");
-        opened["result"]["sessionId"].clone()
-    }
-
-    fn prompt(&mut self, id: &Value, text: &str) {
-        self.begin(
-            "session/prompt",
-            json!({"sessionId": id, "prompt": [{"type": "text", "text": text}]}),
-        );
-    }
-
-    fn chunks(&self, kind: &str) -> Vec<&str> {
-        let updates = self
-            .0
-            .seen
-            .iter()
-            .map(|message| &message["params"]["update"]);
-        let of_kind = updates.filter(|update| update["sessionUpdate"] == kind);
-        of_kind
-            .map(|update| update["content"]["text"].as_str().unwrap())
-            .collect()
-    }
-}
-
 #[test]
 fn an_editor_that_leaves_while_a_session_opens_leaves_no_agent() {
     let home = Home::new(json!({}));
@@ -90,8 +28,7 @@ fn a_session_streams_asks_cancels_fails_and_loads() {
     editor.open(&home, json!([]));
     for (prompt, option) in [("work", "allow"), ("forbidden", "reject")] {
         editor.prompt(&id, prompt);
-        let asked = editor.until("session/request_permission");
-        editor.send(json!({"id": asked["id"], "result": {"outcome": {"outcome": "selected", "optionId": option}}}));
+        editor.decide("bash", option);
         if prompt == "work" {
             editor.until("```\\nearly");
             home.write("go", "");

@@ -1,6 +1,7 @@
 //! What the black-box tests share: a scratch home, a scripted model, and child processes.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+mod editor;
 mod faults;
 
 use std::io::{BufRead, BufReader, Write};
@@ -10,6 +11,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use assert_cmd::assert::Assert;
+pub use editor::Editor;
 pub use faults::*;
 pub use nix::sys::signal::Signal;
 use nix::unistd::Pid;
