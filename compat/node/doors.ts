@@ -2,7 +2,7 @@
 
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
+import type { IncomingMessage, Server, ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { json, text } from "node:stream/consumers";
 
@@ -22,6 +22,9 @@ interface McpMessage {
   method: string;
   params: { protocolVersion?: string; arguments?: object; _meta?: Record<string, string> };
 }
+
+// An import would also load the module's WebSocket client, which takes longer than all our files.
+const { createServer } = process.getBuiltinModule("node:http");
 
 const METHOD_NOT_FOUND = -32601;
 

@@ -19,9 +19,13 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
     throw new Error(`the host needs pi 1.11 or a later 1.x, and this is pi ${VERSION}`);
   }
   const started = await once("host", start);
-  pi.on("agent_settled", (event) => started.follower?.endTurn(event.aborted));
-  pi.on("session_shutdown", (event) => {
-    if (event.reason === "quit") started.close();
+  let ending: Promise<void> | undefined;
+  pi.on("agent_settled", (event) => (ending = started.follower?.endTurn(event.aborted)));
+  pi.on("session_shutdown", async (event) => {
+    if (event.reason !== "quit") return;
+    // A client may leave at `agent_end`, which is before the agent has heard that its turn is over.
+    await ending;
+    started.close();
   });
 }
 

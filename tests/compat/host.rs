@@ -325,3 +325,15 @@ fn on_the_host_half_a_character_does_not_spoil_a_result() {
     let home = started("pi-host", cutter, json!({"replies": [bash("true")]}));
     home.shell("agentd send a --wait go").stdout("echo: ab\n");
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_client_that_leaves_at_the_end_of_a_run_sees_no_error_from_the_host() {
+    let home = with_extension(pi_home(json!({})), IDLE);
+    let client = home.command("sh", &["-c", "exec pi-shim --mode rpc 2>errors"]);
+    let mut shim = Process::spawn(client);
+    shim.send(json!({"type": "prompt", "message": "hi"}));
+    shim.until("agent_end");
+    assert_eq!(shim.close(), Some(0));
+    assert_eq!(home.read("errors"), "");
+}
