@@ -27,7 +27,8 @@ pub fn first_line_not_utf8(bytes: &[u8]) -> Option<usize> {
 
 /// Reads a file that a person wrote, without its byte order mark and with plain line ends.
 pub fn read_authored(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
+    // With no room, a small file would take six reads.
+    let mut bytes = Vec::with_capacity(4096);
     File::open(path)
         .and_then(|file| file.take(MAX_AUTHORED as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;

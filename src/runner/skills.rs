@@ -56,6 +56,9 @@ pub fn discover(places: &[PathBuf]) -> Vec<Skill> {
 }
 
 pub fn files_under(place: &Path, depth: usize) -> Vec<PathBuf> {
+    if !place.exists() {
+        return Vec::new();
+    }
     let candidates = [place.join("SKILL.md"), place.join("skill.md")]
         .into_iter()
         .chain((depth == 0).then(|| place.into()));

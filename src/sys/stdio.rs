@@ -84,6 +84,10 @@ impl AsyncRead for Stdin {
     ) -> Poll<io::Result<()>> {
         // An input that is always ready must still let signals through.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        // The reactor knows of no input without a system call, and this is asked at each wake-up.
+        if let Some(fd) = self.0.reactor.get() {
+            ready!(fd.poll_read_ready(cx))?.retain_ready();
+        }
         ready!(self.0.poll_ready(cx))?;
         budget.made_progress();
         let count = nix::unistd::read(io::stdin(), buf.initialize_unfilled())?;
