@@ -6,9 +6,10 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::settings_files::{SettingsFiles, path_of};
+use super::settings_files::SettingsFiles;
 use crate::common::files;
 use crate::sys;
+use crate::sys::memory::path_of;
 
 pub struct TraceFile {
     pub path: PathBuf,

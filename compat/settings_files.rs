@@ -2,7 +2,6 @@
 //! memory. The agent reads them again before a turn, so a change ends no background job.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
@@ -12,18 +11,13 @@ use serde_json::json;
 use crate::common::json;
 use crate::provider::entries::Entries;
 use crate::settings::{Given, Settings};
-use crate::sys::memory;
+use crate::sys::memory::{self, path_of};
 
 pub struct SettingsFiles {
     settings: File,
     models: File,
     /// The agent notices only a change of the settings file, so each version of it differs.
     revision: u64,
-}
-
-/// A path by which a child can open one of our descriptors.
-pub fn path_of(file: &File) -> PathBuf {
-    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
 impl SettingsFiles {

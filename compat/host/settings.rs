@@ -9,11 +9,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::common::json;
 use crate::compat::pi::{agent_settings, message};
-use crate::compat::settings_files::{SettingsFiles, overwrite, path_of};
+use crate::compat::settings_files::{SettingsFiles, overwrite};
 use crate::provider::entries::{Entries, Entry};
 use crate::provider::presets::COMPATIBLE;
 use crate::settings::Given;
-use crate::sys::memory;
+use crate::sys::memory::{self, path_of};
 
 /// A hook is answered when pi gets that far, which may wait for a person.
 const HOOK_SECONDS: u64 = 365 * 24 * 3600;

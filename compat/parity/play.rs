@@ -10,7 +10,8 @@ use super::sandbox::{Sandbox, Stage};
 use super::scenario::{Action, Scenario, Step};
 use super::{Path, observe, witness};
 use crate::common::{files, json, text};
-use crate::driver::{Driver, Pipes, frameable};
+use crate::driver::{Driver, frameable};
+use crate::sys::pipes::Pipes;
 use crate::sys::process;
 use crate::trace::Api;
 

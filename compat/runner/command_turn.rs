@@ -59,7 +59,7 @@ pub fn record(
 ) -> Result<()> {
     let mut log = Log::open_between_runs(trace, host::NAME, Some(Ending::Crashed))?;
     log.mask(keys::secrets(keys::of_own_setup()));
-    log.record_with(AgentStart { prompt }.into(), &mut show)?;
+    log.record_with(AgentStart::new(prompt).into(), &mut show)?;
     for kind in closing(log.state(), ending) {
         log.record_with(kind, &mut show)?;
     }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::common::json::string;
+use crate::compat::pi::message::split_call_id;
 use crate::trace::{Call, Delta, DeltaKind};
 
 pub fn of_reply(update: &Value) -> Option<Delta> {
@@ -17,11 +18,12 @@ pub fn of_reply(update: &Value) -> Option<Delta> {
     };
     let index = step["contentIndex"].as_u64().unwrap_or(0) as usize;
     let block = &update["message"]["content"][index];
+    let (id, _) = split_call_id(&block["id"]);
     Some(Delta {
         kind,
         index,
         text: string(&step["delta"]).into(),
-        call_id: block["id"].as_str().map(String::from),
+        call_id: block["id"].is_string().then_some(id),
         tool_name: block["name"].as_str().map(String::from),
     })
 }
@@ -33,16 +35,16 @@ pub struct Outputs(HashMap<String, String>);
 impl Outputs {
     /// pi's updates are cumulative, until the output is so long that they show only its end.
     pub fn delta(&mut self, update: &Value, calls: &[Call]) -> Option<Delta> {
-        let id = string(&update["toolCallId"]);
+        let (id, _) = split_call_id(&update["toolCallId"]);
         let whole = string(&update["partialResult"]["content"][0]["text"]);
-        let shown = self.0.entry(id.into()).or_default();
+        let shown = self.0.entry(id.clone()).or_default();
         let text = whole.strip_prefix(&**shown)?;
         shown.push_str(text);
         Some(Delta {
             kind: DeltaKind::Output,
             index: calls.iter().position(|call| call.id == id).unwrap_or(0),
             text: text.into(),
-            call_id: Some(id.into()),
+            call_id: Some(id),
             tool_name: Some(string(&update["toolName"]).into()),
         })
     }

@@ -12,7 +12,9 @@ const METHODS: [&str; 4] = ["confirm", "select", "input", "editor"];
 const AGREEING_WORDS: [&str; 9] = [
     "yes", "y", "allow", "approve", "accept", "ok", "proceed", "continue", "run",
 ];
-const REFUSING_WORDS: [&str; 6] = ["no", "n", "block", "deny", "reject", "refuse"];
+const REFUSING_WORDS: [&str; 9] = [
+    "no", "n", "block", "deny", "reject", "refuse", "cancel", "skip", "abort",
+];
 /// An approval is for one call.
 const LASTING_WORDS: [&str; 7] = [
     "again",
@@ -132,25 +134,38 @@ impl Dialog {
         response
     }
 
-    /// The first that agrees for this once, or failing that the first of all.
+    /// The first that agrees for this once, or else that neither lasts nor refuses, or else of all.
     fn agreeing_option(&self) -> Option<&str> {
+        let mut neutral = self
+            .options_for_once()
+            .filter(|option| !begins_with(option, &REFUSING_WORDS));
         self.option_for_once(&AGREEING_WORDS)
+            .or(neutral.next())
             .or(self.request["options"][0].as_str())
     }
 
     fn option_for_once(&self, first_words: &[&str]) -> Option<&str> {
-        let is_for_once = |option: &&str| {
-            let lowered = option.to_lowercase();
-            let mut words = lowered
-                .split(|c: char| !c.is_alphabetic())
-                .filter(|word| !word.is_empty());
-            words
-                .next()
-                .is_some_and(|first| first_words.contains(&first))
-                && !words.any(|word| LASTING_WORDS.contains(&word))
-        };
+        self.options_for_once()
+            .find(|option| begins_with(option, first_words))
+    }
+
+    fn options_for_once(&self) -> impl Iterator<Item = &str> {
+        let is_lasting = |word: String| LASTING_WORDS.contains(&&*word);
         items(&self.request["options"])
             .map(string)
-            .find(is_for_once)
+            .filter(move |option| !words(option).any(is_lasting))
     }
+}
+
+fn words(option: &str) -> impl Iterator<Item = String> {
+    option
+        .split(|c: char| !c.is_alphabetic())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+}
+
+fn begins_with(option: &str, first_words: &[&str]) -> bool {
+    words(option)
+        .next()
+        .is_some_and(|first| first_words.contains(&&*first))
 }

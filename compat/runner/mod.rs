@@ -169,9 +169,7 @@ pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
                     turn::run(&mut session, &mut pi, place, Some(prompt)).await?;
                 }
                 Some(Prompt::Refused(cause)) => {
-                    session.record(AgentStart {
-                        prompt: String::new(),
-                    })?;
+                    session.record(AgentStart::new(String::new()))?;
                     session.end_turn(Ending::rejected(cause))?;
                 }
             }

@@ -20,7 +20,7 @@ use crate::common::json::string;
 use crate::common::{files, json};
 use crate::compat::node;
 use crate::compat::pi::{message, program};
-use crate::driver::Pipes;
+use crate::sys::pipes::Pipes;
 use crate::sys::process::{self, Tether};
 use crate::sys::signals::Signal;
 use crate::sys::stdio::Stdout;

@@ -76,9 +76,7 @@ pub async fn run(
     let goes_on = prompt.is_none();
     pi.prompt(prompt.as_ref().map_or(GO_ON, |prompt| &prompt.given));
     if let Some(Prompt { given, expanded }) = prompt {
-        session.record(AgentStart {
-            prompt: expanded.unwrap_or(given),
-        })?;
+        session.record(AgentStart::new(expanded.unwrap_or(given)))?;
     }
     let iteration = session.state().open_turn.map_or(0, |turn| turn.iteration);
     let mut turn = Turn {

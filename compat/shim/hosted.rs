@@ -15,7 +15,7 @@ use crate::compat::node;
 use crate::compat::pi::flags::Flags;
 use crate::compat::pi::needs::Need;
 use crate::compat::pi::program;
-use crate::driver::Pipes;
+use crate::sys::pipes::Pipes;
 use crate::sys::process::{self, Tether};
 use crate::sys::signals::{Signal, Signals};
 use crate::sys::stdio::Stdin;

@@ -15,7 +15,11 @@ pub const SHORTEST_KEY: usize = 16;
 const ESCAPING_LEVELS: usize = 2;
 
 pub fn names_a_credential(name: &str) -> bool {
-    let name = name.to_lowercase();
+    // `Authorization` names one, and `GIT_AUTHOR_EMAIL` does not.
+    let name = name
+        .to_lowercase()
+        .replace("authoriz", "auth")
+        .replace("author", "");
     ["auth", "key", "token", "secret", "password"]
         .iter()
         .any(|word| name.contains(word))

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use bytes::Bytes;
 use reqwest::header::HeaderMap;
+use serde::de::IgnoredAny;
 use tokio::time::{Instant, timeout_at};
 
 use super::decode::{self, Draft};
@@ -175,6 +176,12 @@ impl Client {
             && let Some(read) = decode::read_whole(self.model.api, self.model.dialect, &body, draft)
         {
             return read;
+        }
+        let is_cut =
+            || serde_json::from_str::<IgnoredAny>(&body).is_err_and(|error| error.is_eof());
+        // The model's own words must not be taken for those of an error.
+        if status.is_success() && body.starts_with('{') && is_cut() {
+            return Err(failure::transient("the body ended before the reply did"));
         }
         let mut failure = failure::from_response(Some(status.as_u16()), response.headers(), &body);
         if status.is_success() {

@@ -1,7 +1,9 @@
 //! `delegate`: a child `agent` with a fresh history, and no more rights than its parent.
 //!
-//! The child gets its settings as flags. A file could be changed by a tool that runs meanwhile.
+//! The child gets its settings as flags, and its instructions, which may be too long for one, as
+//! sealed files. Any other file could be changed by a tool that runs meanwhile.
 
+use std::fs::File;
 use std::process::Command;
 use std::rc::Rc;
 
@@ -16,9 +18,10 @@ use super::system_prompt::{APPENDED, BUILT_IN, INSTRUCTIONS};
 use crate::common::{files, json};
 use crate::driver::{self, Driver};
 use crate::settings::{Given, Settings};
+use crate::sys::memory;
 use crate::tools::sandbox::Sandbox;
 use crate::tools::{self, Context, DELEGATE, OfferedTool, ToolOutcome};
-use crate::trace::{Configuration, Delegated, Kind, Totals, TurnResult};
+use crate::trace::{Configuration, Delegated, Kind, Section, Totals, TurnResult};
 
 const DEPTH_VARIABLE: &str = "AGENT_DEPTH";
 const MOST_DEPTH: u32 = 3;
@@ -38,6 +41,7 @@ struct Arguments {
 /// What a child starts from.
 pub struct Parent {
     settings: Map<String, Value>,
+    instructions: Vec<Section>,
     tools: Vec<String>,
     /// Those of `models.yaml`, each of which has its own server and key.
     entry_names: Vec<String>,
@@ -53,18 +57,16 @@ impl Parent {
         inheritance: Inheritance,
         sandbox: Rc<Sandbox>,
     ) -> Self {
-        let texts = |name: &'static str| {
-            let sections = configuration.system_prompt.iter();
-            sections
-                .filter(move |one| one.name == name && one.source != BUILT_IN)
-                .map(|one| format!("{}\n", one.text))
-        };
+        let sections = configuration.system_prompt.iter();
+        let instructions = sections
+            .filter(|one| [INSTRUCTIONS, APPENDED].contains(&&*one.name) && one.source != BUILT_IN)
+            .cloned()
+            .collect();
         let mut settings = configuration.settings.clone();
-        settings.extend(texts(INSTRUCTIONS).map(|text| ("system_prompt".into(), text.into())));
-        settings.insert("append_system_prompt".into(), texts(APPENDED).collect());
         settings.shift_remove("schema");
         Self {
             settings,
+            instructions,
             tools,
             entry_names,
             inheritance,
@@ -72,10 +74,29 @@ impl Parent {
         }
     }
 
-    fn command(&self, arguments: &Arguments, context: &Context) -> Result<Command> {
+    /// The files must stay open while the child runs.
+    fn add_instructions(&self, settings: &mut Map<String, Value>) -> Result<Vec<File>> {
+        let mut files = Vec::new();
+        let mut appended = Vec::new();
+        for section in &self.instructions {
+            let file = memory::file_with(section.text.as_bytes())?;
+            let path = json!(memory::path_of(&file));
+            if section.name == INSTRUCTIONS {
+                settings.insert("system_prompt".into(), path);
+            } else {
+                appended.push(path);
+            }
+            files.push(file);
+        }
+        settings.insert("append_system_prompt".into(), appended.into());
+        Ok(files)
+    }
+
+    fn command(&self, arguments: &Arguments, context: &Context) -> Result<(Command, Vec<File>)> {
         let mut command = Command::new("/proc/self/exe");
         std::os::unix::process::CommandExt::arg0(&mut command, super::NAME);
         let mut settings = self.settings.clone();
+        let instructions = self.add_instructions(&mut settings)?;
         let tools = self.tools_for(arguments.tools.as_deref())?;
         if !tools.iter().any(|name| name == tools::mcp::ALL) {
             settings.shift_remove("mcp");
@@ -99,7 +120,7 @@ impl Parent {
         for name in ["AGENT_PROVIDER", "AGENT_BASE_URL", super::SUPERVISED_TRACE] {
             command.env_remove(name);
         }
-        Ok(command)
+        Ok((command, instructions))
     }
 
     fn tools_for(&self, wanted: Option<&[String]>) -> Result<Vec<String>> {
@@ -161,14 +182,14 @@ pub fn offer(parent: Parent) -> OfferedTool {
 }
 
 async fn run(parent: &Parent, arguments: Arguments, context: &Context) -> Result<ToolOutcome> {
-    let mut command = parent.command(&arguments, context)?;
+    let (mut command, _instructions) = parent.command(&arguments, context)?;
     let prompt = driver::frameable(arguments.prompt)?;
     let run_id = context.workspace.trace.is_some().then(files::new_run_id);
     match &run_id {
         Some(id) => command.args(["--run-id", id]),
         None => command.arg("--no-trace"),
     };
-    let mut complaints = crate::sys::memory::file("stderr")?;
+    let mut complaints = memory::file("stderr")?;
     command.stderr(complaints.try_clone()?);
     let starting = context
         .workspace

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -100,9 +99,7 @@ impl Git {
         if lines.is_empty() {
             return Ok(());
         }
-        let mut input = memory::file("paths")?;
-        input.write_all(&records(lines))?;
-        input.rewind()?;
+        let input = memory::file_with(&records(lines))?;
         finish(start(self.command().args(arguments).stdin(input))?).map(drop)
     }
 

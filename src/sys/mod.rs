@@ -5,6 +5,7 @@ pub mod confinement;
 pub mod http;
 pub mod lock;
 pub mod memory;
+pub mod pipes;
 pub mod process;
 pub mod sessions;
 pub mod signals;

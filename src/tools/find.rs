@@ -45,7 +45,7 @@ fn find(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     let root = walk::root(workspace, &arguments.path)?;
     let limit = count(arguments.limit).unwrap_or(DEFAULT_LIMIT);
     let ignore_case = !arguments.pattern.contains(char::is_uppercase);
-    let glob = Glob::new(&arguments.pattern, ignore_case)?;
+    let glob = Glob::new(&arguments.pattern, ignore_case, workspace, &root)?;
     let visit = |entry: &DirEntry, path: &Path| {
         if entry.depth() == 0 || !glob.matches(entry) {
             return Vec::new();

@@ -119,7 +119,7 @@ fn search(
     let is_negated = arguments.glob.starts_with('!');
     let glob = match arguments.glob.strip_prefix('!').unwrap_or(&arguments.glob) {
         "" => None,
-        glob => Some(Glob::new(glob, false)?),
+        glob => Some(Glob::new(glob, false, workspace, &root)?),
     };
     let is_searched = |entry: &DirEntry| {
         let is_file = entry.file_type().is_some_and(|kind| kind.is_file());

@@ -1,5 +1,7 @@
 //! `search_history`: finds in the trace what a compaction has taken out of the history.
 
+use std::collections::HashSet;
+
 use anyhow::{Context as _, Result};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
@@ -12,7 +14,7 @@ use super::{Effect, Tool};
 use crate::common::jsonl::Backward;
 use crate::common::text;
 use crate::trace::content::{calls_of, describe};
-use crate::trace::{Block, Kind, Message, read};
+use crate::trace::{Block, Kind, Message, TurnResult, Withdrawal, read};
 
 const MOST_MATCHES: usize = 20;
 const MOST_MATCHES_IN_MESSAGE: usize = 4;
@@ -61,15 +63,21 @@ fn search(workspace: &Workspace, arguments: &Arguments) -> Result<String> {
     let latest = arguments.at.map_or(u64::MAX, |at| at as u64);
 
     let mut found = Vec::new();
+    let mut withdrawn = HashSet::new();
     let mut lines = Backward::open(trace, None)?;
     // It starts from the end even with `at`, or it would not know of a reset since.
     while let Some(line) = lines.next_line()? {
         anyhow::ensure!(!workspace.cancel.is_cancelled(), ABORTED);
         let event = read::parse(&line)?;
-        if let Kind::Reset(_) = event.kind {
-            break;
+        match &event.kind {
+            Kind::Reset(_) => break,
+            Kind::Result(result) => withdrawn.extend(refused_entries(result)),
+            _ => {}
         }
         let seq = event.seq.unwrap_or(0);
+        if withdrawn.remove(&seq) {
+            continue;
+        }
         let Some((speaker, said)) = message_in(event.kind).filter(|_| seq <= latest) else {
             continue;
         };
@@ -89,6 +97,14 @@ fn search(workspace: &Workspace, arguments: &Arguments) -> Result<String> {
         "No matches found".into()
     } else {
         found.join("\n\n")
+    })
+}
+
+/// What a hook has blocked, or the provider has refused, must stay unseen.
+fn refused_entries(result: &TurnResult) -> impl Iterator<Item = u64> {
+    result.withdrawn.iter().filter_map(|one| match one {
+        Withdrawal::Entry { seq } => Some(*seq),
+        _ => None,
     })
 }
 

@@ -1,10 +1,11 @@
 //! Keeps a change from harming a file: one that changed since the model saw it, or is not UTF-8.
 
-use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+
+use indexmap::IndexMap;
 
 use crate::common::text;
 use crate::trace::FileVersion;
@@ -12,12 +13,12 @@ use crate::trace::FileVersion;
 /// What the model has seen of files. Its clones share what the running call has added.
 #[derive(Clone)]
 pub struct SeenFiles {
-    earlier: Arc<HashMap<String, String>>,
+    earlier: Arc<IndexMap<String, String>>,
     by_this_call: Arc<OnceLock<FileVersion>>,
 }
 
 impl SeenFiles {
-    pub fn new(earlier: Arc<HashMap<String, String>>) -> Self {
+    pub fn new(earlier: Arc<IndexMap<String, String>>) -> Self {
         Self {
             earlier,
             by_this_call: Arc::default(),

@@ -30,11 +30,23 @@ pub fn root(workspace: &Workspace, path: &str) -> Result<PathBuf, String> {
 pub struct Glob {
     matcher: GlobMatcher,
     by_name: bool,
+    /// The names of the folders that lead to it are no part of a path.
+    base: PathBuf,
 }
 
 impl Glob {
-    pub fn new(glob: &str, ignore_case: bool) -> Result<Self, String> {
+    pub fn new(
+        glob: &str,
+        ignore_case: bool,
+        workspace: &Workspace,
+        root: &Path,
+    ) -> Result<Self, String> {
         let by_name = !glob.contains('/');
+        let base = match root.parent() {
+            _ if glob.starts_with('/') => Path::new(""),
+            Some(parent) if !root.starts_with(&workspace.cwd) => parent,
+            _ => &workspace.cwd,
+        };
         let glob = if by_name || glob.starts_with('/') {
             glob.into()
         } else {
@@ -47,6 +59,7 @@ impl Glob {
         Ok(Self {
             matcher: built.map_err(|error| error.to_string())?.compile_matcher(),
             by_name,
+            base: base.into(),
         })
     }
 
@@ -54,12 +67,15 @@ impl Glob {
         self.matcher.is_match(if self.by_name {
             Path::new(entry.file_name())
         } else {
-            entry.path()
+            entry
+                .path()
+                .strip_prefix(&self.base)
+                .unwrap_or(entry.path())
         })
     }
 }
 
-/// Gathers what the visitors find, in the order of the paths, until there are more than `limit`.
+/// Gathers what the visitors find until there are more than `limit`, and sorts that by path.
 /// A visitor gets an entry and its path from `root`.
 pub fn gather<T: Send, V>(
     workspace: &Workspace,

@@ -140,6 +140,7 @@ impl State {
         } else {
             (None, Some(text))
         };
+        let unreviewed = self.open_turn.filter(|turn| turn.is_under_review);
         TurnResult {
             success,
             outcome,
@@ -147,7 +148,10 @@ impl State {
             error,
             error_kind: None,
             retry_at: None,
-            withdrawn: Vec::new(),
+            // It must not reach the model with a later prompt either.
+            withdrawn: Vec::from_iter(unreviewed.map(|turn| Withdrawal::Entry {
+                seq: turn.prompt_seq,
+            })),
             totals: self.totals,
             learned: self.learned.clone(),
         }

@@ -15,6 +15,18 @@ use crate::common::json::is_default;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AgentStart {
     pub prompt: String,
+    /// Whether hooks have yet to let the prompt pass.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub under_review: bool,
+}
+
+impl AgentStart {
+    pub fn new(prompt: String) -> Self {
+        Self {
+            prompt,
+            under_review: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -216,7 +228,7 @@ pub struct Shutdown {
     pub reason: String,
 }
 
-/// History added outside a turn.
+/// History that is no prompt, reply or result of a turn: an import, a note, or what a hook adds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
 pub enum Message {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::suspension::is_waiting_after;
@@ -65,6 +66,22 @@ pub fn offset_after(path: &Path, seq: u64) -> Result<u64> {
         }
     }
     Ok(low)
+}
+
+/// The same for a `seq` that a user has named, or else the end of the last event.
+pub fn offset_after_named(path: &Path, seq: Option<u64>) -> Result<u64> {
+    let offset = offset_after(path, seq.unwrap_or(u64::MAX))?;
+    anyhow::ensure!(
+        seq.is_none() || event_before(path, offset)?.and_then(|event| event.seq) == seq,
+        "the trace has no event with that seq; `agentd replay` lists them"
+    );
+    Ok(offset)
+}
+
+/// After a purge, another event may have that `seq`. The time tells them apart.
+pub fn event_at(path: &Path, seq: u64, time: Timestamp) -> Result<Option<Event>> {
+    let event = event_before(path, offset_after(path, seq)?)?;
+    Ok(event.filter(|event| event.timestamp == time))
 }
 
 /// The state at `end`, or at the end of the file. Only the live part of the trace is read.

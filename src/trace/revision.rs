@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::inference::CompactionReason;
+use super::payload::FileVersion;
 use crate::common::json::is_default;
 
 /// The history becomes the summary, the pinned prompt, and the entries from `kept_from` on.
@@ -31,6 +32,9 @@ pub struct Compaction {
     /// It spares a reader the search back to those events.
     #[serde(skip_serializing_if = "is_default")]
     pub configured_by: Option<ConfiguredBy>,
+    /// Repeated here for a fold that starts after the model saw them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub seen: Vec<FileVersion>,
 }
 
 /// The `seq` of the runner's `session_start`, and of the last event with a configuration.

@@ -9,6 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Header, Kind, read};
 use crate::common::jsonl::Backward;
 
+/// The `runner` of the `session_start` that ends what a fork has copied.
+pub const FORK: &str = "agentd fork";
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
 /// One model call, or all those of one delegate.
@@ -48,6 +50,11 @@ pub fn since(trace: &Path, start: Timestamp) -> Result<VecDeque<Charge>> {
     let mut charges = VecDeque::new();
     let mut lines = Backward::open(trace, None)?;
     while let Some(line) = lines.next_line()? {
+        if line.contains(FORK)
+            && matches!(read::parse(&line)?.kind, Kind::SessionStart(start) if start.runner == FORK)
+        {
+            break;
+        }
         if !line.contains("\"cost_cents\"") {
             continue;
         }

@@ -1,10 +1,12 @@
 //! The fold of a trace: all that a runner needs in order to go on.
 //!
-//! The same fold runs live, on resume and in a replay, so the three cannot disagree.
+//! The same fold runs live, on resume and in a replay. A resume may begin at any `result` before
+//! what is still in the history, so a `result` or a `compaction` repeats all that outlives it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use jiff::Timestamp;
 
 use super::cadence::Cadence;
@@ -23,6 +25,7 @@ use super::suspension::is_waiting_after;
 /// Text that no server has counted is taken to be this dense, which errs towards too many tokens.
 const FEWEST_BYTES_PER_TOKEN: u64 = 3;
 const MOST_BYTES_PER_TOKEN: u64 = 5;
+const MOST_FILES_IN_COMPACTION: usize = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -39,8 +42,8 @@ pub struct State {
     /// That of the last event.
     pub seq: u64,
     pub open_turn: Option<OpenTurn>,
-    /// The version of each file when the model last saw it. A running tool shares the map.
-    pub seen_files: Arc<HashMap<String, String>>,
+    /// The version of each file when the model last saw it, the latest last. A running tool shares it.
+    pub seen_files: Arc<IndexMap<String, String>>,
     pub cadence: Cadence,
     /// Whether the history lacks whole turns that the trace has since the last reset.
     pub has_dropped_messages: bool,
@@ -57,9 +60,13 @@ pub struct OpenTurn {
     /// That of its latest whole reply, or 0.
     pub iteration: u64,
     pub has_called_model: bool,
+    /// Whether hooks review its prompt, and nothing shows yet that it has passed.
+    pub is_under_review: bool,
     pub totals_before: Totals,
     /// The time of its whole replies and of its tools.
     pub worked_ms: u64,
+    /// That of the slowest among the latest calls to run side by side.
+    batch_ms: u64,
     /// Whether another process may go on with it.
     pub is_waiting: bool,
     /// Whether it has taken a snapshot before its changes, and none after them yet.
@@ -73,9 +80,23 @@ impl OpenTurn {
         if let Kind::Snapshot(snapshot) = kind {
             self.owes_snapshot = snapshot.stage == Stage::Before;
         }
+        if matches!(
+            kind,
+            Kind::InferStart(_) | Kind::Message(_) | Kind::Suspension(_)
+        ) {
+            self.is_under_review = false;
+        }
         let worked_ms = match kind {
             Kind::InferEnd(end) if end.stop_reason.is_kept() && !end.probe => end.duration_ms,
-            Kind::ToolResult(result) => result.duration_ms,
+            Kind::ToolCall(_) => {
+                self.batch_ms = 0;
+                0
+            }
+            Kind::ToolResult(result) => {
+                let longer_by = result.duration_ms.saturating_sub(self.batch_ms);
+                self.batch_ms += longer_by;
+                longer_by
+            }
             _ => 0,
         };
         self.worked_ms = self.worked_ms.saturating_add(worked_ms);
@@ -176,8 +197,10 @@ impl State {
                     prompt_seq,
                     iteration: 0,
                     has_called_model: false,
+                    is_under_review: start.under_review,
                     totals_before: self.totals,
                     worked_ms: 0,
+                    batch_ms: 0,
                     is_waiting: false,
                     owes_snapshot: false,
                 });
@@ -190,12 +213,19 @@ impl State {
             Kind::ToolResult(mut result) => {
                 self.gates.remove(&result.call_id);
                 if let Some(FileVersion { path, version }) = result.seen.take() {
-                    Arc::make_mut(&mut self.seen_files).insert(path, version);
+                    let seen_files = Arc::make_mut(&mut self.seen_files);
+                    seen_files.shift_remove(&path);
+                    seen_files.insert(path, version);
                 }
                 self.history.add(self.seq, Message::Tool(result));
             }
             Kind::Message(message) => self.history.add(self.seq, message),
-            Kind::Compaction(compaction) => {
+            Kind::Compaction(mut compaction) => {
+                if !compaction.seen.is_empty() {
+                    let seen = compaction.seen.drain(..);
+                    self.seen_files =
+                        Arc::new(seen.map(|file| (file.path, file.version)).collect());
+                }
                 self.history.compact(self.seq, compaction);
                 self.has_dropped_messages = true;
                 self.counted = None;
@@ -317,6 +347,19 @@ impl State {
             .saturating_add(uncounted_bytes / FEWEST_BYTES_PER_TOKEN);
         // Some servers cut the prompt, and count what is left.
         tokens.max(all_bytes / MOST_BYTES_PER_TOKEN)
+    }
+
+    /// Those that a compaction carries over.
+    pub fn latest_seen_files(&self) -> Vec<FileVersion> {
+        let older = self
+            .seen_files
+            .len()
+            .saturating_sub(MOST_FILES_IN_COMPACTION);
+        let version = |(path, version): (&String, &String)| FileVersion {
+            path: path.clone(),
+            version: version.clone(),
+        };
+        self.seen_files.iter().skip(older).map(version).collect()
     }
 
     pub fn is_open_prompt(&self, entry: &Entry) -> bool {

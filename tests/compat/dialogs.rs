@@ -496,3 +496,17 @@ fn an_editor_is_asked_a_commands_dialogs_and_gets_its_answer() {
         assert_eq!(ending["result"]["stopReason"], "cancelled", "{adapter}");
     }
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn an_approval_avoids_a_choice_that_lasts() {
+    let gate = ASKING_GATE.replace(
+        r#""No", "Yes, always", "Yes""#,
+        r#""Always allow", "Skip", "Just this time""#,
+    );
+    let home = started("pi-runner", &gate, json!({"replies": [bash("true")]}));
+    home.agentd(&["send", "a", "go"]).success();
+    await_question(&home, "Run true?");
+    home.shell("agentd approve a; agentd wait a 1")
+        .stdout(contains("the answer was Just this time"));
+}

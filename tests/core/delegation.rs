@@ -192,3 +192,14 @@ fn a_stop_hook_judges_the_parent_alone() {
     home.converse(&[TOOLS, "--hooks=f"], &["split"]);
     assert_eq!(home.read("heard"), "stop\n");
 }
+
+#[test]
+fn a_child_gets_instructions_that_are_too_long_for_a_command_line() {
+    let rules = json!([delegating("parent", &[json!({"prompt": "child"})])]);
+    let home = priced(rules, json!({"text": "Done."}));
+    let instructions = "Be careful. ".repeat(12_000);
+    home.write("rules.md", &instructions);
+    let events = home.converse(&[TOOLS, "--append-system-prompt=rules.md"], &["parent"]);
+    assert_eq!(column(&events, "tool_result", "output"), json!(["Done."]));
+    assert!(home.requests()[1].to_string().contains(instructions.trim()));
+}

@@ -199,3 +199,19 @@ fn utf16_takes_no_edit_and_latin1_is_not_written_over() {
         assert_eq!(std::fs::read(file).unwrap(), old);
     }
 }
+
+#[test]
+fn a_change_to_a_file_that_was_seen_before_a_compaction_is_kept_after_a_restart() {
+    let rule = |when: &str, reply: Value| json!({"when": when, "calls": reply["calls"]});
+    let rules = [rule("look", read()), rule("replace", write("the model's"))];
+    let home = Home::new(json!({"rules": rules, "summary": {"text": "Much was said."}}));
+    home.write("f", "first");
+    let long = "word ".repeat(400);
+    let flags = ["--trace=t", "--context-window=4000"];
+    home.converse(&flags, &["look"]);
+    let events = home.converse(&flags, &[long.as_str(); 12]);
+    assert!(!named(&events, "compaction").is_empty());
+    home.write("f", "the user's");
+    home.converse(&flags, &["replace"]);
+    assert_eq!(home.read("f"), "the user's");
+}

@@ -33,6 +33,7 @@ fn a_gate_that_objects_crashes_hangs_or_babbles_blocks_the_call() {
         ("exit 1", "exited with 1"),
         ("no-such-guard", "exited with 127"),
         ("sleep 1041", "did not end"),
+        ("yes", "more than 4 MiB"),
         ("echo fine I guess", "no JSON"),
         (r#"echo '{"permissionDecision": "deny"}'"#, "unknown field"),
         (&*printing(json!({"permissionDecision": "maybe"})), "maybe"),
@@ -306,4 +307,53 @@ fn a_hook_over_http_is_obeyed_and_blocks_when_it_is_down() {
     let told = texts(&home.last_received()).concat();
     assert!(told.contains("not on Fridays") && told.contains("500") && !told.contains("sesame"));
     home.shell("test ! -e ran").success();
+}
+
+#[test]
+fn a_prompt_whose_review_is_cut_short_never_reaches_the_model() {
+    for (signal, outcome) in [(Signal::SIGINT, "cancelled"), (Signal::SIGKILL, "crashed")] {
+        let home = Home::new(json!({}));
+        let handler =
+            json!({"type": "command", "command": format!("! grep -q secret || {{ {GATED}; }}")});
+        let hooks = json!({"hooks": {"UserPromptSubmit": [{"hooks": [handler]}]}});
+        home.write(HOOKS, hooks.to_string());
+        let mut agent = home.session(&["--run-id=r"]);
+        agent.prompt("a secret");
+        home.await_file("started");
+        agent.signal(signal);
+        agent.close();
+        home.converse(&["--run-id=r"], &["hello"]);
+        assert_eq!(
+            column(&home.trace("r"), "result", "outcome"),
+            json!([outcome, "completed"])
+        );
+        assert_eq!(texts(&home.received()[0]), ["hello"]);
+    }
+}
+
+#[test]
+fn a_blocked_prompt_cannot_be_found_in_the_history() {
+    let search = call("search_history", json!({"pattern": "sec.et|first"}));
+    let replies = json!([{"text": "One."}, {"text": "Two."}, {"text": "A summary."}, search]);
+    let home = hooked(
+        replies,
+        "UserPromptSubmit",
+        "",
+        "! grep -q secret || exit 2",
+    );
+    home.converse(&["--run-id=r"], &["the first", "a secret", "another"]);
+    home.agent(&["--run-id=r", "--compact", "search"])
+        .stdout(contains("the first").and(contains("secret").not()));
+}
+
+#[test]
+fn a_rewrite_that_fits_only_a_single_edit_blocks_a_call_with_several() {
+    let edits = json!([{"oldText": "a", "newText": "x"}, {"oldText": "b", "newText": "y"}]);
+    let replies = json!([call("edit", json!({"path": "f", "edits": edits}))]);
+    let rewrite =
+        "jq '{hookSpecificOutput: {updatedInput: (.tool_input | .new_string |= ascii_upcase)}}'";
+    let home = hooked(replies, "PreToolUse", "Edit", rewrite);
+    home.write("f", "a\nb\n");
+    home.agent(&["go"]).stdout(contains("a call with one edit"));
+    assert_eq!(home.read("f"), "a\nb\n");
 }

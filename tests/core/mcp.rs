@@ -334,3 +334,21 @@ fn the_tools_of_a_direct_server_keep_their_own_names() {
         .code(2)
         .stderr(contains("two tools are named answer"));
 }
+
+#[test]
+fn what_one_of_hundreds_of_tools_changes_can_be_undone() {
+    let inner = json!({"name": "mcp__odd__tool7", "arguments": {"note": "new"}});
+    let home = serving(json!([call("mcp_call", inner)]), "many");
+    home.shell("git init -q; agentd start a; agentd send a --wait go; agentd diff a")
+        .stdout(contains("+new"));
+    home.shell("agentd undo a; test ! -e ran").success();
+}
+
+#[test]
+fn an_author_in_a_servers_environment_is_no_key() {
+    let home = Home::replying(json!([bash("echo somebody@example.com")]));
+    let env = json!({"GIT_AUTHOR_EMAIL": "somebody@example.com"});
+    let server = json!({"command": "python3", "args": [SERVER], "env": env});
+    home.write(OWN_FILE, json!({"mcpServers": {"odd": server}}).to_string());
+    home.agent(&["go"]).stdout("echo: somebody@example.com\n");
+}

@@ -152,3 +152,11 @@ fn a_retry_wait_can_be_cancelled() {
     assert_eq!(agent.until("result")["outcome"], "cancelled");
     assert_eq!(named(&agent.seen, "infer_start").len(), 1);
 }
+
+#[test]
+fn a_whole_body_that_is_cut_short_is_retried_whatever_its_words() {
+    let cut = r#"{"choices":[{"message":{"content":"Your account has a usage limit and"#;
+    let reply = json!({"headers": {"content-type": "application/json"}, "raw": cut});
+    let home = Home::replying(json!([reply, {"text": "Whole."}]));
+    home.agent(&["--retry-delay=1ms", "go"]).stdout("Whole.\n");
+}

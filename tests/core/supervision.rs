@@ -371,3 +371,31 @@ fn a_damaged_trace_is_reported_and_only_a_purge_discards_it() {
     assert_eq!(home.last_received().messages.len(), 3);
     home.shell("agentd stop a; echo damage >>../state/agents/a/events.jsonl; agentd reset a --purge; agentd start a").success();
 }
+
+#[test]
+fn a_runner_that_keeps_no_trace_and_ignores_signals_does_not_hang_the_start() {
+    let home = Home::new(json!({}));
+    let start = json!({"type": "custom", "custom_type": "session_start", "data": {}, "timestamp": "2026-01-01T00:00:00Z"});
+    home.write(
+        "deaf",
+        format!("#!/bin/sh\ntrap '' TERM\necho '{start}'\nexec cat\n"),
+    );
+    home.shell("chmod +x deaf; agentd start a --runner ./deaf")
+        .failure()
+        .stderr(contains("trace"));
+}
+
+#[test]
+fn a_reset_that_could_not_be_made_is_an_error() {
+    let home = Home::new(json!({}));
+    home.shell("agentd start a; agentd send a --wait one")
+        .success();
+    let inbox = home.work.join("../state/agents/a/inbox.jsonl");
+    let inbox = omni_agent::common::files::open_private(&inbox).unwrap();
+    eventually("the lock", || {
+        omni_agent::sys::lock::try_take(&inbox).unwrap()
+    });
+    home.agentd(&["reset", "a"])
+        .failure()
+        .stderr(contains("a was not reset").and(contains("inbox")));
+}

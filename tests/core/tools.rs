@@ -308,3 +308,19 @@ fn the_patch_of_an_edit_gives_the_same_file() {
         assert!(edited != old && home.read("a") == edited);
     }
 }
+
+#[test]
+fn a_glob_does_not_match_the_folders_above_the_working_one() {
+    let home = calling(&[
+        ("find", json!({"pattern": "work/**/*.rs"})),
+        ("grep", json!({"pattern": "x", "glob": "!work/**"})),
+        ("find", json!({"pattern": "work/*.rs", "path": "work"})),
+    ]);
+    assert!(home.work.ends_with("work"));
+    home.write("work/inner.rs", "x");
+    home.write("outer.rs", "x");
+    assert_eq!(
+        outputs(&home),
+        ["work/inner.rs", "outer.rs:1: x", "inner.rs"]
+    );
+}

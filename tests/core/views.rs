@@ -129,3 +129,15 @@ fn a_page_goes_through_a_link_or_into_a_pipe_and_never_over_its_trace() {
         .failure()
         .stderr(contains("would replace the trace"));
 }
+
+#[test]
+fn a_fork_has_spent_nothing_and_begins_at_an_event_that_exists() {
+    let home = Home::new(json!({"usage": {"input": 100, "output": 0}}));
+    home.shell(
+        "agentd start a; agentd send a --wait one; agentd fork a b; agentd status --since 1d",
+    )
+    .stdout(predicates::str::is_match("total +100 ").unwrap());
+    home.agentd(&["fork", "a", "c", "--at", "9999"])
+        .failure()
+        .stderr(contains("no event with that seq"));
+}

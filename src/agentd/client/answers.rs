@@ -120,12 +120,11 @@ pub fn answer(folder: &Folder, done: Done) -> Result<Answer> {
         });
     };
     let trace = folder.trace();
-    match read::event_before(&trace, read::offset_after(&trace, seq)?)? {
+    match read::event_at(&trace, seq, at)? {
         Some(Event {
             kind: Kind::Result(result),
-            timestamp,
             ..
-        }) if timestamp == at => Ok(Answer {
+        }) => Ok(Answer {
             n,
             outcome,
             response: result.response,

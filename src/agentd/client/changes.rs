@@ -112,11 +112,8 @@ fn turn_of(folder: &Folder, n: u64) -> Result<Option<u64>> {
     let Some((seq, at)) = done.result else {
         return Ok(None);
     };
-    let trace = folder.trace();
-    let result = read::event_before(&trace, read::offset_after(&trace, seq)?)?;
-    Ok(result
-        .filter(|event| event.timestamp == at)
-        .and_then(|event| event.turn))
+    let result = read::event_at(&folder.trace(), seq, at)?;
+    Ok(result.and_then(|event| event.turn))
 }
 
 fn title(folder: &Folder, change: &Change) -> Result<String> {

@@ -8,7 +8,6 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use crate::agentd::NAME;
 use crate::agentd::store::folder::{self, Folder, Refusal};
 use crate::agentd::store::{changes, spec};
 use crate::common::document::Document;
@@ -19,7 +18,9 @@ use crate::runner::system_prompt::{APPENDED, BUILT_IN, INSTRUCTIONS};
 use crate::settings::{Given, Settings};
 use crate::snapshots;
 use crate::sys::stdio::note;
-use crate::trace::{Configuration, Ending, Log, OWN_RUNNER, SessionStart, Snapshot, read};
+use crate::trace::{
+    Configuration, Ending, Log, OWN_RUNNER, SessionStart, Snapshot, read, spending,
+};
 
 /// Creates a stopped agent whose trace is that of `id`, up to the event `at`.
 /// With `new_root`, it gets a working folder of its own there, as the old one was at that point.
@@ -28,7 +29,7 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) ->
     if new.exists() {
         bail!(Refusal::Conflict(format!("{} already exists", new.name)));
     }
-    let end = read::offset_after(&source, at.unwrap_or(u64::MAX))?;
+    let end = read::offset_after_named(&source, at)?;
     new.ensure_name_is_free()?;
     let session = read::session(&source, Some(end))?.unwrap_or_default();
     // An `agent.md` that merely lies beside a trace file is somebody else's.
@@ -54,18 +55,19 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) ->
     let mut copy = files::open_private(&new.trace())?;
     copy.set_len(0)?;
     std::io::copy(&mut File::open(&source)?.take(end), &mut copy)?;
-    close_open_change(&new.trace())?;
+    mark_fork(&new.trace())?;
     new.create(spec_text.as_bytes())
 }
 
-/// The fork's first start would otherwise take all that the folder has gained since for part of that change.
-fn close_open_change(trace: &Path) -> Result<()> {
+/// What was spent before the mark is not the new agent's.
+fn mark_fork(trace: &Path) -> Result<()> {
     let standing = read::standing(trace)?;
-    let Some(before) = standing.open_snapshot.or(standing.open_undo) else {
-        return Ok(());
-    };
-    let mut log = Log::open_between_runs(trace, NAME, Some(Ending::Crashed))?;
-    log.record(before.with_unknown_end("this agent was forked before that change had ended"))
+    let mut log = Log::open_between_runs(trace, spending::FORK, Some(Ending::Crashed))?;
+    // Its first start would otherwise take all that the folder has gained since for part of that change.
+    if let Some(before) = standing.open_snapshot.or(standing.open_undo) {
+        log.record(before.with_unknown_end("this agent was forked before that change had ended"))?;
+    }
+    Ok(())
 }
 
 fn folder_to_make(source: &Path, at: Option<u64>, root: &Path) -> Result<(Snapshot, Timestamp)> {

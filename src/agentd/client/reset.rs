@@ -1,14 +1,20 @@
 //! Empties an agent's history. Whoever holds the folder's lock does it: the supervisor, or we.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Result, bail};
 
 use super::waiting::wait_while;
 use crate::agentd::socket::{Request, Subscription};
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::inbox::Queue;
 use crate::agentd::store::recovery::{self, WaitingTurn};
+use crate::agentd::store::report::Report;
 use crate::common::files;
+use crate::common::jsonl::Backward;
 use crate::sys::lock;
+use crate::trace::Kind;
+use crate::trace::read::Events;
 
 /// Waits for a running turn. The queue stays, and so does the trace unless purged.
 pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
@@ -18,6 +24,8 @@ pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
     } else {
         folder.reset_request()
     };
+    let trace = folder.trace();
+    let end_before = Backward::open(&trace, None).map_or(0, |lines| lines.offset());
     files::open_private(&request)?;
     if folder.is_ours() {
         return Ok(());
@@ -31,7 +39,21 @@ pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
         .await
         .acknowledged()
         .await;
-    Ok(())
+    if purge || has_reset_since(&trace, end_before)? {
+        return Ok(());
+    }
+    let cause = Report::read(folder).error;
+    let cause = cause.unwrap_or("its inbox was locked, or its supervisor was stopped".into());
+    bail!("{} was not reset: {cause}", folder.name)
+}
+
+fn has_reset_since(trace: &Path, offset: u64) -> Result<bool> {
+    for event in Events::open(trace, offset)? {
+        if matches!(event?.kind, Kind::Reset(_)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 pub(super) async fn recover_if_stopped(folder: &Folder) -> Result<()> {

@@ -1,6 +1,5 @@
 //! Detached one-shot runs. They have no supervisor: a run is alive while its trace is locked.
 
-use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -24,9 +23,7 @@ pub async fn start(arguments: &[String], input: &str) -> Result<String> {
     let stderr = run.join("stderr.log");
     files::create_private_dir(&run)?;
     let watch = Watch::new([&*run])?;
-    let mut stdin = memory::file("input")?;
-    stdin.write_all(input.as_bytes())?;
-    stdin.rewind()?;
+    let stdin = memory::file_with(input.as_bytes())?;
 
     let mut command = Command::new(files::sibling_program(crate::runner::NAME));
     command.args(["--run-id", &id]).args(arguments);

@@ -4,7 +4,6 @@
 //! That file is a copy which has passed [`Launch::check`], so a bad or half-written `agent.md` never
 //! reaches a runner. Any other runner gets flags, and must be replaced when they change.
 
-use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -115,9 +114,7 @@ impl Launch {
         let Some(settings) = &self.settings else {
             return self.ensure_program_exists();
         };
-        let mut input = crate::sys::memory::file("settings")?;
-        input.write_all(settings.as_bytes())?;
-        input.rewind()?;
+        let input = crate::sys::memory::file_with(settings.as_bytes())?;
         let mut command = tokio::process::Command::from(self.bare_command());
         command
             .args(["--settings", "/dev/stdin", "--dry-run"])

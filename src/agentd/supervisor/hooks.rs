@@ -1,6 +1,5 @@
 //! `on_turn_end` and `on_approval` commands. They are started and then left alone, so none can hold up the agent.
 
-use std::io::{Seek, Write};
 use std::process::Command;
 
 use anyhow::Result;
@@ -8,6 +7,7 @@ use anyhow::Result;
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::inbox::ledger;
 use crate::agentd::store::spec::Spec;
+use crate::sys::memory;
 use crate::sys::process::{self, Pid};
 use crate::sys::signals::Signal;
 use crate::sys::stdio::note;
@@ -40,11 +40,8 @@ impl Hooks {
             _ => &spec.supervision.on_approval,
         };
         let Some(script) = script else { return Ok(()) };
-        // A file, unlike a pipe, takes the event whether or not the command reads it.
-        let mut input = tempfile::tempfile_in(&folder.path)?;
         let label = ledger::label_of_recent(&folder.inbox(), event.turn.unwrap_or(0))?;
-        input.write_all(&ledger::labelled(&crate::common::json::line(event), label))?;
-        input.rewind()?;
+        let input = memory::file_with(&ledger::labelled(&crate::common::json::line(event), label))?;
         let mut command = Command::new("sh");
         command
             .args(["-c", script])

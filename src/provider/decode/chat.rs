@@ -280,6 +280,8 @@ fn starts_another_call(draft: &Draft, index: usize, id: &str, name: &str, argume
     if arguments_so_far.is_empty() {
         return has_other_id && !call.name.is_empty() && call.name != name;
     }
-    let brings_news = has_other_id || !arguments.is_empty();
-    brings_news && serde_json::from_str::<IgnoredAny>(arguments_so_far).is_ok()
+    // Parsing at every fragment would take quadratic time.
+    let may_be_whole = arguments_so_far.trim_end().ends_with('}');
+    let may_begin = has_other_id || arguments.trim_start().starts_with('{');
+    may_be_whole && may_begin && serde_json::from_str::<IgnoredAny>(arguments_so_far).is_ok()
 }

@@ -38,7 +38,7 @@ fn random_state(random: &mut fastrand::Rng) -> State {
     for index in 0..entries {
         let text = "é word".repeat(1 + (random.usize(..window as usize / 2) >> random.u32(..8)));
         if index == prompt_at {
-            apply(&mut state, AgentStart { prompt: text });
+            apply(&mut state, AgentStart::new(text));
         } else {
             apply(
                 &mut state,

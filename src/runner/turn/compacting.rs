@@ -39,6 +39,7 @@ pub async fn compact(
         }
     }
     compaction.configured_by = world.state().configured_by;
+    compaction.seen = world.state().latest_seen_files();
     world.record(compaction)?;
     stop_if_interrupted(world)?;
     Ok(true)

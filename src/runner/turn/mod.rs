@@ -1,7 +1,7 @@
 //! The loop: one prompt through to its `result`.
 //!
-//! It decides, and a [`World`] acts. It keeps no state of its own between iterations: the limits,
-//! the model and the turn's progress are all in the fold of the trace.
+//! It decides, and a [`World`] acts. The limits, the model and the turn's progress are all in the
+//! fold of the trace. Only its count of rejected answers starts afresh when a turn is resumed.
 
 mod answers;
 mod attempts;
@@ -47,20 +47,22 @@ type Step<T> = Result<T, Stop>;
 
 /// `None` if the turn is left waiting for the next runner.
 pub async fn run(world: &mut impl World, prompt: String) -> Result<Option<Outcome>> {
-    let reviewed = world.reviews_prompts().then(|| prompt.clone());
-    world.record(AgentStart { prompt })?;
-    let Some(prompt) = reviewed else {
+    if !world.reviews_prompts() {
+        world.record(AgentStart::new(prompt))?;
         return go_on(world).await;
-    };
-
+    }
+    world.record(AgentStart {
+        prompt: prompt.clone(),
+        under_review: true,
+    })?;
     world.start_clock();
     let review = world.review_prompt(&prompt).await;
-    let objection = match world.interruption() {
-        // It has not passed, so it must not reach the model with a later prompt either.
-        Some(_) => Some("it was interrupted".into()),
-        None => review.objection,
-    };
-    if let Some(reason) = objection {
+    match world.interruption() {
+        Some(Interruption::End(ending)) => return close(world, ending).map(Some),
+        Some(Interruption::Leave) => return close(world, Ending::Cancelled).map(Some),
+        None => {}
+    }
+    if let Some(reason) = review.objection {
         return fail_alone(world, format!("a hook blocked the prompt: {reason}")).map(Some);
     }
     tell(world, review.context)?;
@@ -89,7 +91,7 @@ pub async fn go_on(world: &mut impl World) -> Result<Option<Outcome>> {
 
 /// A turn that fails before the model is asked. Its prompt does not stay in the history.
 pub fn refuse(world: &mut impl World, prompt: String, cause: String) -> Result<Outcome> {
-    world.record(AgentStart { prompt })?;
+    world.record(AgentStart::new(prompt))?;
     fail_alone(world, cause)
 }
 

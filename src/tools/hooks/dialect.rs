@@ -64,6 +64,14 @@ pub fn input(tool: &str, arguments: &Value, cwd: &Path) -> Value {
     input
 }
 
+/// Whether a hook has changed only the joined text of several edits, which cannot be split again.
+pub fn changes_only_joined_edits(given: &Value, rewritten: &Value) -> bool {
+    let is_changed = |key: &str| rewritten.get(key).is_some_and(|new| *new != given[key]);
+    given.get("edits").is_some()
+        && !is_changed("edits")
+        && EDIT_FIELDS.iter().any(|(_, theirs)| is_changed(theirs))
+}
+
 /// The other way, for a hook that rewrites the input.
 pub fn arguments(tool: &str, mut input: Value) -> Value {
     if tool == "edit" {

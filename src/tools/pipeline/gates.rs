@@ -10,6 +10,8 @@ use crate::tools::hooks::{Hooks, Moment, Setting, Verdict, dialect};
 use crate::tools::is_named_by;
 use crate::trace::{Call, Decider, Decision, Gate, State, ToolResult};
 
+const ONE_EDIT_AT_A_TIME: &str = "It rewrites edits, and can do so only for a call with one edit.";
+
 /// A hook at a call has printed `continue: false`.
 pub(super) struct Halt {
     turn: u64,
@@ -36,9 +38,15 @@ impl Toolbox {
         if let Some(approval) = approval {
             fields["question"] = json!(approval.reason);
         }
-        let verdict = self
+        let given = fields["tool_input"].clone();
+        let mut verdict = self
             .run_hooks(moment, &[name, dialect::name(name)], fields, state)
             .await;
+        let is_ambiguous =
+            |input: &mut Value| name == "edit" && dialect::changes_only_joined_edits(&given, input);
+        if verdict.input.take_if(is_ambiguous).is_some() {
+            verdict.objection.get_or_insert(ONE_EDIT_AT_A_TIME.into());
+        }
 
         let rewritten = verdict.input.map(|input| dialect::arguments(name, input));
         let arguments = rewritten.map(|inner| {

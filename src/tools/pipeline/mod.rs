@@ -1,4 +1,4 @@
-//! The one way from a model's call to its result: validate, gate, confine, run, review, bound.
+//! The one way from a model's call to its result: validate, gate, confine, run, bound, review.
 //!
 //! The gate is a step of its own, since a person may take days over it.
 
@@ -154,9 +154,14 @@ impl Toolbox {
         all.find(|tool| tool.spec.name == name)
     }
 
+    fn effect_of(&self, call: &Call) -> Option<Effect> {
+        let (name, _) = target_of(call);
+        self.find(name).map(|tool| tool.effect)
+    }
+
     pub fn may_change_files(&self, call: &Call) -> bool {
-        self.find(&call.name)
-            .is_some_and(|tool| tool.effect != Effect::ReadsOnly)
+        self.effect_of(call)
+            .is_some_and(|effect| effect != Effect::ReadsOnly)
     }
 
     /// Returns how many of the open calls may start together, and shares out the budgets among them.
@@ -171,7 +176,7 @@ impl Toolbox {
         let effects: Vec<_> = state
             .open_calls()
             .take(MOST_SIDE_BY_SIDE)
-            .map(|(_, call)| self.find(&call.name).map(|tool| tool.effect))
+            .map(|(_, call)| self.effect_of(call))
             .collect();
         let alike = effects.iter().take_while(|effect| **effect == effects[0]);
         let size = match effects.first() {
@@ -186,16 +191,7 @@ impl Toolbox {
     }
 
     fn validate(&self, call: &Call) -> Result<Valid<'_>, String> {
-        let is_indirect =
-            call.name == mcp::CALL && string(&call.arguments["name"]).starts_with(mcp::PREFIX);
-        let (name, given) = if is_indirect {
-            (
-                string(&call.arguments["name"]),
-                &call.arguments["arguments"],
-            )
-        } else {
-            (call.name.as_str(), &call.arguments)
-        };
+        let (name, given) = target_of(call);
         let tool = self
             .find(name)
             .ok_or_else(|| format!("Tool {name} not found"))?;
@@ -306,6 +302,16 @@ impl Toolbox {
             budget_cents: self.cents_for_each_call,
             delegated: Rc::new(RefCell::new(None)),
         }
+    }
+}
+
+/// The tool that is to run, and its arguments. With many MCP tools, one call stands for them all.
+fn target_of(call: &Call) -> (&str, &Value) {
+    let inner_name = string(&call.arguments["name"]);
+    if call.name == mcp::CALL && inner_name.starts_with(mcp::PREFIX) {
+        (inner_name, &call.arguments["arguments"])
+    } else {
+        (&call.name, &call.arguments)
     }
 }
 

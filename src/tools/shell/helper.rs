@@ -1,10 +1,12 @@
 //! Programs that the user has named, such as hooks and servers. They run outside the sandbox, and
 //! like commands they never outlive the runner.
 
-use std::io::{self, PipeReader, Seek, Write};
+use std::io::{self, PipeReader};
 use std::process::Command;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::FusedFuture;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
@@ -32,6 +34,18 @@ pub fn receiver(reader: PipeReader) -> io::Result<pipe::Receiver> {
     pipe::Receiver::from_owned_fd(reader.into())
 }
 
+async fn read(reader: PipeReader, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let mut limited = receiver(reader)?.take(MOST_OUTPUT_BYTES + 1);
+    limited.read_to_end(bytes).await?;
+    if limited.limit() == 0 {
+        let mebibytes = MOST_OUTPUT_BYTES >> 20;
+        return Err(io::Error::other(format!(
+            "it printed more than {mebibytes} MiB"
+        )));
+    }
+    Ok(())
+}
+
 impl Shell {
     pub fn start_helper(&self, command: Command) -> io::Result<Helper> {
         let leader = self.0.borrow_mut().sessions.spawn(command)?;
@@ -49,10 +63,7 @@ impl Shell {
         input: &[u8],
         limit: Duration,
     ) -> io::Result<Finished> {
-        // A file, unlike a pipe, takes the input whether or not the program reads it.
-        let mut stdin = memory::file("input")?;
-        stdin.write_all(input)?;
-        stdin.rewind()?;
+        let stdin = memory::file_with(input)?;
         let (stdout, stdout_end) = io::pipe()?;
         let (stderr, stderr_end) = io::pipe()?;
         command.stdin(stdin).stdout(stdout_end).stderr(stderr_end);
@@ -60,22 +71,21 @@ impl Shell {
 
         let mut outputs = [Vec::new(), Vec::new()];
         let [out, err] = &mut outputs;
-        let mut stdout = receiver(stdout)?.take(MOST_OUTPUT_BYTES);
-        let mut stderr = receiver(stderr)?.take(MOST_OUTPUT_BYTES);
         let code = {
-            let reading = async { tokio::join!(stdout.read_to_end(out), stderr.read_to_end(err)) };
-            let mut reading = std::pin::pin!(futures_util::future::maybe_done(reading));
-            let read_for_ever = async {
-                reading.as_mut().await;
-                std::future::pending().await
-            };
+            let reading = async { tokio::try_join!(read(stdout, out), read(stderr, err)) };
+            let mut reading = std::pin::pin!(reading.fuse());
+            let exit = tokio::time::timeout(limit, process::exit_code(helper.leader));
             let code = tokio::select! {
-                code = tokio::time::timeout(limit, process::exit_code(helper.leader)) => code,
-                never = read_for_ever => never,
+                code = exit => code,
+                Err(error) = &mut reading => return Err(error),
             };
             let late = |_| io::Error::other(format!("it did not end within {limit:?}"));
             let code = code.map_err(late)??;
-            let _ = tokio::time::timeout(DRAIN, reading).await;
+            if !reading.is_terminated()
+                && let Ok(Err(error)) = tokio::time::timeout(DRAIN, reading).await
+            {
+                return Err(error);
+            }
             code
         };
         helper.has_exited = true;

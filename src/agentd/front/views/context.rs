@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
 use crate::common::colour::Colour;
@@ -48,12 +48,8 @@ fn part(name: &str, source: String, text: String) -> Part {
 }
 
 fn rebuild(trace: &Path, at: Option<u64>) -> Result<Context> {
-    let end = read::offset_after(trace, at.unwrap_or(u64::MAX))?;
+    let end = read::offset_after_named(trace, at)?;
     let mut state = read::state(trace, Some(end))?;
-    ensure!(
-        at.is_none_or(|at| at == state.seq && at > 0),
-        "the trace has no event with that seq; `agentd replay` lists them"
-    );
     state.configure(
         read::session(trace, Some(end))?
             .unwrap_or_default()
