@@ -19,7 +19,7 @@ use crate::compat::runner::command_turn;
 use crate::driver::{Driver, Printed, frameable};
 use crate::provider::entries::Entry;
 use crate::settings::Given;
-use crate::trace::{Call, Ending, History, Kind};
+use crate::trace::{Call, Ending, History, Kind, read};
 
 /// The agent calls only the host, which must not be looked for behind a proxy.
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
@@ -332,13 +332,21 @@ impl Holder {
         for variable in PROXY_VARIABLES {
             command.env_remove(variable);
         }
-        let (agent, first) = Driver::start(command).await?;
-        if matches!(&first.0.kind, Kind::SessionStart(start) if start.continues_turn) {
+        let has_open_turn = read::standing(&trace.path).is_ok_and(|one| one.open_prompt.is_some());
+        let (mut agent, first) = Driver::start(command).await?;
+        let goes_on = matches!(&first.0.kind, Kind::SessionStart(start) if start.continues_turn);
+        if goes_on {
             let calls = std::mem::take(&mut self.options.open_calls);
             self.link.send(json!({"type": "resume", "calls": calls}));
         }
-        self.agent = Some(agent);
         self.pass_on(first);
+        // The host would take the end of a crashed turn for that of its next one.
+        let mut is_closing = has_open_turn && !goes_on;
+        while is_closing && let Some(printed) = agent.next().await {
+            is_closing = !matches!(printed.0.kind, Kind::Result(_));
+            self.pass_on(printed);
+        }
+        self.agent = Some(agent);
         Ok(())
     }
 }

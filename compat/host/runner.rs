@@ -45,7 +45,7 @@ pub struct Flags {
     timeout: Option<String>,
     /// The tools whose calls need a person's approval
     #[arg(long, value_name = "A,B")]
-    ask: Option<String>,
+    ask: Vec<String>,
 }
 
 impl Flags {
@@ -57,7 +57,7 @@ impl Flags {
             "max_cost_cents_per_day": self.max_cost_per_day,
             "snapshots": self.no_snapshots.then_some(false),
             "timeout": self.timeout,
-            "ask": self.ask,
+            "ask": (!self.ask.is_empty()).then_some(&self.ask),
         }))
     }
 }

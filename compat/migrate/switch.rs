@@ -69,6 +69,7 @@ impl Switch {
             Some(last) => (last.after, last.before),
             None => (vec![on_runner(runner::NAME)?], Vec::new()),
         };
+        ensure_line_is_unedited(spec, &on_agent)?;
         let mut edits = Vec::new();
         for (key, value) in on_pi {
             if key == "runner" {
@@ -143,6 +144,22 @@ impl Switch {
             _ => Ok(()),
         }
     }
+}
+
+/// A flag that was added since the cutover may confine the agent, and would be dropped.
+fn ensure_line_is_unedited(spec: &Spec, on_agent: &[Edit]) -> Result<()> {
+    let Some((_, Some(written))) = on_agent.iter().find(|(key, _)| key == "runner") else {
+        return Ok(());
+    };
+    let written = shlex::split(json::string(written)).unwrap_or_default();
+    let mut added = shlex::split(&spec.runner()).unwrap_or_default();
+    added.retain(|word| !written.contains(word));
+    ensure!(
+        added.is_empty(),
+        "pi-runner would lose what its runner line has gained since the cutover; first take out: {}",
+        added.join(" ")
+    );
+    Ok(())
 }
 
 /// pi would take any other name for a pattern, which may match another provider's model.

@@ -12,6 +12,8 @@ type End = Extract<AgentEvent, { type: "tool_execution_end" }>;
 type Part = { type: string; text?: string };
 type Hook = Extract<Request, { name: "hook" }>;
 
+const BUILT_IN_TOOLS = ["read", "bash", "edit", "write", "grep", "find", "ls"];
+
 /** For a call that the agent has, and that an extension has taken out of the reply. */
 export function refuseRemoved(hook: Hook): void {
   const permissionDecisionReason = "an extension has removed this call";
@@ -82,7 +84,9 @@ export class Call {
     let step = await this.awaitAgent();
     const hasRun = isRequest(step, "call");
     if (isRequest(step, "call")) {
-      step.answer({ content: parts, isError });
+      // An extension may keep its state in the details, so the trace must have them.
+      const details = BUILT_IN_TOOLS.includes(this.traced.name) ? undefined : (result.details ?? undefined);
+      step.answer({ content: parts, isError, _meta: { "omni-agent/details": details } });
       step = await this.awaitStep();
     }
     const recorded = (step as TraceEvent | undefined)?.output;

@@ -11,7 +11,7 @@ use super::{message, program, providers};
 use crate::common::json::string;
 use crate::common::secrets::{Environment, Secrets};
 use crate::provider::entries::{Entries, Entry};
-use crate::runner::credentials;
+use crate::runner::known_keys;
 use crate::trace::Api;
 
 /// The one login whose server takes requests from other programs than pi.
@@ -121,7 +121,7 @@ pub fn secrets(models: Vec<Entry>) -> Secrets {
         default_model: None,
         models: Some(models),
     };
-    credentials::secrets(&entries, Vec::new(), &Environment::own(), &[])
+    known_keys::secrets(&entries, Vec::new(), &Environment::own(), &[])
 }
 
 /// The first that is set of those in which pi looks.

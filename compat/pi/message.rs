@@ -335,6 +335,13 @@ pub fn read_reply(message: &Value) -> InferEnd {
     }
 }
 
+/// An extension may keep its state there. Of the built-in tools' details, only a diff is of use.
+fn keeps_details(result: &Value) -> bool {
+    let is_built_in = crate::tools::all_names().contains(&string(&result["toolName"]));
+    result["details"].get("diff").is_some()
+        || (!is_built_in && result["isError"] != true && !result["details"].is_null())
+}
+
 pub fn read_result(message: &Value) -> ToolResult {
     let blocks = blocks(&message["content"]);
     ToolResult {
@@ -358,7 +365,7 @@ pub fn read_result(message: &Value) -> ToolResult {
             .collect(),
         details: message
             .get("details")
-            .filter(|details| details.get("diff").is_some())
+            .filter(|_| keeps_details(message))
             .cloned(),
         ..ToolResult::default()
     }

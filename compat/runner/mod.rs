@@ -29,6 +29,7 @@ use crate::common::files;
 use crate::common::json::string;
 use crate::program::misuse;
 use crate::runner::control::Control;
+pub use crate::runner::is_supervised;
 use crate::runner::printer::{Printer, Style};
 use crate::runner::prompts::{Prompt, Prompts};
 use crate::runner::session::Session;
@@ -119,10 +120,6 @@ impl PiFlags {
         }
         words
     }
-}
-
-pub fn is_supervised(trace: &Path) -> bool {
-    files::env(crate::runner::SUPERVISED_TRACE).is_some_and(|named| Path::new(&named) == trace)
 }
 
 pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {

@@ -19,7 +19,7 @@ pub fn parse_yaml<T: DeserializeOwned + Default>(yaml: &str, source: &str) -> Re
     let parsed: Result<Option<T>, _> = serde_saphyr::from_str_with_options(yaml, options);
     parsed
         .map(Option::unwrap_or_default)
-        .map_err(|error| anyhow!("{source}: {error}"))
+        .map_err(|error| anyhow!("{source}: {}", super::secrets::without_likely_keys(error)))
 }
 
 pub fn read_yaml<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {

@@ -33,6 +33,16 @@ fn xdg(variable: &str, under_home: &str) -> Option<PathBuf> {
         .or_else(|| Some(home()?.join(under_home)))
 }
 
+/// Whether a process that runs in `cwd` with that `PATH` would find the program.
+pub fn finds_program(program: &Path, cwd: &Path, search_path: Option<&str>) -> bool {
+    if program.to_string_lossy().contains('/') {
+        return cwd.join(program).is_file();
+    }
+    let search_path = search_path.map(String::from).or_else(|| env("PATH"));
+    let search_path = search_path.unwrap_or("/bin:/usr/bin".into());
+    std::env::split_paths(&search_path).any(|folder| cwd.join(folder).join(program).is_file())
+}
+
 pub fn config_dir() -> Option<PathBuf> {
     Some(xdg("XDG_CONFIG_HOME", ".config")?.join("agent"))
 }

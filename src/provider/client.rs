@@ -184,6 +184,10 @@ impl Client {
             return Err(failure::transient("the body ended before the reply did"));
         }
         let mut failure = failure::from_response(Some(status.as_u16()), response.headers(), &body);
+        if status == reqwest::StatusCode::NOT_FOUND && !body.contains("model") {
+            // The usual cause is a base URL that lacks its version.
+            failure.message += &format!(" (for {})", response.url().path());
+        }
         if status.is_success() {
             failure.message = format!(
                 "the server did not answer with a reply: {}",

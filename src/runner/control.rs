@@ -44,6 +44,13 @@ impl ExitCause {
     }
 }
 
+impl Requests {
+    /// Whether the turn or the whole process is to end.
+    pub fn is_stop(self) -> bool {
+        self.cancel || self.exit.is_some()
+    }
+}
+
 pub struct Control {
     pub stdout: Rc<Stdout>,
     signals: Signals,

@@ -1,6 +1,4 @@
-//! Which key a server gets, and which values are keys. A key goes only to its own server.
-
-use std::path::{Path, PathBuf};
+//! Which key a server gets. A key goes only to its own server.
 
 use anyhow::{Result, bail};
 use reqwest::Url;
@@ -8,11 +6,8 @@ use reqwest::header::HeaderMap;
 
 use super::model_choice::{Choice, DEFAULT, ENTRY, url_from_variable};
 use crate::common::files::env;
-use crate::common::secrets::{Environment, Secrets, names_a_credential};
-use crate::common::text;
-use crate::provider::entries::{self, Entries, Entry};
+use crate::provider::entries::{self, Entry};
 use crate::provider::key::{self, Key};
-use crate::provider::presets::PRESETS;
 use crate::settings::Layers;
 use crate::trace::Api;
 
@@ -109,85 +104,4 @@ fn fixed_key(choice: &Choice) -> Result<Option<(String, &'static str)>> {
         }
     }
     Ok(None)
-}
-
-/// Every key that we know of, whether or not this run uses it.
-pub fn secrets(
-    entries: &Entries,
-    mut keys: Vec<String>,
-    environment: &Environment,
-    kept_variables: &[String],
-) -> Secrets {
-    let mut variables = vec![KEY_VARIABLE.to_owned(), entries::INLINE_VARIABLE.to_owned()];
-    for preset in PRESETS
-        .iter()
-        .filter(|preset| !preset.key_variable.is_empty())
-    {
-        variables.push(preset.key_variable.into());
-    }
-    for entry in entries.iter() {
-        variables.extend(entry.credential_variables());
-        keys.extend(entry.literal_credentials());
-    }
-    keys.extend(
-        variables
-            .iter()
-            .filter_map(|name| environment.get(name))
-            .map(String::from),
-    );
-    keys.extend(keys_for_systemd(environment, &variables));
-
-    let mut secrets = Secrets::new(keys);
-    secrets.hide_variables(variables, environment, kept_variables);
-    secrets
-}
-
-/// The same for a process with that environment, as far as its files can be read.
-pub fn secrets_of(environment: &Environment, models_file: Option<&Path>) -> Secrets {
-    let mut all = Secrets::default();
-    let usual_file = config_dir(environment).map(|folder| folder.join("models.yaml"));
-    let inline = environment
-        .get(entries::INLINE_VARIABLE)
-        .map(|text| Entries::parse(text, ""));
-    let filed = [models_file, usual_file.as_deref()].map(|path| Some(Entries::load(Some(path?))));
-    let candidates = filed.into_iter().chain([inline]).flatten().flatten();
-    for entries in candidates.chain([Entries::default()]) {
-        all.add_keys_of(&secrets(&entries, Vec::new(), environment, &[]));
-    }
-    all
-}
-
-fn config_dir(environment: &Environment) -> Option<PathBuf> {
-    let in_home = || Some(Path::new(environment.get("HOME")?).join(".config"));
-    Some(
-        environment
-            .get("XDG_CONFIG_HOME")
-            .map(PathBuf::from)
-            .or_else(in_home)?
-            .join("agent"),
-    )
-}
-
-/// The names and the values, as written, in the file that our units read.
-fn variables_for_systemd(environment: &Environment) -> Vec<(String, String)> {
-    let file = config_dir(environment).and_then(|folder| std::fs::read(folder.join("env")).ok());
-    let variable = |line: &str| {
-        let (before, value) = line.split_once('=')?;
-        Some((before.split_whitespace().last()?.into(), value.into()))
-    };
-    let content = text::decode(file.unwrap_or_default());
-    content.lines().filter_map(variable).collect()
-}
-
-/// A tool can read that file whether or not systemd started us.
-fn keys_for_systemd(environment: &Environment, key_variables: &[String]) -> Vec<String> {
-    let mut keys = Vec::new();
-    for (name, value) in &variables_for_systemd(environment) {
-        if key_variables.contains(name) || names_a_credential(name) {
-            // A shell reads the line in one way, and systemd in another.
-            keys.extend(shlex::split(value).into_iter().flatten().take(1));
-            keys.push(value.trim().trim_matches(['"', '\'']).into());
-        }
-    }
-    keys
 }

@@ -5,11 +5,12 @@ mod caller;
 pub mod compaction;
 pub mod context_files;
 pub mod control;
-pub mod credentials;
+mod credentials;
 mod delegate;
 mod flags;
 mod inheritance;
 pub mod interrupts;
+pub mod known_keys;
 mod live;
 mod model_choice;
 mod model_facts;
@@ -28,6 +29,7 @@ pub mod tool_setup;
 mod turn;
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Result, anyhow};
 
@@ -36,9 +38,9 @@ use crate::piped;
 use crate::program::{self, misuse};
 use crate::sys::stdio::note;
 use crate::tools::images;
-use crate::tools::pipeline::Run;
+use crate::tools::pipeline::{Run, Toolbox};
 use crate::trace::{Item, Log, OWN_RUNNER, Outcome, State, content};
-use control::Control;
+use control::{Control, Requests};
 pub use flags::Flags;
 use live::{Live, Overseer};
 use printer::{Printer, Style};
@@ -55,6 +57,11 @@ pub const SUPERVISED_TRACE: &str = "AGENTD_TRACE";
 
 /// What begins a message that the runner, and no user, sends to the model.
 pub const RUNNERS_NOTE: &str = "[Note from the runner] ";
+
+/// Whether this process runs under the supervisor of that trace.
+pub fn is_supervised(trace: &Path) -> bool {
+    files::env(SUPERVISED_TRACE).is_some_and(|named| Path::new(&named) == trace)
+}
 
 pub async fn main(flags: Flags) -> Result<u8> {
     if let Some(shell) = flags.completions {
@@ -75,7 +82,13 @@ pub async fn main(flags: Flags) -> Result<u8> {
             trace.as_ref().map(|path| path.to_string_lossy()),
             "",
         );
-        writeln!(std::io::stdout(), "{}", setup.table())?;
+        let table = setup.table();
+        let toolbox = Toolbox::new(setup.tools, Run { id: run_id, trace });
+        let checked = control
+            .unless(Requests::is_stop, toolbox.check_servers())
+            .await;
+        checked.transpose().map_err(misuse)?;
+        writeln!(std::io::stdout(), "{table}")?;
         return Ok(0);
     }
 
@@ -87,7 +100,7 @@ pub async fn main(flags: Flags) -> Result<u8> {
         flags.style_for(setup.schema.is_some()),
         control.stdout.clone(),
     );
-    let is_supervised = trace.is_some() && files::env(SUPERVISED_TRACE).map(Into::into) == trace;
+    let is_supervised = trace.as_deref().is_some_and(is_supervised);
     let session = Session::new(control, printer, log);
     let overseer = match flags.driven {
         true if is_supervised => Overseer::Supervisor,
@@ -111,10 +124,7 @@ pub async fn main(flags: Flags) -> Result<u8> {
 async fn run_once(mut live: Live, task: Task) -> Result<u8> {
     let reading = piped::read_unless_terminal(NAME);
     let control = &live.session.control;
-    let Some(input) = control
-        .unless(|asked| asked.cancel || asked.exit.is_some(), reading)
-        .await
-    else {
+    let Some(input) = control.unless(Requests::is_stop, reading).await else {
         return live.session.finish_once(None).await;
     };
     let prompt = piped::append(task.prompt, input?)?;

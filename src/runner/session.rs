@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::control::{Control, ExitCause};
+use super::control::{Control, ExitCause, Requests};
 use super::printer::Printer;
 use crate::common::secrets::Secrets;
 use crate::trace::{Ending, Kind, Log, Outcome, SessionStart, Shutdown, State};
@@ -92,9 +92,7 @@ impl Session {
     /// A slow reader, such as a pager, may take its time until a signal says otherwise.
     async fn flush(&self) -> Result<()> {
         let stdout = &self.control.stdout;
-        self.control
-            .unless(|asked| asked.cancel || asked.exit.is_some(), stdout.flush())
-            .await;
+        self.control.unless(Requests::is_stop, stdout.flush()).await;
         stdout.finish().await
     }
 }

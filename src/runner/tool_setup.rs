@@ -1,7 +1,7 @@
 //! From settings to the tools, and to all that confines and guards them.
 
-use super::credentials;
 use super::inheritance::Inheritance;
+use super::known_keys;
 use crate::common::files;
 use crate::common::secrets::Environment;
 use crate::provider::entries::Entries;
@@ -41,20 +41,17 @@ pub(super) fn tool_settings(
     inheritance: &mut Inheritance,
 ) -> Result<ToolSettings> {
     let tools = tools::select(&settings.tools.0)?;
-    for name in settings
-        .ask
-        .0
-        .iter()
-        .filter(|name| !name.starts_with(mcp::PREFIX))
-    {
+    let ask = settings.tools_to_ask_about();
+    for name in ask.iter().filter(|name| !name.starts_with(mcp::PREFIX)) {
         tools::check_name(name).context("ask")?;
     }
     // Whoever narrows the tools must not get others that they did not name.
     let is_narrowed = layers.given().fields().contains_key("tools")
         && !lists(settings, mcp::ALL)
         && !lists(settings, "all");
+    let environment = Environment::own();
     let server_files = files_of((!is_narrowed).then_some("mcp.json"), &settings.mcp, cwd);
-    let servers = mcp::config::read(&server_files, |path| inheritance.read(path))?;
+    let servers = mcp::config::read(&server_files, &environment, |path| inheritance.read(path))?;
     let hook_files = files_of(Some("hooks.json"), &settings.hooks, cwd);
     let mut hooks = Hooks::read(&hook_files, |path| inheritance.read(path))?;
     if inheritance.is_delegate() {
@@ -84,17 +81,12 @@ pub(super) fn tool_settings(
         tools,
         servers,
         cwd: cwd.into(),
-        secrets: credentials::secrets(
-            entries,
-            server_keys,
-            &Environment::own(),
-            &settings.keep_env,
-        ),
+        secrets: known_keys::secrets(entries, server_keys, &environment, &settings.keep_env),
         bash_timeout: settings.bash_timeout.as_limit(),
         shell_setup: Rc::new(shell_setup(settings, cwd)?),
         sandbox: Rc::new(Sandbox::new(policy, inheritance.places())?),
         hooks: Rc::new(hooks),
-        ask: settings.ask.0.clone(),
+        ask,
         takes_snapshots: settings.snapshots,
     })
 }

@@ -25,6 +25,8 @@ pub use keys::{check_key, keys_of};
 pub use layers::Layers;
 pub use values::{Cents, Names, Time, WindowSize, looks_like_path};
 
+pub const MODEL_KEYS: [&str; 3] = ["provider", "model", "base_url"];
+
 const MODEL: &str = "Model";
 const BUDGETS: &str = "Budgets for one turn";
 const CONTEXT: &str = "Tools and context";
@@ -131,9 +133,10 @@ pub struct Settings {
     #[serde(deserialize_with = "switch")]
     pub snapshots: bool,
 
-    /// The tools whose calls need a person's approval
-    #[arg(long, value_name = "A,B", default_value = "none", help_heading = RIGHTS)]
-    pub ask: Names,
+    /// More tools whose calls need a person's approval; none drops those so far
+    #[arg(long, value_name = "A,B", help_heading = RIGHTS)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub ask: Vec<String>,
 
     /// A file of hooks, beside ~/.config/agent/hooks.json
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = RIGHTS)]
@@ -226,6 +229,20 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "5m", help_heading = NETWORK)]
     #[serde(deserialize_with = "parsed")]
     pub stall_timeout: Time,
+}
+
+impl Settings {
+    pub fn tools_to_ask_about(&self) -> Vec<String> {
+        let mut all = Vec::new();
+        for given in &self.ask {
+            let Ok(Names(names)) = given.parse();
+            if given.trim().eq_ignore_ascii_case(values::NO_NAMES) {
+                all.clear();
+            }
+            all.extend(names);
+        }
+        all
+    }
 }
 
 impl Default for Settings {

@@ -99,8 +99,22 @@ fn lock(store: &Path) -> Result<File> {
 /// A unified diff, with paths from the top of the work tree.
 pub fn diff(trace: &Path, before: &Snapshot, after: &Snapshot) -> Result<Vec<u8>> {
     let git = Git::bare(&store_of(trace));
+    // A file that has grown too large to be held has not been deleted.
+    let unseen = before.left_out.iter().chain(&after.left_out);
+    let unseen: Vec<String> = unseen
+        .map(|path| format!(":(exclude,literal){path}"))
+        .collect();
     let [before, after] = [git.tree_of(before)?, git.tree_of(after)?];
-    git.run(&["diff-tree", "--patch", "--find-renames", before, after])
+    let mut arguments = vec![
+        "diff-tree",
+        "--patch",
+        "--find-renames",
+        before,
+        after,
+        "--",
+    ];
+    arguments.extend(unseen.iter().map(String::as_str));
+    git.run(&arguments)
 }
 
 /// Forgets the snapshots that were last taken before `cutoff`. Returns how many there were.

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Mutex;
 
+use grep_matcher::LineTerminator;
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{
     BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkContextKind, SinkMatch,
@@ -113,7 +114,7 @@ fn search(
         .case_insensitive(arguments.ignore_case)
         .fixed_strings(arguments.literal)
         .multi_line(true)
-        .line_terminator(Some(b'\n'))
+        .crlf(true)
         .build(&arguments.pattern)
         .map_err(|error| error.to_string())?;
     let is_negated = arguments.glob.starts_with('!');
@@ -133,6 +134,7 @@ fn search(
 
     Ok(walk::gather(workspace, &root, wanted, || {
         let mut searcher = SearcherBuilder::new()
+            .line_terminator(LineTerminator::crlf())
             .binary_detection(BinaryDetection::quit(0))
             .heap_limit(Some(MAX_LINE_BYTES))
             .before_context(lines_around)

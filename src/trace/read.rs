@@ -32,6 +32,12 @@ impl Iterator for Events {
 
 pub fn parse(line: &Line) -> Result<Event> {
     let event = line.parse(Event::parse)?;
+    // compat: begin
+    ensure!(
+        line.start > 0 || !is_session_header(line),
+        "that is a session of pi's, and no trace; `agent-migrate import` makes one of it"
+    );
+    // compat: end
     if let Kind::SessionStart(SessionStart { format, .. }) = event.kind {
         ensure!(
             format <= FORMAT,
@@ -41,6 +47,16 @@ pub fn parse(line: &Line) -> Result<Event> {
     Ok(event)
 }
 
+// compat: begin
+fn is_session_header(line: &Line) -> bool {
+    let parse = |bytes: &[u8]| Ok(serde_json::from_slice::<serde_json::Value>(bytes)?);
+    line.contains("\"session\"")
+        && line
+            .parse(parse)
+            .is_ok_and(|header| header["type"] == "session")
+}
+
+// compat: end
 /// The line's event if it has that name. Most other lines are ruled out without being parsed.
 pub fn parse_if(line: &Line, quoted_name: &str) -> Result<Option<Event>> {
     let event = line

@@ -395,3 +395,15 @@ fn a_pi_that_dies_while_idle_costs_no_prompt() {
     home.agentd(&["send", "a", "--wait", "two"])
         .stdout("echo: two\n");
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_rollback_does_not_drop_what_was_added_to_the_runner_line() {
+    let home = on_pi(json!({}));
+    home.shell(
+        "agent-migrate cutover a; sed -i 's/--sandbox off/--sandbox read-only/' ../state/agents/a/agent.md
+        agent-migrate rollback a",
+    )
+    .code(1)
+    .stdout(contains("first take out: read-only"));
+}

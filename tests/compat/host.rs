@@ -337,3 +337,36 @@ fn a_client_that_leaves_at_the_end_of_a_run_sees_no_error_from_the_host() {
     assert_eq!(shim.close(), Some(0));
     assert_eq!(home.read("errors"), "");
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_fork_starts_and_has_what_an_extension_keeps_in_its_results() {
+    let counter = r#"export default (pi) => pi.registerTool({ name: "count", description: "", parameters: { type: "object", properties: {} },
+      execute: async (_id, _arguments, _signal, _update, context) => {
+        const last = context.sessionManager.getBranch().findLast((entry) => entry.message?.toolName === "count");
+        const count = (last?.message.details?.count ?? 0) + 1;
+        return { content: [{ type: "text", text: `${count}` }], details: { count } };
+      } });"#;
+    for adapter in ADAPTERS {
+        let script =
+            json!({"rules": [{"when": "count", "calls": call("count", json!({}))["calls"]}]});
+        started(adapter, counter, script)
+            .shell("agentd send a --wait count; agentd fork a b; agentd start b; agentd send b --wait count")
+            .stdout("echo: 1\necho: 2\n");
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn the_host_takes_a_prompt_at_once_after_a_turn_that_crashed() {
+    let home = started("pi-runner", IDLE, json!({"replies": [bash(GATED)]}));
+    home.agentd(&["send", "a", "go"]).success();
+    home.await_file("started");
+    for _ in 0..5 {
+        home.shell(
+            r"rm -rf copy; mkdir copy; cp ../state/agents/a/events.jsonl copy
+            printf 'next\0' | pi-host --trace copy/events.jsonl",
+        )
+        .stdout(contains("echo: next"));
+    }
+}

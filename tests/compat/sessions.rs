@@ -228,3 +228,27 @@ fn the_tree_has_the_latest_labels() {
     assert_eq!(tree["tree"][0]["label"], "new");
     assert_eq!(tree["tree"][0]["children"][0].get("label"), None);
 }
+
+#[test]
+fn a_session_is_not_taken_for_a_trace() {
+    let home = Home::new(json!({}));
+    home.shell("agent --trace t hi; agent-migrate export t session")
+        .success();
+    for command in [
+        "agentd fork session a",
+        "agent --trace session hi",
+        "agent-migrate export session other",
+    ] {
+        home.shell(command)
+            .failure()
+            .stderr(contains("`agent-migrate import`"));
+    }
+}
+
+#[test]
+fn pi_itself_is_refused_as_a_runner() {
+    Home::new(json!({}))
+        .agentd(&["start", "a", "--runner", "pi"])
+        .failure()
+        .stderr(contains("name pi-runner"));
+}

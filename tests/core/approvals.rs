@@ -187,3 +187,17 @@ fn a_call_that_a_hook_changes_after_its_approval_is_asked_about_again() {
     home.shell("agentd wait a 1 >/dev/null; ls")
         .stdout("other\n");
 }
+
+#[test]
+fn the_tools_to_ask_about_add_up_until_none() {
+    for (flags, runs) in [
+        (&["--ask=write"][..], false),
+        (&["--ask=none", "--ask=bash", "--ask=write"], false),
+        (&["--ask=none", "--ask=write"], true),
+    ] {
+        let home = Home::replying(json!([bash("touch ran")]));
+        home.write("script.md", "---\nask: [bash]\n---\nGo.");
+        home.agent(&[flags, &["script.md"]].concat()).success();
+        assert_eq!(home.work.join("ran").exists(), runs, "{flags:?}");
+    }
+}

@@ -357,3 +357,19 @@ fn a_rewrite_that_fits_only_a_single_edit_blocks_a_call_with_several() {
     home.agent(&["go"]).stdout(contains("a call with one edit"));
     assert_eq!(home.read("f"), "a\nb\n");
 }
+
+#[test]
+fn a_guard_is_not_lost_to_a_repeated_event_or_to_swapped_letters() {
+    let home = Home::replying(json!([bash("touch ran")]));
+    let group = |command: &str| json!([{"hooks": [{"command": command}]}]);
+    let [first, second] = ["exit 2", "true"].map(group);
+    home.write(
+        HOOKS,
+        format!(r#"{{"hooks": {{"PreToolUse": {first}, "PreToolUse": {second}}}}}"#),
+    );
+    home.agent(&["go"]).stdout(contains("a hook blocked"));
+    hooked(json!([]), "PreToolUse", "Bsah", "exit 2")
+        .agent(&["go"])
+        .code(2)
+        .stderr(contains("is Bash meant"));
+}

@@ -205,3 +205,13 @@ fn a_call_that_waits_is_shown_and_answered() {
     home.shell("agentd wait a 1; test -e first -a ! -e second")
         .success();
 }
+
+#[test]
+fn an_option_in_the_query_of_a_post_is_refused() {
+    let home = Home::new(json!({}));
+    home.agent(&["--run-id=r", "go"]).success();
+    let age = json!({"older_than": "0"});
+    let (status, _) = Daemon::start(&home).request("POST", "/gc?dry_run=true", age);
+    assert_eq!(status, 400);
+    assert_eq!(home.status("r")["status"], "completed");
+}

@@ -352,3 +352,50 @@ fn an_author_in_a_servers_environment_is_no_key() {
     home.write(OWN_FILE, json!({"mcpServers": {"odd": server}}).to_string());
     home.agent(&["go"]).stdout("echo: somebody@example.com\n");
 }
+
+#[test]
+fn a_change_that_would_open_a_gate_or_lose_a_server_is_refused() {
+    let home = serving(json!([answer(text("ran"))]), "");
+    home.agentd(&["start", "a", "--ask=mcp__odd__answer"])
+        .success();
+    home.agentd(&["set", "a", "ask=mcp__odd__anser"])
+        .failure()
+        .stderr(contains("which no MCP server has"));
+    let missing = json!({"mcpServers": {"gone": {"command": "no-such-server"}}});
+    home.write("missing.json", missing.to_string());
+    home.agentd(&["set", "a", "mcp=missing.json"])
+        .failure()
+        .stderr(contains("no-such-server"));
+    home.shell("PATH=/nowhere $(command -v agentd) restart a")
+        .failure()
+        .stderr(contains("left as it is"));
+    home.agentd(&["send", "a", "go"]).success();
+    eventually("the question", || home.status("a")["status"] == "waiting");
+}
+
+#[test]
+fn a_slip_in_ask_that_no_check_has_seen_fails_the_turn() {
+    let home = serving(json!([]), "");
+    home.write("settings.md", "---\nask: mcp__odd__answer\n---\n");
+    let mut agent = home.session(&["--settings=settings.md"]);
+    assert_eq!(agent.ask("one")["outcome"], "completed");
+    home.write("settings.md", "---\nask: mcp__odd__anser\n---\n");
+    assert_eq!(agent.ask("two")["outcome"], "failed");
+}
+
+#[test]
+fn a_servers_key_reaches_neither_the_inbox_nor_a_message_about_its_file() {
+    let home = serving(json!([]), "");
+    home.shell(r#"agentd start a; key=$GIVEN; unset GIVEN; agentd send a --wait "use $key""#)
+        .success();
+    assert!(
+        home.read("../state/agents/a/inbox.jsonl")
+            .contains("use [masked key]")
+    );
+    let wrong =
+        json!({"mcpServers": {"odd": {"command": "true", "env": "TOKEN=sk-0123456789abcdefghij"}}});
+    home.write(OWN_FILE, wrong.to_string());
+    home.agent(&["go"])
+        .code(2)
+        .stderr(contains("TOKEN=[masked key]"));
+}

@@ -160,3 +160,11 @@ fn a_whole_body_that_is_cut_short_is_retried_whatever_its_words() {
     let home = Home::replying(json!([reply, {"text": "Whole."}]));
     home.agent(&["--retry-delay=1ms", "go"]).stdout("Whole.\n");
 }
+
+#[test]
+fn a_path_that_the_server_lacks_is_named() {
+    Home::replying(json!([{"status": 404, "error": "Not Found", "sticks": true}]))
+        .agent(&["go"])
+        .failure()
+        .stderr(contains("(for /v1/chat/completions)"));
+}

@@ -240,3 +240,11 @@ fn a_link_on_the_way_to_a_writable_folder_opens_nothing() {
     home.shell("test -e tried && test ! -e ../other/new")
         .success();
 }
+
+#[test]
+fn a_denial_names_the_places_that_were_added() {
+    let home = Home::replying(json!([bash("echo 'Permission denied'")]));
+    home.write("docs/page", "");
+    home.agent(&["--sandbox=read-only", "--writable=docs", "go"])
+        .stdout(contains("/docs, $TMPDIR"));
+}

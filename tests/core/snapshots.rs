@@ -256,3 +256,34 @@ fn a_fork_in_the_midst_of_a_change_cannot_undo_what_came_later() {
     .stderr(contains("forked before"));
     assert_eq!(home.read("later"), "later\n");
 }
+
+#[test]
+fn a_file_that_grows_too_large_is_not_shown_as_deleted() {
+    let home = in_repository(&[("grow", "head -c 17M /dev/zero >>kept; echo new >other")]);
+    home.shell("agentd send a --wait 'do grow'; agentd diff a")
+        .stdout(contains("+new").and(contains("deleted").not()))
+        .stderr(contains("not looked at: kept"));
+}
+
+#[test]
+fn a_fork_with_its_own_folder_may_not_write_in_the_old_one() {
+    let home = in_repository(&[("it", "echo new >docs/page")]);
+    home.shell(
+        "mkdir docs; touch docs/page; agentd set a writable=$PWD/docs; agentd send a --wait 'do it'
+        agentd fork a b --folder ../copy",
+    )
+    .success();
+    let spec = home.read("../state/agents/b/agent.md");
+    assert!(
+        spec.contains("copy/docs") && !spec.contains("work/docs"),
+        "{spec}"
+    );
+}
+
+#[test]
+fn an_age_without_a_unit_removes_nothing() {
+    Home::new(json!({}))
+        .agentd(&["gc", "--older-than", "30"])
+        .code(2)
+        .stderr(contains("needs a unit"));
+}

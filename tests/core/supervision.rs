@@ -399,3 +399,21 @@ fn a_reset_that_could_not_be_made_is_an_error() {
         .failure()
         .stderr(contains("a was not reset").and(contains("inbox")));
 }
+
+#[test]
+fn a_purge_whose_sender_has_given_up_is_called_off() {
+    let home = Home::replying(json!([bash(GATED)]));
+    home.shell("agentd start a; agentd send a go").success();
+    home.await_file("started");
+    let mut purge = Process::spawn(home.command("agentd", &["reset", "a", "--purge"]));
+    let folder = home.work.join("../state/agents/a");
+    let is_request =
+        |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().contains("purge");
+    eventually("the request", || {
+        folder.read_dir().unwrap().flatten().any(is_request)
+    });
+    purge.signal(Signal::SIGINT);
+    assert_eq!(purge.exit_status(), Some(1));
+    home.shell("touch go; agentd send a --wait next").success();
+    assert_eq!(texts(&home.last_received())[0], "go");
+}

@@ -109,6 +109,12 @@ fn attach_streams_steers_and_approves_and_leaves_the_agent_running() {
     terminal.shows("echo: earlier");
     terminal.enter("work");
     terminal.shows("/approve or /deny");
+    for (slip, count) in [("y", 1), ("/aprove", 2)] {
+        terminal.enter(slip);
+        eventually(slip, || {
+            terminal.screen().matches("Not sent").count() == count
+        });
+    }
     terminal.enter("/approve");
     terminal.shows("\n  first ␛[31mhalf");
     assert_eq!(home.status("a")["status"], "running");

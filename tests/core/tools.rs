@@ -324,3 +324,10 @@ fn a_glob_does_not_match_the_folders_above_the_working_one() {
         ["work/inner.rs", "outer.rs:1: x", "inner.rs"]
     );
 }
+
+#[test]
+fn a_pattern_finds_the_end_of_a_line_however_it_is_written() {
+    let home = calling(&[("grep", json!({"pattern": "two$"}))]);
+    home.write("f", "one two\r\ntwo three\r\ntwo\n");
+    assert_eq!(outputs(&home), ["f:1: one two\nf:3: two"]);
+}

@@ -141,3 +141,18 @@ fn a_fork_has_spent_nothing_and_begins_at_an_event_that_exists() {
         .failure()
         .stderr(contains("no event with that seq"));
 }
+
+#[test]
+fn a_fork_leaves_an_entrys_server_behind_with_its_model() {
+    let mut home = Home::new(json!({}));
+    let other = Home::new(json!({"default": {"text": "From the other."}}));
+    let entry = |name: &str, of: &Home| json!({"name": name, "base_url": of.model.base_url});
+    let models = json!({"models": [entry("work", &home), entry("other", &other)]});
+    home.write("../.config/agent/models.yaml", models.to_string());
+    home.env.clear();
+    home.shell(
+        "AGENT_MODEL=work agentd start a; agentd fork a b; agentd start b; agentd send b --wait one
+        agentd set b model=other; agentd send b --wait two",
+    )
+    .stdout("echo: one\nFrom the other.\n");
+}

@@ -96,7 +96,7 @@ fn find(folder: &Folder, n: Option<u64>) -> Result<Change> {
         }
     };
     let advice =
-        "snapshots are taken only in a git work tree, and only when a tool may change files";
+        "snapshots are taken only by `agent`, in a git work tree, and when a tool may change files";
     found.ok_or_else(|| {
         Refusal::Missing(format!("{subject} has no change on record; {advice}")).into()
     })

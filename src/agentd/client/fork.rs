@@ -8,14 +8,16 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
+use crate::agentd::store::changes;
 use crate::agentd::store::folder::{self, Folder, Refusal};
-use crate::agentd::store::{changes, spec};
+use crate::agentd::store::launch::Launch;
+use crate::agentd::store::spec::{self, Spec};
 use crate::common::document::Document;
 use crate::common::files;
 use crate::common::json::string;
 use crate::provider::entries::Entries;
 use crate::runner::system_prompt::{APPENDED, BUILT_IN, INSTRUCTIONS};
-use crate::settings::{Given, Settings};
+use crate::settings::{Given, MODEL_KEYS, Settings};
 use crate::snapshots;
 use crate::sys::stdio::note;
 use crate::trace::{
@@ -29,13 +31,15 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) ->
     if new.exists() {
         bail!(Refusal::Conflict(format!("{} already exists", new.name)));
     }
+    // Only the end is read below, and the start tells whether this is a trace at all.
+    read::Events::open(&source, 0)?.next().transpose()?;
     let end = read::offset_after_named(&source, at)?;
     new.ensure_name_is_free()?;
     let session = read::session(&source, Some(end))?.unwrap_or_default();
     // An `agent.md` that merely lies beside a trace file is somebody else's.
     let own_spec = Some(source.with_file_name(folder::SPEC));
     let mut spec_text = match own_spec.filter(|spec| Path::new(id) != source && spec.exists()) {
-        Some(path) => spec_of_agent(&path, &session.configuration)?,
+        Some(path) => spec_of_agent(&path, &session.configuration, has_own_runner(id))?,
         None => spec_of_run(new, &session)?,
     };
 
@@ -47,9 +51,11 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) ->
     let store = snapshots::store_of(&new.trace());
     snapshots::copy_store(&snapshots::store_of(&source), &store)?;
     if let Some((root, (snapshot, time))) = new_root.zip(wanted_folder) {
-        let cwd = snapshots::make_folder(&store, &snapshot, time, &std::path::absolute(root)?)?;
+        let root = std::path::absolute(root)?;
+        let cwd = snapshots::make_folder(&store, &snapshot, time, &root)?;
         let mut document = Document::parse(&new.spec(), &spec_text)?;
         document.set("cwd", Some(&json!(cwd)));
+        move_writable(&mut document, Path::new(&snapshot.root), &root)?;
         spec_text = document.text();
     }
     let mut copy = files::open_private(&new.trace())?;
@@ -94,8 +100,11 @@ fn folder_to_make(source: &Path, at: Option<u64>, root: &Path) -> Result<(Snapsh
 }
 
 /// The agent's own `agent.md`, with what it took from its environment to choose its model.
-fn spec_of_agent(path: &Path, configuration: &Configuration) -> Result<String> {
-    const MODEL_KEYS: [&str; 3] = ["provider", "model", "base_url"];
+fn spec_of_agent(
+    path: &Path,
+    configuration: &Configuration,
+    has_own_runner: bool,
+) -> Result<String> {
     let mut document = Document::read(path)?;
     let given = Given::from_document::<Settings>(&document)?;
     let recorded = &configuration.settings;
@@ -105,16 +114,50 @@ fn spec_of_agent(path: &Path, configuration: &Configuration) -> Result<String> {
             .get(*key)
             .is_none_or(|value| recorded.get(*key) == Some(value))
     };
-    // After a change of model, the record is of another one.
-    if MODEL_KEYS.iter().all(is_as_recorded) {
-        for key in MODEL_KEYS
-            .iter()
-            .filter(|key| !given.fields().contains_key(**key))
-        {
-            document.set(key, recorded.get(*key));
+    // After a change of model, the record is of another one. Behind another runner, it is that runner's affair.
+    if has_own_runner && MODEL_KEYS.iter().all(is_as_recorded) {
+        // An entry has its own server, which must not stay when the model is changed.
+        let is_pinned = |key: &&str| *key == "model" || !names_entry(recorded);
+        for key in MODEL_KEYS.into_iter().filter(is_pinned) {
+            if !given.fields().contains_key(key) {
+                document.set(key, recorded.get(key));
+            }
         }
     }
     Ok(document.text())
+}
+
+fn has_own_runner(id: &str) -> bool {
+    let launch = Folder::existing(id).and_then(|folder| Launch::of(&Spec::read(&folder)?));
+    launch.ok().is_none_or(|launch| launch.is_own_runner())
+}
+
+/// Whether the model of these settings is one of `models.yaml`.
+fn names_entry(settings: &Map<String, Value>) -> bool {
+    let name = settings.get("model").map_or("", string);
+    let models_file = settings
+        .get("models_file")
+        .map(|path| Path::new(string(path)));
+    Entries::load(models_file).is_ok_and(|entries| entries.named(name).is_some())
+}
+
+/// So that the fork's tools cannot change the folder that it was made from.
+fn move_writable(document: &mut Document, old_root: &Path, new_root: &Path) -> Result<()> {
+    let settings: Settings = Given::from_document::<Settings>(document)?.to_group()?;
+    let moved = |written: &String| {
+        let path = files::expand_home(written);
+        match files::without_links(&path).strip_prefix(old_root) {
+            Ok(inner) if path.is_absolute() => json!(new_root.join(inner)),
+            _ => json!(written),
+        }
+    };
+    if !settings.writable.is_empty() {
+        document.set(
+            "writable",
+            Some(&settings.writable.iter().map(moved).collect()),
+        );
+    }
+    Ok(())
 }
 
 /// The `agent.md` that gives a run's configuration again, so that its fork may do no more than it.
@@ -170,11 +213,7 @@ fn appended_instructions(configuration: &Configuration) -> String {
 fn recorded_settings(configuration: &Configuration) -> Map<String, Value> {
     let mut fields = configuration.settings.clone();
     let name = fields.get("model").map_or("", string).to_owned();
-    let models_file = fields
-        .get("models_file")
-        .map(|path| Path::new(string(path)));
-    let has_entry = Entries::load(models_file).is_ok_and(|entries| entries.named(&name).is_some());
-    if name != configuration.model && !has_entry {
+    if name != configuration.model && !names_entry(&fields) {
         note(format_args!(
             "agentd: models.yaml has no entry {name}, so the fork names the model {} itself, \
              and lacks that entry's key, headers and prices",

@@ -60,3 +60,11 @@ fn remove_if_finished(run: &Path, cutoff: SystemTime, is_dry_run: bool) -> Resul
     }
     Ok(is_finished)
 }
+
+/// Elsewhere a bare number is seconds. Whoever types `30` here means days, and would lose everything.
+pub fn parse_age(text: &str) -> Result<Duration, String> {
+    if text.trim().parse::<f64>().is_ok_and(|number| number != 0.0) {
+        return Err(format!("{text:?} needs a unit, as in 30d, 12h or 90s"));
+    }
+    crate::program::parse_duration(text)
+}

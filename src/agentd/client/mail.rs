@@ -1,5 +1,7 @@
 //! Puts prompts into an agent's queue, and cancels them.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Result, anyhow, bail};
 
 use super::reset::recover_if_stopped;
@@ -8,12 +10,12 @@ use crate::agentd::store::folder::{Folder, Refusal};
 use crate::agentd::store::inbox::{self, Queue, ledger};
 use crate::agentd::store::report::Report;
 use crate::agentd::store::spec::Spec;
-use crate::common::json::string;
 use crate::common::secrets::{Environment, SHORTEST_KEY, Secrets};
 use crate::common::text;
 use crate::driver;
 use crate::program::misuse;
-use crate::runner::credentials;
+use crate::runner::known_keys;
+use crate::settings::Settings;
 
 /// Returns the prompt's number once it is safe on disk.
 pub async fn send(
@@ -44,23 +46,30 @@ fn masked(prompt: String, folder: &Folder) -> String {
 }
 
 pub fn known_secrets(folder: &Folder) -> Secrets {
-    let models_file = Spec::read(folder).ok().and_then(|spec| {
-        let named = spec.get("models_file")?;
-        Some(
-            spec.cwd()
-                .ok()?
-                .join(crate::common::files::expand_home(string(&named))),
-        )
+    let settings = Spec::read(folder).and_then(|spec| {
+        let given = spec
+            .settings
+            .clone()
+            .with_paths_from::<Settings>(&spec.cwd()?);
+        given.to_group::<Settings>()
     });
+    let (models_file, server_files) = settings
+        .map(|settings| (settings.models_file, settings.mcp))
+        .unwrap_or_default();
+    let server_files: Vec<PathBuf> = server_files.into_iter().map(PathBuf::from).collect();
+    let known_in = |environment: &Environment| {
+        known_keys::secrets_of(
+            environment,
+            models_file.as_deref().map(Path::new),
+            &server_files,
+        )
+    };
     let supervisor = Report::read(folder)
         .supervisor_pid
         .filter(|_| folder.is_alive());
-    let mut secrets = credentials::secrets_of(&Environment::own(), models_file.as_deref());
+    let mut secrets = known_in(&Environment::own());
     if let Some(environment) = supervisor.and_then(Environment::of_process) {
-        secrets.add_keys_of(&credentials::secrets_of(
-            &environment,
-            models_file.as_deref(),
-        ));
+        secrets.add_keys_of(&known_in(&environment));
     }
     secrets
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::waiting::wait_while;
 use crate::agentd::socket::{Request, Subscription};
@@ -13,6 +13,7 @@ use crate::agentd::store::report::Report;
 use crate::common::files;
 use crate::common::jsonl::Backward;
 use crate::sys::lock;
+use crate::sys::signals::{Signal, Signals};
 use crate::trace::Kind;
 use crate::trace::read::Events;
 
@@ -26,14 +27,26 @@ pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
     };
     let trace = folder.trace();
     let end_before = Backward::open(&trace, None).map_or(0, |lines| lines.offset());
+    let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
     files::open_private(&request)?;
     if folder.is_ours() {
         return Ok(());
     }
-    while request.exists() {
-        recover_if_stopped(folder).await?;
-        wait_while(folder, Request::Look, || request.exists()).await?;
-    }
+    let waiting = async {
+        while request.exists() {
+            recover_if_stopped(folder).await?;
+            wait_while(folder, Request::Look, || request.exists()).await?;
+        }
+        anyhow::Ok(())
+    };
+    let waited = tokio::select! {
+        biased;
+        waited = waiting => waited,
+        _ = signals.next() => Err(anyhow!("interrupted, so the reset is called off unless it had begun")),
+    };
+    // Whoever has given up must not lose the history later.
+    let _ = std::fs::remove_file(&request);
+    waited?;
     // The supervisor takes the request before it acts, and answers a client only after.
     Subscription::open(folder, Request::Look)
         .await

@@ -85,6 +85,19 @@ fn remark(words: Option<String>) -> String {
         .unwrap_or_default()
 }
 
+/// Whether the line is more likely meant for us than for the model.
+fn is_slip(line: &str, conversation: &Conversation) -> bool {
+    let line = line.trim().to_lowercase();
+    let word = line.split_whitespace().next().unwrap_or_default();
+    let is_misspelt = |command: &&str| strsim::osa_distance(command, word) == 1;
+    let is_bare_answer = ["y", "yes", "n", "no"].contains(&&*line);
+    (word.starts_with('/')
+        && ["/approve", "/deny", "/cancel", "/steer"]
+            .iter()
+            .any(is_misspelt))
+        || (is_bare_answer && conversation.has_waiting_call())
+}
+
 /// Returns what to tell the person, if anything. A line that is no command of ours is a prompt.
 async fn obey(
     folder: &Folder,
@@ -106,6 +119,8 @@ async fn obey(
             let shown = conversation.take_waiting_call().unwrap_or_default();
             approval::answer(folder, word == "/approve", rest.into(), Some(&shown)).await?;
         }
+        "/exit" | "/quit" => return Ok(Some("Ctrl-D leaves.".into())),
+        _ if is_slip(&line, conversation) => return Ok(Some(format!("Not sent. {HELP}"))),
         "/steer" => _ = mail::send(folder, rest.into(), true, None).await?,
         _ => {
             let ahead = Queue::read(&folder.inbox())?.open.len();

@@ -211,7 +211,7 @@ pub enum Command {
     /// Remove finished runs and old snapshots, but never an agent's trace
     Gc {
         /// Such as 30d
-        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        #[arg(long, value_name = "TIME", value_parser = crate::agentd::client::gc::parse_age)]
         older_than: Duration,
         /// Only say what would go
         #[arg(long)]

@@ -252,7 +252,7 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
 
 fn print_diff(diff: changes::Diff, out: &mut impl Write) -> Result<()> {
     let verb = if diff.patch.is_empty() {
-        "nothing was changed by"
+        "apart from what git ignores, nothing was changed by"
     } else {
         "the changes of"
     };

@@ -6,17 +6,18 @@ use serde_json::{Value, json};
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::spec::Spec;
 use crate::common::text;
+use crate::settings::MODEL_KEYS;
 use crate::settings::{Given, Settings, Supervision};
 use crate::sys::stdio::note;
 use crate::trace::read;
 
-/// That of the user in the Containerfile.
+/// That of the user in the Containerfile.use crate::settings::MODEL_KEYS;
+
 const USER: u32 = 10_001;
 /// Kubernetes adds a hash to the name, in a label of at most 63 bytes.
 const LONGEST_NAME: usize = 52;
 const USUAL_GRACE_SECONDS: u64 = 3600;
 const SECONDS_TO_EXIT: u64 = 30;
-const MODEL_KEYS: [&str; 3] = ["provider", "model", "base_url"];
 const KEYS_WITH_PATHS: [&str; 7] = [
     "hooks",
     "mcp",

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::common::files::{self, TRACE};
 use crate::program::misuse;
-use crate::runner::SUPERVISED_TRACE;
+use crate::runner;
 use crate::sys::lock;
 
 pub const SPEC: &str = "agent.md";
@@ -86,7 +86,7 @@ impl Folder {
 
     /// Whether this process was started by one of that agent's own tools.
     pub fn is_ours(&self) -> bool {
-        files::env(SUPERVISED_TRACE).is_some_and(|trace| self.trace() == Path::new(&trace))
+        runner::is_supervised(&self.trace())
     }
 
     /// For what waits until the turn has ended, as the turn would wait for it in turn.

@@ -43,6 +43,12 @@ impl Launch {
             "the runner {:?} is not a command",
             spec.runner()
         );
+        // compat: begin
+        ensure!(
+            runner[0] != "pi",
+            "pi itself is no runner; name pi-runner or pi-host"
+        );
+        // compat: end
         let cwd = spec.cwd()?;
         ensure!(
             cwd.is_dir(),
@@ -137,15 +143,8 @@ impl Launch {
     fn ensure_program_exists(&self) -> Result<()> {
         let CommandLine { runner, cwd, .. } = &self.command_line;
         let program = files::sibling_program(&runner[0]);
-        let search_path = std::env::var_os("PATH").unwrap_or_default();
-        let mut folders: Vec<PathBuf> = std::env::split_paths(&search_path).collect();
-        if runner[0].contains('/') {
-            folders = vec![cwd.clone()];
-        }
-        // Joining an absolute path gives that path.
-        let is_found = folders.iter().any(|folder| folder.join(&program).is_file());
         ensure!(
-            is_found,
+            files::finds_program(&program, cwd, None),
             "cannot run {}: there is no such program",
             runner[0]
         );

@@ -83,6 +83,7 @@ impl Live {
             return Ok(None);
         };
         started.map_err(misuse)?;
+        live.toolbox.check_ask().map_err(misuse)?;
         let source = if live.state().history.entries().is_empty() {
             "startup"
         } else {
@@ -123,17 +124,16 @@ impl Live {
             }
             self.update_configuration()?;
         }
-        Ok(Ok(()))
+        Ok(self.toolbox.check_ask())
     }
 
     /// `None` if a signal comes first.
     async fn start_servers(&mut self) -> Option<Result<()>> {
         if self.toolbox.has_servers_to_start() {
-            let is_stopped = |asked: Requests| asked.cancel || asked.exit.is_some();
             if let Err(error) = self
                 .session
                 .control
-                .unless(is_stopped, self.toolbox.start_servers())
+                .unless(Requests::is_stop, self.toolbox.start_servers())
                 .await?
             {
                 return Some(Err(error));
@@ -187,9 +187,11 @@ impl Live {
             else {
                 continue;
             };
-            let is_stopped = |asked: Requests| asked.exit.is_some() || asked.cancel;
-            if let Some(Ok(Some(value))) =
-                self.session.control.unless(is_stopped, key.renew()).await
+            if let Some(Ok(Some(value))) = self
+                .session
+                .control
+                .unless(Requests::is_stop, key.renew())
+                .await
             {
                 self.add_key(value);
                 self.caller = Caller::new(self.models[self.model_in_use].model.clone())?;

@@ -1,6 +1,5 @@
 //! Files of hooks, in the shape that Claude Code and Codex share.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use serde::Deserialize;
 use serde_json::Value;
+use serde_with::{As, Map, Same};
 
 use crate::common::json;
 use crate::common::scalar::some_parsed;
@@ -97,7 +97,9 @@ impl Hook {
 
 #[derive(Deserialize)]
 struct File {
-    hooks: BTreeMap<String, Vec<Group>>,
+    /// An event may be there twice, as after pasting a second snippet.
+    #[serde(with = "As::<Map<Same, Same>>")]
+    hooks: Vec<(String, Vec<Group>)>,
     #[serde(default)]
     permissions: Value,
 }
@@ -193,6 +195,11 @@ fn hook_of(moment: Moment, pattern: Option<&str>, written: Written) -> Result<Ho
         bail!(
             "the matcher {rule} would never match: it is tried on a tool's name, and not on its arguments"
         );
+    }
+    for word in &listed {
+        if let Some(meant) = super::dialect::name_with_slip(word) {
+            bail!("the matcher {word} would never match; is {meant} meant?");
+        }
     }
     let matcher = pattern.map(|pattern| {
         // Plain names match whole, so that Edit is not also NotebookEdit.

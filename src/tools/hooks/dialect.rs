@@ -33,6 +33,16 @@ pub fn is_usual_name(name: &str) -> bool {
         .any(|(_, usual)| usual.eq_ignore_ascii_case(name))
 }
 
+/// The usual name that the word would be, if two of its letters were not swapped.
+pub fn name_with_slip(word: &str) -> Option<&'static str> {
+    let word = word.to_lowercase();
+    let mut usual_names = NAMES.into_iter().map(|(_, usual)| usual);
+    usual_names.find(|usual| {
+        let usual = usual.to_lowercase();
+        strsim::osa_distance(&usual, &word) == 1 && strsim::levenshtein(&usual, &word) == 2
+    })
+}
+
 /// A path is given as the tool will take it, with no `..` left in it.
 pub fn input(tool: &str, arguments: &Value, cwd: &Path) -> Value {
     let mut input = arguments.clone();

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::common::scalar::some_switch;
+use crate::common::scalar::{as_typed, some_switch};
+use crate::common::secrets::{Environment, without_likely_keys};
 use crate::common::{files, json};
 
 #[derive(Clone, PartialEq)]
@@ -45,11 +47,11 @@ struct Written {
     #[serde(rename = "type")]
     kind: Option<String>,
     command: Option<String>,
-    args: Vec<serde_json::Value>,
-    env: BTreeMap<String, serde_json::Value>,
+    args: Vec<Value>,
+    env: BTreeMap<String, Value>,
     cwd: Option<String>,
     url: Option<String>,
-    headers: BTreeMap<String, serde_json::Value>,
+    headers: BTreeMap<String, Value>,
     headers_helper: Option<String>,
     #[serde(deserialize_with = "some_switch")]
     disabled: Option<bool>,
@@ -62,12 +64,13 @@ struct Written {
 /// In the order of their names. Of two with one name, the later file's wins.
 pub fn read(
     paths: &[PathBuf],
+    environment: &Environment,
     mut text_of: impl FnMut(&Path) -> Result<String>,
 ) -> Result<Vec<ServerConfig>> {
     let mut all: BTreeMap<String, (&Path, Written)> = BTreeMap::new();
     for path in paths {
-        let file: File =
-            json::parse_str(&text_of(path)?).with_context(|| path.display().to_string())?;
+        let file: File = json::parse_str(&text_of(path)?)
+            .map_err(|error| anyhow!("{}: {}", path.display(), without_likely_keys(error)))?;
         all.extend(
             file.mcp_servers
                 .into_iter()
@@ -78,7 +81,7 @@ pub fn read(
     let config = |(name, (path, written)): (String, (&Path, Written))| {
         let is_direct = written.direct == Some(true);
         let transport = written
-            .transport()
+            .transport(environment)
             .with_context(|| format!("{}: {name}", path.display()))?;
         Ok(ServerConfig {
             name,
@@ -90,7 +93,14 @@ pub fn read(
 }
 
 impl Written {
-    fn transport(self) -> Result<Transport> {
+    fn transport(self, environment: &Environment) -> Result<Transport> {
+        let expand = |text: &str| expand(text, environment);
+        let expand_value = |value: &Value| expand(&as_typed(value).context("expected text")?);
+        let expand_values = |map: BTreeMap<String, Value>| -> Result<BTreeMap<String, String>> {
+            map.into_iter()
+                .map(|(name, value)| Ok((name, expand_value(&value)?)))
+                .collect()
+        };
         if self
             .kind
             .is_some_and(|kind| kind.eq_ignore_ascii_case("sse"))
@@ -119,18 +129,8 @@ impl Written {
     }
 }
 
-fn expand_value(value: &serde_json::Value) -> Result<String> {
-    expand(&crate::common::scalar::as_typed(value).context("expected text")?)
-}
-
-fn expand_values(map: BTreeMap<String, serde_json::Value>) -> Result<BTreeMap<String, String>> {
-    map.into_iter()
-        .map(|(name, value)| Ok((name, expand_value(&value)?)))
-        .collect()
-}
-
 /// Only `${NAME}` and `${NAME:-default}` count. A bare `$NAME` is left for a shell in the arguments.
-fn expand(text: &str) -> Result<String> {
+fn expand(text: &str, environment: &Environment) -> Result<String> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${")
@@ -138,10 +138,10 @@ fn expand(text: &str) -> Result<String> {
     {
         let (name, default) = inside.split_once(":-").unzip();
         let name = name.unwrap_or(inside);
-        let value = files::env(name).or(default.map(String::from));
+        let value = environment.get(name).or(default);
         expanded.extend([
             before,
-            &value.ok_or_else(|| anyhow!("${{{name}}} is not set"))?,
+            value.ok_or_else(|| anyhow!("${{{name}}} is not set"))?,
         ]);
         rest = after;
     }
@@ -149,6 +149,23 @@ fn expand(text: &str) -> Result<String> {
 }
 
 impl ServerConfig {
+    pub fn ensure_program_exists(&self, agents_cwd: &Path) -> Result<()> {
+        let Transport::Stdio {
+            command, env, cwd, ..
+        } = &self.transport
+        else {
+            return Ok(());
+        };
+        let cwd = agents_cwd.join(cwd.as_deref().unwrap_or(agents_cwd));
+        let search_path = env.get("PATH").map(String::as_str);
+        ensure!(
+            files::finds_program(&files::expand_home(command), &cwd, search_path),
+            "the MCP server {}: cannot run {command}: there is no such program",
+            self.name
+        );
+        Ok(())
+    }
+
     /// The values that are, by their names, keys.
     pub fn credentials(&self) -> Vec<String> {
         match &self.transport {

@@ -1,4 +1,4 @@
-//! Tools of MCP servers. They are listed once, at the start, so they never void a provider's cache.
+//! Tools of MCP servers. They are listed only as the servers start, so that no change of theirs voids a provider's cache.
 
 mod client;
 pub mod config;

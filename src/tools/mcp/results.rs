@@ -8,6 +8,8 @@ use crate::tools::images::{self, Fitted};
 use crate::tools::output::{Output, ToolOutcome};
 
 const MOST_IMAGES: usize = 8;
+/// Under this key, a server may give what the trace is to keep and the model is not to see.
+const DETAILS: &str = "omni-agent/details";
 
 pub fn outcome_of(result: &Value) -> ToolOutcome {
     let mut texts = Vec::new();
@@ -43,7 +45,7 @@ pub fn outcome_of(result: &Value) -> ToolOutcome {
         Ok(Output {
             text,
             images,
-            details: None,
+            details: result["_meta"].get(DETAILS).cloned(),
         })
     }
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::context::{Context, OutputListener, Workspace};
@@ -30,6 +31,7 @@ use crate::common::text;
 use crate::trace::{Call, State, ToolResult, ToolSpec};
 
 const MOST_SIDE_BY_SIDE: usize = 8;
+const CHECK_PATIENCE: Duration = Duration::from_secs(10);
 /// A tool keeps to its own limit, and may add a notice. This is for one that does not.
 const MOST_RESULT_BYTES: usize = MAX_BYTES + (4 << 10);
 
@@ -97,22 +99,11 @@ impl Toolbox {
             servers,
             cwd,
             secrets,
-            ask,
             ..
         } = &mut self.settings;
         self.servers = Servers::default();
         let started = Servers::start(servers, &self.shell, cwd, secrets).await?;
         started.add_keys_to(secrets);
-        for name in ask
-            .iter()
-            .filter(|name| name.starts_with(mcp::PREFIX) && !servers.is_empty())
-        {
-            let is_known = started
-                .tools
-                .iter()
-                .any(|tool| is_named_by(&tool.spec.name, name));
-            ensure!(is_known, "ask names {name}, which no MCP server has");
-        }
         let mut names = HashSet::new();
         for tool in self.settings.tools.iter().chain(&started.direct_tools) {
             let name = &tool.spec.name;
@@ -122,6 +113,35 @@ impl Toolbox {
             );
         }
         self.servers = started;
+        Ok(())
+    }
+
+    fn asked_server_tools(&self) -> impl Iterator<Item = &String> {
+        let has_servers = !self.settings.servers.is_empty();
+        let names = self.settings.ask.iter();
+        names.filter(move |name| has_servers && name.starts_with(mcp::PREFIX))
+    }
+
+    /// A slip in a name must not leave its gate open. The servers have started.
+    pub fn check_ask(&self) -> Result<()> {
+        for name in self.asked_server_tools() {
+            let mut tools = self.servers.tools.iter();
+            let is_known = tools.any(|tool| is_named_by(&tool.spec.name, name));
+            ensure!(is_known, "ask names {name}, which no MCP server has");
+        }
+        Ok(())
+    }
+
+    /// For a dry run. A server that is already running may refuse to start twice, which is no fault.
+    pub async fn check_servers(mut self) -> Result<()> {
+        for server in &self.settings.servers {
+            server.ensure_program_exists(&self.settings.cwd)?;
+        }
+        if self.asked_server_tools().next().is_some()
+            && let Ok(Ok(())) = timeout(CHECK_PATIENCE, self.start_servers()).await
+        {
+            self.check_ask()?;
+        }
         Ok(())
     }
 

@@ -145,8 +145,10 @@ impl Sandbox {
         let mut limits = Vec::new();
         match self.policy.mode {
             Mode::Workspace => limits.push(self.workspace_limit()),
-            Mode::ReadOnly => limits
-                .push("allows changes only in $TMPDIR (--sandbox workspace allows more)".into()),
+            Mode::ReadOnly => limits.push(format!(
+                "allows changes only in {}$TMPDIR (--sandbox workspace allows more)",
+                self.added_places()
+            )),
             Mode::Off => {}
         }
         if !self.policy.network {
@@ -170,9 +172,16 @@ impl Sandbox {
             ""
         };
         format!(
-            "hides key files, and allows changes only in {}, temporary files and build caches \
+            "hides key files, and allows changes only in {}, {}temporary files and build caches \
              (--writable PATH adds a place, and --sandbox off ends it){caveat}",
-            cwd.display()
+            cwd.display(),
+            self.added_places()
         )
+    }
+
+    /// Each with a comma after it.
+    fn added_places(&self) -> String {
+        let places = self.policy.writable.iter();
+        places.map(|path| format!("{}, ", path.display())).collect()
     }
 }

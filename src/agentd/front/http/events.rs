@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
 use serde::Deserialize;
 
-use super::routes::{Reply, trace_of};
+use super::exchange::{Reply, trace_of};
 use crate::agentd::client::feed::Feed;
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::inbox::ledger::{self, Ledger};

@@ -2,18 +2,22 @@
 
 use std::path::PathBuf;
 
+use anyhow::anyhow;
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::routes::{Halt, Reply, duration, parse, reply, trace_of};
+use super::exchange::{Reply, parse, reply, trace_of};
+use super::routes::Halt;
+use crate::agentd::client::gc::parse_age;
 use crate::agentd::client::{self, changes, mail};
 use crate::agentd::store::folder::Folder;
 use crate::agentd::store::inbox::ledger;
 use crate::agentd::store::status::Status;
 use crate::common::document;
+use crate::program::misuse;
 use crate::sys::thread::off_thread;
 
 const DESCRIPTION: &str = include_str!("../../../../docs/openapi.yaml");
@@ -88,7 +92,7 @@ pub async fn gc(body: Bytes) -> Reply {
         dry_run: bool,
     }
     let gc: Gc = parse(&body)?;
-    let age = duration(&gc.older_than)?;
+    let age = parse_age(&gc.older_than).map_err(|cause| misuse(anyhow!(cause)))?;
     reply(
         StatusCode::OK,
         off_thread(move || client::gc::collect(age, gc.dry_run)).await??,

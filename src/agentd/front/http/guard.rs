@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, Uri};
+use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
@@ -55,6 +55,13 @@ fn objection(request: &Request, token: &str) -> Option<Response> {
             "send the header Authorization: Bearer TOKEN, with the token from the state folder",
         );
         return Some(([("www-authenticate", "Bearer")], refusal).into_response());
+    }
+    // `POST /gc?dry_run=true` must not be taken for the real thing.
+    let has_query = request.uri().query().is_some_and(|query| !query.is_empty());
+    if request.method() == Method::POST && has_query && !request.uri().path().ends_with("/webhook")
+    {
+        let advice = "this route takes its options in the JSON body, and none in the query";
+        return Some(refuse(StatusCode::BAD_REQUEST, advice));
     }
     let length: usize = header("content-length")?.parse().ok()?;
     (length > MAX_PROMPT)

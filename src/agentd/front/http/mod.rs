@@ -3,6 +3,7 @@
 //! `docs/openapi.yaml` describes it, and a test holds the two together.
 
 mod events;
+mod exchange;
 mod fleet;
 mod guard;
 mod routes;

@@ -1,61 +1,24 @@
-//! The routes that create agents and talk to them, and what all routes share.
+//! The routes that create agents and talk to them.
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use axum::Json;
+use anyhow::{Result, anyhow};
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::guard::refuse;
+use super::exchange::{Reply, duration, parse, reply, trace_of};
 use crate::agentd::client::{answers, approval, mail, start, stop};
-use crate::agentd::store::folder::{self, Folder, Refusal};
+use crate::agentd::store::folder::{Folder, Refusal};
 use crate::agentd::store::spec;
 use crate::agentd::store::status::Status;
 use crate::common::document::plain_key;
-use crate::common::files;
-use crate::program::{is_misuse, misuse, parse_duration};
+use crate::program::misuse;
 
 /// By these, the senders of webhooks mark a delivery that they repeat.
 const KEY_HEADERS: [&str; 3] = ["idempotency-key", "webhook-id", "x-github-delivery"];
-
-pub struct Failed(anyhow::Error);
-
-impl<E: Into<anyhow::Error>> From<E> for Failed {
-    fn from(error: E) -> Self {
-        Self(error.into())
-    }
-}
-
-impl IntoResponse for Failed {
-    fn into_response(self) -> Response {
-        let status = match self.0.downcast_ref() {
-            Some(Refusal::Missing(_)) => StatusCode::NOT_FOUND,
-            Some(Refusal::Conflict(_)) => StatusCode::CONFLICT,
-            Some(Refusal::Down(_)) => StatusCode::SERVICE_UNAVAILABLE,
-            None if is_misuse(&self.0) => StatusCode::BAD_REQUEST,
-            None => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        refuse(status, format!("{:#}", self.0))
-    }
-}
-
-pub type Reply = Result<Response, Failed>;
-
-pub fn reply(status: StatusCode, body: impl serde::Serialize) -> Reply {
-    Ok((status, Json(body)).into_response())
-}
-
-/// The body is JSON whatever its content type says, and may be left out.
-pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    crate::common::json::parse(if body.is_empty() { b"{}" } else { body })
-        .map_err(|error| misuse(anyhow!("bad JSON body: {error}")))
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -74,24 +37,10 @@ impl Since {
     }
 }
 
-pub fn duration(text: &str) -> Result<Duration> {
-    parse_duration(text).map_err(|cause| misuse(anyhow!(cause)))
-}
-
 pub async fn list(Query(since): Query<Since>) -> Reply {
     let mut statuses = Status::list(false)?;
     since.add_to(&mut statuses)?;
     reply(StatusCode::OK, statuses)
-}
-
-/// An id over HTTP is a name, and never a path.
-pub fn trace_of(id: &str) -> Result<std::path::PathBuf> {
-    let trace = folder::trace_of(&Folder::named(id)?.name)?;
-    ensure!(
-        trace.starts_with(files::state_dir()?),
-        Refusal::Missing(format!("there is no agent or run named {id}"))
-    );
-    Ok(trace)
 }
 
 pub async fn show(Path(id): Path<String>, Query(since): Query<Since>) -> Reply {

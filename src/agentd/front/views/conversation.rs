@@ -25,6 +25,10 @@ pub struct Conversation {
 }
 
 impl Conversation {
+    pub fn has_waiting_call(&self) -> bool {
+        !self.waiting_calls.is_empty()
+    }
+
     pub fn take_waiting_call(&mut self) -> Option<String> {
         self.waiting_calls.pop()
     }

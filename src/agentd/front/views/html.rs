@@ -16,7 +16,7 @@ use crate::agentd::client::mail;
 use crate::agentd::store::folder::Folder;
 use crate::common::secrets::{Environment, Secrets};
 use crate::common::{files, json, text};
-use crate::runner::credentials;
+use crate::runner::known_keys;
 use crate::snapshots;
 use crate::trace::content::{describe, parse_prompt};
 use crate::trace::{Block, Event, Kind, Message, Outcome, Snapshot, Stage, Totals};
@@ -99,7 +99,7 @@ pub fn save(trace: &Path, title: &str, at: Option<u64>, page: &Path) -> Result<(
     let mut open_snapshot = None;
     let secrets = match Folder::existing(title) {
         Ok(agent) => mail::known_secrets(&agent),
-        Err(_) => credentials::secrets_of(&Environment::own(), None),
+        Err(_) => known_keys::secrets_of(&Environment::own(), None, &[]),
     };
     let mut events = events_until(trace, at)?.peekable();
     while let Some(event) = events.next().transpose()? {
