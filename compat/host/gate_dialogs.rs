@@ -27,7 +27,9 @@ impl GateDialogs {
     /// `None` if it is over.
     pub fn take(&mut self, id: &Value) -> Option<Dialog> {
         let place = self.open.iter().position(|dialog| dialog.id() == id)?;
-        Some(self.open.remove(place)).filter(|dialog| !self.over.remove(&dialog.number))
+        let dialog = self.open.remove(place);
+        let is_over = self.over.remove(&dialog.number);
+        (!is_over).then_some(dialog)
     }
 
     pub fn note_end(&mut self, number: u64) {
@@ -46,7 +48,7 @@ impl GateDialogs {
 
     /// If the agent waits for an answer that the extension no longer does, the call is refused,
     /// whatever the extension makes of the silence. Returns whether the agent has that to read.
-    pub fn withdraw_question(&mut self, trace: &Path) -> Result<bool> {
+    pub fn expire_waiting_call(&mut self, trace: &Path) -> Result<bool> {
         let Some((call, turn)) = self.waiting.take_if(|_| !self.over.is_empty()) else {
             return Ok(false);
         };

@@ -239,7 +239,7 @@ impl Runner {
             };
             match control.unless(has_news, self.step(control)).await {
                 Some(stepped) => stepped?,
-                None if ends_questions(control.requests()) => self.withdraw_questions(control),
+                None if ends_questions(control.requests()) => self.refuse_questions(control),
                 None if can_hurry => self.pi.hurry(),
                 None => passed_on = self.pass_on_signals(control, passed_on),
             }
@@ -249,12 +249,12 @@ impl Runner {
 
     /// pi cannot leave a dialog open for another process, so it gets a no. The turn that has asked
     /// must not go on from there as if a person had said so.
-    fn withdraw_questions(&mut self, control: &Control) {
+    fn refuse_questions(&mut self, control: &Control) {
         let can_yield = control.requests().exit.is_none() && self.progress.prompt.is_none();
         if self.progress.has_asked && !can_yield {
             control.cancel_turn();
         }
-        self.pi.dialogs.withdraw_questions();
+        self.pi.dialogs.refuse_questions();
     }
 
     /// Returns what has now been passed on.
@@ -295,7 +295,7 @@ impl Runner {
                 None => bail!("pi ended"),
             },
         }
-        if self.gate_dialogs.withdraw_question(&self.trace)? {
+        if self.gate_dialogs.expire_waiting_call(&self.trace)? {
             self.bridge.wish(Wish::Signal(Driver::ask_to_look_again));
         }
         Ok(())
@@ -312,14 +312,14 @@ impl Runner {
                 if matches!(&event.kind, Kind::Exhausted(spent) if spent.resource == Resource::Time)
                 {
                     self.progress.is_out_of_time = true;
-                    self.pi.dialogs.withdraw_questions();
+                    self.pi.dialogs.refuse_questions();
                 }
                 print(control, &line);
             }
             Notice::Verdict { id, is_approved } => match (self.gate_dialogs.take(&id), is_approved)
             {
                 (Some(dialog), Some(false)) if self.is_ending(control) => {
-                    self.pi.dialogs.withdraw(&dialog)
+                    self.pi.dialogs.refuse(&dialog)
                 }
                 (Some(dialog), Some(verdict)) => self.pi.send(dialog.response(verdict)),
                 (Some(dialog), None) => self.ask_unrecorded(dialog, control),
@@ -354,8 +354,8 @@ impl Runner {
     fn ask_unrecorded(&mut self, dialog: Dialog, control: &Control) {
         self.progress.has_asked = true;
         if self.is_ending(control) {
-            self.withdraw_questions(control);
-            self.pi.dialogs.withdraw(&dialog);
+            self.refuse_questions(control);
+            self.pi.dialogs.refuse(&dialog);
         } else {
             self.pi.dialogs.ask_unrecorded(dialog);
         }

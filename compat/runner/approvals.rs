@@ -75,11 +75,11 @@ impl<'a> Approvals<'a> {
     }
 
     /// For a turn that is cut short.
-    pub fn withdraw(&mut self, session: &mut Session, pi: &mut Pi) -> Result<()> {
+    pub fn refuse_all(&mut self, session: &mut Session, pi: &mut Pi) -> Result<()> {
         for dialog in self.queue.remove(|_| true, Decision::Deny) {
-            pi.dialogs.withdraw(&dialog);
+            pi.dialogs.refuse(&dialog);
         }
-        pi.dialogs.withdraw_questions();
+        pi.dialogs.refuse_questions();
         self.record(session)
     }
 

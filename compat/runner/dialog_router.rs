@@ -6,14 +6,14 @@ use super::dialog::{Dialog, Mark};
 use super::questions::Questions;
 use crate::sys::stdio::note;
 
-/// An extension that asks again after this many dialogs were withdrawn in one turn is in a loop.
-const MOST_WITHDRAWN: usize = 8;
+/// An extension that asks again after this many dialogs were refused in one turn is in a loop.
+const MOST_REFUSED: usize = 8;
 
 pub struct DialogRouter {
     /// `None` where there is nobody to ask.
     questions: Option<Questions>,
     next_mark: Mark,
-    withdrawn: usize,
+    refused: usize,
     /// For pi, and not yet sent.
     responses: Vec<Value>,
 }
@@ -23,7 +23,7 @@ impl DialogRouter {
         Self {
             questions,
             next_mark: Mark::default(),
-            withdrawn: 0,
+            refused: 0,
             responses: Vec::new(),
         }
     }
@@ -44,16 +44,16 @@ impl DialogRouter {
         questions.is_some_and(|open| open.has(Dialog::is_of_prompt))
     }
 
-    pub fn withdraw_questions(&mut self) {
+    pub fn refuse_questions(&mut self) {
         for dialog in self.remove_questions(Dialog::is_of_prompt) {
-            self.withdraw(&dialog);
+            self.refuse(&dialog);
         }
     }
 
     /// For a dialog whose turn is ending.
-    pub fn withdraw(&mut self, dialog: &Dialog) {
-        self.withdrawn += 1;
-        let response = if self.withdrawn > MOST_WITHDRAWN {
+    pub fn refuse(&mut self, dialog: &Dialog) {
+        self.refused += 1;
+        let response = if self.refused > MOST_REFUSED {
             dialog.failure()
         } else {
             dialog.response(false)
@@ -62,7 +62,7 @@ impl DialogRouter {
     }
 
     pub(super) fn begin_turn(&mut self) {
-        self.withdrawn = 0;
+        self.refused = 0;
     }
 
     pub(super) fn mark_next(&mut self, mark: Mark) {

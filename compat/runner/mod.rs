@@ -8,15 +8,17 @@ mod deltas;
 pub mod dialog;
 mod dialog_queue;
 mod dialog_router;
+mod flags;
 pub mod kept_session;
 mod outage;
 pub mod probe;
 pub mod process;
 mod questions;
+mod settling;
 mod turn;
 mod wakes;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
@@ -34,6 +36,7 @@ use crate::runner::printer::{Printer, Style};
 use crate::runner::prompts::{Prompt, Prompts};
 use crate::runner::session::Session;
 use crate::trace::{AgentStart, Configuration, Ending, Limits, Log, Reset, SessionStart};
+pub use flags::PiFlags;
 use kept_session::KeptSession;
 use process::{Heard, Pi};
 
@@ -47,79 +50,6 @@ pub const NAME: &str = "pi-runner";
 pub struct Flags {
     #[command(flatten)]
     pub common: PiFlags,
-}
-
-#[derive(clap::Args)]
-pub struct PiFlags {
-    /// As pi names it
-    #[arg(long)]
-    pub provider: Option<String>,
-    /// As pi names it
-    #[arg(long)]
-    pub model: Option<String>,
-    #[arg(long)]
-    pub thinking: Option<String>,
-    #[arg(long)]
-    pub tools: Option<String>,
-    #[arg(long, allow_hyphen_values = true)]
-    pub system_prompt: Option<String>,
-    #[arg(long, allow_hyphen_values = true)]
-    pub append_system_prompt: Vec<String>,
-    /// Model calls in one turn; by default there is no limit
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub max_iter: u64,
-    /// Record here, and continue the history that the file holds
-    #[arg(long, value_name = "FILE")]
-    pub trace: Option<PathBuf>,
-    /// The same, in runs/ID under the state folder
-    #[arg(long, value_name = "ID", conflicts_with = "trace")]
-    pub run_id: Option<String>,
-    #[arg(long)]
-    pub deltas: bool,
-    #[arg(long)]
-    pub driven: bool,
-    #[arg(long, hide = true, value_parser = probe::Probe::parse)]
-    pub probe: Option<probe::Probe>,
-}
-
-impl PiFlags {
-    pub fn run_id_and_trace(&self) -> Result<(String, PathBuf)> {
-        let run_id = self.run_id.clone().unwrap_or_else(files::new_run_id);
-        let trace = match &self.trace {
-            Some(path) => std::path::absolute(path)?,
-            None => files::run_dir(&run_id)?.join(files::TRACE),
-        };
-        Ok((run_id, trace))
-    }
-
-    /// The same choices in pi's own flags.
-    pub fn for_pi(&self) -> Vec<String> {
-        let tools = match self.tools.as_deref() {
-            Some("none") => None,
-            Some("all") => Some(crate::tools::all_names().join(",")),
-            other => other.map(String::from),
-        };
-        let valued = [
-            ("--provider", &self.provider),
-            ("--model", &self.model),
-            ("--thinking", &self.thinking),
-            ("--tools", &tools),
-            ("--system-prompt", &self.system_prompt),
-        ];
-        let mut words = Vec::new();
-        for (flag, value) in valued {
-            if let Some(value) = value {
-                words.extend([flag.to_owned(), value.clone()]);
-            }
-        }
-        for text in &self.append_system_prompt {
-            words.extend(["--append-system-prompt".to_owned(), text.clone()]);
-        }
-        if self.tools.as_deref() == Some("none") {
-            words.push("--no-tools".into());
-        }
-        words
-    }
 }
 
 pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
@@ -153,7 +83,7 @@ pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
         let place = turn::Place {
             trace: &trace,
             session_file: &kept.path,
-            max_iterations: flags.max_iter,
+            max_iterations: (flags.max_iter > 0).then_some(flags.max_iter),
         };
         if session.state().open_turn.is_some() {
             turn::run(&mut session, &mut pi, place, None).await?;
@@ -231,7 +161,7 @@ async fn next_prompt(
             },
             prompt = prompts.next(&session.control) => return prompt,
         };
-        if event["title"] == process::GATE {
+        if event["title"] == process::MODEL_CALL_GATE {
             pi.send(dialog::response_to(&event["id"], "cancelled", true));
         } else if event["type"] == "message_end" {
             turn::record_added(&event["message"], session)?;

@@ -1,4 +1,4 @@
-//! Starts real pi for a runner, gives it prompts, and knows when it is done with each.
+//! Starts real pi for a runner, gives it prompts, and sorts what it says.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ use super::dialog::{self, Dialog};
 use super::dialog_router::DialogRouter;
 use super::kept_session::KeptSession;
 use super::questions::Questions;
+use super::settling::Settling;
 use super::wakes::{WAKE, WOKEN, Wakes};
 use crate::common::json::string;
 use crate::common::{files, json};
@@ -27,7 +28,7 @@ use crate::sys::stdio::Stdout;
 use crate::trace::content::{parse_prompt, text_of};
 
 /// The title of the question that `gate.ts` asks.
-pub const GATE: &str = "omni-agent: gate";
+pub const MODEL_CALL_GATE: &str = "omni-agent: gate";
 /// The keys of what `dialogs.ts` says.
 const DIALOG_OPENS: &str = "omni-agent: dialog opens";
 const DIALOG_IS_OVER: &str = "omni-agent: dialog is over";
@@ -59,13 +60,7 @@ pub struct Pi {
 
 #[derive(Default)]
 struct InHand {
-    has_run_begun: bool,
-    /// Whether pi has more to do after an `agent_end`.
-    goes_on: bool,
-    /// The id of the latest question whether it has.
-    question: String,
-    /// How many wakes have been let go and are not over.
-    wakes_running: usize,
+    settling: Settling,
     /// When pi is killed, unless a run has begun, which can be aborted.
     deadline: Option<Instant>,
 }
@@ -165,7 +160,7 @@ impl Pi {
     pub fn can_hurry(&self) -> bool {
         self.prompt
             .as_ref()
-            .is_some_and(|prompt| !prompt.has_run_begun && prompt.deadline.is_none())
+            .is_some_and(|prompt| !prompt.settling.has_run_begun && prompt.deadline.is_none())
     }
 
     /// For a cancel that comes before pi has begun a run.
@@ -194,7 +189,10 @@ impl Pi {
     }
 
     async fn read_in_time(&mut self) -> Option<Value> {
-        let unbegun = self.prompt.as_ref().filter(|prompt| !prompt.has_run_begun);
+        let unbegun = self
+            .prompt
+            .as_ref()
+            .filter(|prompt| !prompt.settling.has_run_begun);
         let Some(deadline) = unbegun.and_then(|prompt| prompt.deadline) else {
             return self.read().await;
         };
@@ -221,11 +219,14 @@ impl Pi {
 
     /// `None` for what concerns only this file.
     fn take(&mut self, event: Value) -> Option<Heard> {
-        let kind = string(&event["type"]);
-        let is_request = kind == "extension_ui_request";
+        let is_request = event["type"] == "extension_ui_request";
         if is_request && event["title"] == WAKE {
             // A command may start a run, which is then its turn.
-            if self.prompt.as_ref().is_some_and(|one| !one.has_run_begun) {
+            if self
+                .prompt
+                .as_ref()
+                .is_some_and(|one| !one.settling.has_run_begun)
+            {
                 self.let_go(event["id"].clone());
                 return None;
             }
@@ -244,7 +245,7 @@ impl Pi {
                 self.dialogs.close(number);
                 return Some(Heard::DialogIsOver(number));
             }
-            _ if Dialog::is_request(&event) && event["title"] != GATE => {
+            _ if Dialog::is_request(&event) && event["title"] != MODEL_CALL_GATE => {
                 return self.dialogs.open(event).map(Heard::Dialog);
             }
             _ => {}
@@ -252,54 +253,33 @@ impl Pi {
         let Some(prompt) = &mut self.prompt else {
             return Some(Heard::Event(event));
         };
-        match kind {
-            _ if is_request && event["message"] == WOKEN => {
-                prompt.wakes_running = prompt.wakes_running.saturating_sub(1);
-                self.ask_if_settled();
-                return None;
-            }
-            "response" if event["id"] == prompt.question => return self.take_state(&event["data"]),
-            "agent_start" => {
-                prompt.has_run_begun = true;
-                prompt.goes_on = true;
-            }
-            "auto_retry_start" | "compaction_start" => prompt.goes_on = true,
-            "response" if event["command"] == "prompt" => self.ask_if_settled(),
-            "compaction_end" if prompt.has_run_begun && event["willRetry"] == true => {}
-            // This is the last prompt's. pi holds ours back until then, and so would seem done with it.
-            "agent_settled" if !prompt.has_run_begun => {}
-            // Older releases have no `agent_settled`. What follows an `agent_end` there is announced
-            // before the answer to any later command.
-            "agent_end" | "agent_settled" => self.ask_if_settled(),
-            "compaction_end" if prompt.has_run_begun => self.ask_if_settled(),
-            "compaction_end" if event["reason"] == "manual" => self.ask_if_settled(),
-            "auto_retry_end" if event["success"] == false => self.ask_if_settled(),
-            _ => {}
+        if prompt.settling.is_answer(&event) {
+            return self.take_state(&event["data"]);
+        }
+        if is_request && event["message"] == WOKEN {
+            prompt.settling.end_wake();
+            let question = prompt.settling.new_question();
+            self.send(question);
+            return None;
+        }
+        if prompt.settling.hear(&event) {
+            let question = prompt.settling.new_question();
+            self.send(question);
         }
         Some(Heard::Event(event))
     }
 
     fn take_state(&mut self, state: &Value) -> Option<Heard> {
-        let is_busy = state["isStreaming"] == true || state["isCompacting"] == true;
         self.prompt
-            .take_if(|prompt| !is_busy && !prompt.goes_on && prompt.wakes_running == 0)?;
+            .take_if(|prompt| prompt.settling.is_settled(state))?;
         self.session_file = state["sessionFile"].as_str().map(PathBuf::from);
         Some(Heard::Settled)
-    }
-
-    fn ask_if_settled(&mut self) {
-        let question = files::random_hex(16);
-        self.send(json!({"type": "get_state", "id": question}));
-        if let Some(prompt) = &mut self.prompt {
-            prompt.goes_on = false;
-            prompt.question = question;
-        }
     }
 
     fn let_go(&mut self, id: Value) {
         self.send(dialog::response_to(&id, "confirmed", true));
         if let Some(prompt) = &mut self.prompt {
-            prompt.wakes_running += 1;
+            prompt.settling.begin_wake();
         }
     }
 

@@ -12,7 +12,7 @@ use super::command_turn::{self, Remarks};
 use super::deltas::{self, Outputs};
 use super::dialog;
 use super::outage::{GO_ON, Waits, awaits_model};
-use super::process::{GATE, Heard, Pi};
+use super::process::{Heard, MODEL_CALL_GATE, Pi};
 use crate::common::json::string;
 use crate::compat::pi::context::Context;
 use crate::compat::pi::{self, message};
@@ -27,7 +27,7 @@ use crate::trace::*;
 pub struct Place<'a> {
     pub trace: &'a Path,
     pub session_file: &'a Path,
-    pub max_iterations: u64,
+    pub max_iterations: Option<u64>,
 }
 
 pub struct Prompt {
@@ -165,9 +165,7 @@ impl Turn<'_> {
                 Some(None) => return Ok(false),
                 Some(Some(Heard::Settled)) => return Ok(true),
                 Some(Some(Heard::Wake)) => {}
-                Some(Some(Heard::Dialog(dialog))) if is_stopping => {
-                    self.pi.dialogs.withdraw(&dialog)
-                }
+                Some(Some(Heard::Dialog(dialog))) if is_stopping => self.pi.dialogs.refuse(&dialog),
                 Some(Some(Heard::Dialog(dialog))) => {
                     self.approvals
                         .add(dialog, self.begun_call.clone(), self.session)?;
@@ -193,7 +191,7 @@ impl Turn<'_> {
         });
         self.pi.send(json!({"type": "abort_retry"}));
         self.pi.send(json!({"type": "abort"}));
-        self.approvals.withdraw(self.session, self.pi)
+        self.approvals.refuse_all(self.session, self.pi)
     }
 
     fn go_on(&mut self) {
@@ -218,7 +216,7 @@ impl Turn<'_> {
 
     fn close(mut self) -> Result<()> {
         if self.stopped_by.is_some() {
-            self.approvals.withdraw(self.session, self.pi)?;
+            self.approvals.refuse_all(self.session, self.pi)?;
         }
         self.approvals.carry_over(self.session, self.pi)?;
         if !self.has_begun {
@@ -236,7 +234,7 @@ impl Turn<'_> {
         let message = &event["message"];
         self.remarks.hear(event);
         match string(&event["type"]) {
-            "extension_ui_request" if event["title"] == GATE => {
+            "extension_ui_request" if event["title"] == MODEL_CALL_GATE => {
                 self.gate = Some(event["id"].clone())
             }
             "agent_start" => self.has_begun = true,
@@ -290,24 +288,33 @@ impl Turn<'_> {
         }
     }
 
+    /// Before a model call.
+    fn reason_to_stop(&self) -> Option<Ending> {
+        let asked = self.session.control.requests();
+        if asked.cancel {
+            return Some(Ending::Cancelled);
+        }
+        if self.calls.is_empty() {
+            return None;
+        }
+        if asked.yield_turn {
+            return Some(Ending::Yielded);
+        }
+        let is_spent = Some(self.iteration) == self.place.max_iterations;
+        is_spent.then_some(Ending::Exhausted(Resource::Iterations))
+    }
+
     fn answer_gate(&mut self) -> Result<()> {
         let Some(id) = self.gate.take_if(|_| self.announced) else {
             return Ok(());
         };
         self.announced = false;
-        let asked = self.session.control.requests();
-        let after_tools = !self.calls.is_empty();
-        let stop = match () {
-            () if asked.cancel => Some(Ending::Cancelled),
-            () if after_tools && asked.yield_turn => Some(Ending::Yielded),
-            () if after_tools && self.iteration == self.place.max_iterations => {
-                Some(Ending::Exhausted(Resource::Iterations))
-            }
-            () => None,
-        };
-        self.stopped_by = self.stopped_by.take().or(stop);
+        self.stopped_by = self.stopped_by.take().or(self.reason_to_stop());
         if self.stopped_by.is_none() || self.iteration == 0 {
-            self.iteration += u64::from(self.has_reply || self.iteration == 0);
+            let is_retry = self.iteration > 0 && !self.has_reply;
+            if !is_retry {
+                self.iteration += 1;
+            }
             self.inferring = Some(Instant::now());
             let digest = self.session.state().history.measure().digest_in_hex();
             self.session.record(InferStart {

@@ -1,4 +1,4 @@
-//! Small parts that every layer uses, and that know nothing of agents.
+//! Small parts that every layer uses.
 
 pub mod colour;
 pub mod document;

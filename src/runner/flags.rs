@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, ValueHint};
 
 use super::printer::Style;
@@ -154,15 +154,7 @@ impl Flags {
         let trace = match &self.trace {
             _ if self.no_trace => None,
             Some(path) => Some(path.clone()),
-            None => {
-                let run = files::run_dir(&run_id)?;
-                let hides_agent = !run.exists() && files::agent_dir(&run_id)?.exists();
-                ensure!(
-                    !hides_agent,
-                    "{run_id} is an agent; use `agentd send {run_id}`, or another id"
-                );
-                Some(run.join(files::TRACE))
-            }
+            None => Some(files::trace_for_run(&run_id)?),
         };
         Ok((run_id, trace))
     }

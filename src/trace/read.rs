@@ -49,11 +49,11 @@ pub fn parse(line: &Line) -> Result<Event> {
 
 // compat: begin
 fn is_session_header(line: &Line) -> bool {
-    let parse = |bytes: &[u8]| Ok(serde_json::from_slice::<serde_json::Value>(bytes)?);
-    line.contains("\"session\"")
-        && line
-            .parse(parse)
-            .is_ok_and(|header| header["type"] == "session")
+    let is_header = |bytes: &[u8]| {
+        let fields: serde_json::Value = serde_json::from_slice(bytes)?;
+        Ok(fields["type"] == "session")
+    };
+    line.contains("\"session\"") && line.parse(is_header).unwrap_or(false)
 }
 
 // compat: end

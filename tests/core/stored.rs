@@ -73,3 +73,16 @@ fn an_agent_folder_with_a_call_that_waits_for_approval_goes_on() {
             && !texts(&received)[0].contains("forbidden")
     );
 }
+
+#[test]
+fn a_forks_trace_with_a_review_that_was_cut_short_goes_on() {
+    let home = Home::new(json!({}));
+    home.write("t.jsonl", include_str!("fixtures/trace-1-fork.jsonl"));
+    home.agentd(&["replay", "t.jsonl", "--verify"]).success();
+    home.agent(&["--trace", "t.jsonl", "next"]).success();
+    let said = texts(&home.last_received()).concat();
+    assert!(
+        said.contains("The gist.") && !said.contains("secret"),
+        "{said}"
+    );
+}

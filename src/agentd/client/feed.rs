@@ -19,8 +19,7 @@ pub struct Feed {
     lines: Forward,
     /// That of the last event read.
     seq: u64,
-    /// The trace is to be read up to this event.
-    due: u64,
+    due: Due,
     /// A delta, with the `seq` of the event that it follows.
     held: Option<(u64, Event)>,
     stream: Option<Stream>,
@@ -32,6 +31,24 @@ pub struct Feed {
     question: Option<String>,
     is_report_due: bool,
     ready: VecDeque<Event>,
+}
+
+/// How far the trace is to be read.
+#[derive(Clone, Copy, PartialEq)]
+enum Due {
+    Nothing,
+    UpTo(u64),
+    All,
+}
+
+impl Due {
+    fn goes_past(self, seq: u64) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::UpTo(last) => seq < last,
+            Self::All => true,
+        }
+    }
 }
 
 /// What deltas have said of the running model call.
@@ -51,7 +68,7 @@ impl Feed {
             folder: folder.clone(),
             lines: Forward::open(&folder.trace(), offset)?,
             seq: before.and_then(|event| event.seq).unwrap_or(0),
-            due: u64::MAX,
+            due: Due::All,
             held: None,
             stream: None,
             joined_at: None,
@@ -69,7 +86,7 @@ impl Feed {
         self.stream = Stream::open(&self.folder).await;
         let last = read::event_before(&self.folder.trace(), self.trace_bytes());
         self.joined_at = last.ok().flatten().and_then(|event| event.seq);
-        self.due = u64::MAX;
+        self.due = Due::All;
         self.is_report_due = true;
         Ok(())
     }
@@ -97,18 +114,18 @@ impl Feed {
 
     /// The next that is in the trace by now, without waiting.
     pub fn next_recorded(&mut self) -> Result<Option<Event>> {
-        self.due = u64::MAX;
+        self.due = Due::All;
         self.next_due()
     }
 
     fn next_due(&mut self) -> Result<Option<Event>> {
-        if self.due == u64::MAX && self.trace_bytes() < self.lines.offset() {
+        if self.due == Due::All && self.trace_bytes() < self.lines.offset() {
             // The trace has been purged.
             self.lines = Forward::open(&self.folder.trace(), 0)?;
             self.seq = 0;
             self.joined_at = None;
         }
-        while self.ready.is_empty() && self.seq < self.due {
+        while self.ready.is_empty() && self.due.goes_past(self.seq) {
             match self
                 .lines
                 .next_line()?
@@ -116,7 +133,7 @@ impl Feed {
                 .transpose()?
             {
                 Some(event) => self.take_recorded(event),
-                None => self.due = 0,
+                None => self.due = Due::Nothing,
             }
         }
         if self.ready.is_empty()
@@ -138,12 +155,12 @@ impl Feed {
             return self.join().await;
         };
         self.while_down = None;
-        self.due = u64::MAX;
+        self.due = Due::All;
         match stream.next().await {
             Some(Bulletin::Changed) => self.is_report_due = true,
-            Some(Bulletin::Recorded(seq)) => self.due = seq,
+            Some(Bulletin::Recorded(seq)) => self.due = Due::UpTo(seq),
             Some(Bulletin::Delta(after, delta)) => {
-                self.due = after;
+                self.due = Due::UpTo(after);
                 self.held = Some((after, *delta));
             }
             None => self.stream = None,

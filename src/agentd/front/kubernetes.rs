@@ -11,8 +11,7 @@ use crate::settings::{Given, Settings, Supervision};
 use crate::sys::stdio::note;
 use crate::trace::read;
 
-/// That of the user in the Containerfile.use crate::settings::MODEL_KEYS;
-
+/// That of the user in the Containerfile.
 const USER: u32 = 10_001;
 /// Kubernetes adds a hash to the name, in a label of at most 63 bytes.
 const LONGEST_NAME: usize = 52;

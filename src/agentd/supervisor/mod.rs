@@ -1,7 +1,7 @@
 //! One agent's supervisor: the runner's parent, and the only process that signals it.
 //!
 //! The folder says what should be. After every wake-up (`wake.rs`), the supervisor takes the steps
-//! that are due (`advance.rs`), so a request that is missed or repeated does no harm. A step that
+//! that are due (`advance.rs`), so a wake-up that is missed or repeated does no harm. A step that
 //! fails is reported and tried again. Only a stop or the loss of its folder ends the supervisor.
 
 mod advance;

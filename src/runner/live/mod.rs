@@ -130,12 +130,9 @@ impl Live {
     /// `None` if a signal comes first.
     async fn start_servers(&mut self) -> Option<Result<()>> {
         if self.toolbox.has_servers_to_start() {
-            if let Err(error) = self
-                .session
-                .control
-                .unless(Requests::is_stop, self.toolbox.start_servers())
-                .await?
-            {
+            let starting = self.toolbox.start_servers();
+            let control = &self.session.control;
+            if let Err(error) = control.unless(Requests::is_stop, starting).await? {
                 return Some(Err(error));
             }
         }

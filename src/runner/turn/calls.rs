@@ -52,7 +52,9 @@ async fn passing_calls(world: &mut impl World) -> Step<Vec<(usize, Call)>> {
         if world.state().gate_of(&call).is_none_or(Gate::is_approval) {
             let gate = world.gate(&call).await;
             stop_if_interrupted(world)?;
-            gate.map_or(Ok(()), |gate| world.record(gate))?;
+            if let Some(gate) = gate {
+                world.record(gate)?;
+            }
         }
         if world
             .state()

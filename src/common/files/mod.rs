@@ -1,0 +1,7 @@
+//! Paths and files.
+
+mod places;
+mod writing;
+
+pub use places::*;
+pub use writing::*;
