@@ -23,6 +23,10 @@ pub fn is_glob(entry: &str) -> bool {
 }
 
 pub fn fits_glob(pattern: &str, path: &Path) -> bool {
+    // Most are plain names, and compiling those would take a tenth of the shim's start.
+    if !pattern.contains(['*', '?', '[', '{', '\\']) {
+        return path.as_os_str() == pattern;
+    }
     let glob = globset::GlobBuilder::new(pattern)
         .literal_separator(true)
         .build();

@@ -28,7 +28,7 @@ pub fn names_a_credential(name: &str) -> bool {
 /// A parser quotes what it cannot take, and in a file that is not yet read that may be a key.
 pub fn without_likely_keys(error: impl std::fmt::Display) -> String {
     let message = error.to_string();
-    let is_word_part = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    let is_word_part = |c: char| c.is_ascii_alphanumeric() || "-_/+".contains(c);
     let words = message.split(|c| !is_word_part(c));
     let keys = words.filter(|word| word.contains(|c: char| c.is_ascii_digit()));
     Secrets::new(keys.map(String::from))

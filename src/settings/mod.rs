@@ -235,10 +235,11 @@ impl Settings {
     pub fn tools_to_ask_about(&self) -> Vec<String> {
         let mut all = Vec::new();
         for given in &self.ask {
-            let Ok(Names(names)) = given.parse();
-            if given.trim().eq_ignore_ascii_case(values::NO_NAMES) {
+            let first = given.trim().split([',', ' ']).next().unwrap_or_default();
+            if first.eq_ignore_ascii_case(values::NO_NAMES) {
                 all.clear();
             }
+            let Ok(Names(names)) = given.parse();
             all.extend(names);
         }
         all

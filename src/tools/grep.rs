@@ -4,7 +4,6 @@ use std::io;
 use std::path::Path;
 use std::sync::Mutex;
 
-use grep_matcher::LineTerminator;
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{
     BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkContextKind, SinkMatch,
@@ -101,6 +100,14 @@ fn grep(workspace: &Workspace, arguments: &Arguments) -> ToolOutcome {
     ))
 }
 
+/// So that `$` finds the end of a line that ends in CRLF, unless the pattern looks for the CR itself.
+fn ends_line_at_cr(pattern: &str) -> bool {
+    let names_cr = ["\r", r"\r", r"\x0d", r"\x0D"]
+        .iter()
+        .any(|cr| pattern.contains(cr));
+    pattern.contains('$') && !names_cr
+}
+
 /// Each match with the lines around it. It stops once it has more than are `wanted`.
 fn search(
     workspace: &Workspace,
@@ -114,7 +121,8 @@ fn search(
         .case_insensitive(arguments.ignore_case)
         .fixed_strings(arguments.literal)
         .multi_line(true)
-        .crlf(true)
+        .crlf(ends_line_at_cr(&arguments.pattern))
+        .line_terminator(Some(b'\n'))
         .build(&arguments.pattern)
         .map_err(|error| error.to_string())?;
     let is_negated = arguments.glob.starts_with('!');
@@ -134,7 +142,6 @@ fn search(
 
     Ok(walk::gather(workspace, &root, wanted, || {
         let mut searcher = SearcherBuilder::new()
-            .line_terminator(LineTerminator::crlf())
             .binary_detection(BinaryDetection::quit(0))
             .heap_limit(Some(MAX_LINE_BYTES))
             .before_context(lines_around)

@@ -30,7 +30,7 @@ pub fn root(workspace: &Workspace, path: &str) -> Result<PathBuf, String> {
 pub struct Glob {
     matcher: GlobMatcher,
     by_name: bool,
-    /// The names of the folders that lead to it are no part of a path.
+    /// Paths are matched from here.
     base: PathBuf,
 }
 
@@ -42,10 +42,10 @@ impl Glob {
         root: &Path,
     ) -> Result<Self, String> {
         let by_name = !glob.contains('/');
-        let base = match root.parent() {
-            _ if glob.starts_with('/') => Path::new(""),
-            Some(parent) if !root.starts_with(&workspace.cwd) => parent,
-            _ => &workspace.cwd,
+        // A glob may repeat the folders that lead from the working one to `root`, and none above both.
+        let base = match workspace.cwd.ancestors().find(|one| root.starts_with(one)) {
+            Some(shared) if !glob.starts_with('/') => shared,
+            _ => Path::new(""),
         };
         let glob = if by_name || glob.starts_with('/') {
             glob.into()

@@ -269,13 +269,13 @@ fn a_file_that_grows_too_large_is_not_shown_as_deleted() {
 fn a_fork_with_its_own_folder_may_not_write_in_the_old_one() {
     let home = in_repository(&[("it", "echo new >docs/page")]);
     home.shell(
-        "mkdir docs; touch docs/page; agentd set a writable=$PWD/docs; agentd send a --wait 'do it'
-        agentd fork a b --folder ../copy",
+        "mkdir docs empty; touch docs/page; agentd set a writable=$PWD/docs writable=../work/empty
+        agentd send a --wait 'do it'; agentd fork a b --folder ../copy; agentd start b",
     )
     .success();
     let spec = home.read("../state/agents/b/agent.md");
     assert!(
-        spec.contains("copy/docs") && !spec.contains("work/docs"),
+        spec.contains("copy/docs") && !spec.contains("work/docs") && !spec.contains("work/empty"),
         "{spec}"
     );
 }

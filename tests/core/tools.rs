@@ -327,7 +327,10 @@ fn a_glob_does_not_match_the_folders_above_the_working_one() {
 
 #[test]
 fn a_pattern_finds_the_end_of_a_line_however_it_is_written() {
-    let home = calling(&[("grep", json!({"pattern": "two$"}))]);
-    home.write("f", "one two\r\ntwo three\r\ntwo\n");
-    assert_eq!(outputs(&home), ["f:1: one two\nf:3: two"]);
+    let patterns = ["two$", r"two\r$", "old.*new"];
+    let home = calling(&patterns.map(|pattern| ("grep", json!({"pattern": pattern}))));
+    home.write("f", "one two\r\ntwo three\r\ntwo\nold\rnew\n");
+    let found = outputs(&home);
+    assert_eq!(found[..2], ["f:1: one two\nf:3: two", "f:1: one two"]);
+    assert!(found[2].starts_with("f:4: old"), "{found:?}");
 }

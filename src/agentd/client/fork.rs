@@ -55,7 +55,7 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) ->
         let cwd = snapshots::make_folder(&store, &snapshot, time, &root)?;
         let mut document = Document::parse(&new.spec(), &spec_text)?;
         document.set("cwd", Some(&json!(cwd)));
-        move_writable(&mut document, Path::new(&snapshot.root), &root)?;
+        move_writable(&mut document, &snapshot, &files::without_links(&root))?;
         spec_text = document.text();
     }
     let mut copy = files::open_private(&new.trace())?;
@@ -142,20 +142,25 @@ fn names_entry(settings: &Map<String, Value>) -> bool {
 }
 
 /// So that the fork's tools cannot change the folder that it was made from.
-fn move_writable(document: &mut Document, old_root: &Path, new_root: &Path) -> Result<()> {
+fn move_writable(document: &mut Document, old: &Snapshot, new_root: &Path) -> Result<()> {
     let settings: Settings = Given::from_document::<Settings>(document)?.to_group()?;
-    let moved = |written: &String| {
-        let path = files::expand_home(written);
-        match files::without_links(&path).strip_prefix(old_root) {
-            Ok(inner) if path.is_absolute() => json!(new_root.join(inner)),
-            _ => json!(written),
+    let mut places = Vec::new();
+    for written in &settings.writable {
+        let path = files::without_links(&Path::new(&old.folder).join(files::expand_home(written)));
+        let place = match path.strip_prefix(&old.root) {
+            Ok(inner) => new_root.join(inner),
+            Err(_) => path.clone(),
+        };
+        // A snapshot has no folder that is empty or ignored.
+        if path.is_dir() {
+            std::fs::create_dir_all(&place)?;
         }
-    };
+        if place.exists() {
+            places.push(place);
+        }
+    }
     if !settings.writable.is_empty() {
-        document.set(
-            "writable",
-            Some(&settings.writable.iter().map(moved).collect()),
-        );
+        document.set("writable", Some(&json!(places)));
     }
     Ok(())
 }

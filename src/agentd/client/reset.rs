@@ -28,7 +28,9 @@ pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
     let trace = folder.trace();
     let end_before = Backward::open(&trace, None).map_or(0, |lines| lines.offset());
     let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
-    files::open_private(&request)?;
+    // Several may wait for one request, and each holds a share of its lock.
+    let share = files::open_private(&request)?;
+    share.lock_shared()?;
     if folder.is_ours() {
         return Ok(());
     }
@@ -45,7 +47,9 @@ pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
         _ = signals.next() => Err(anyhow!("interrupted, so the reset is called off unless it had begun")),
     };
     // Whoever has given up must not lose the history later.
-    let _ = std::fs::remove_file(&request);
+    if waited.is_err() && share.try_lock().is_ok() && files::is_at(&share, &request) {
+        let _ = std::fs::remove_file(&request);
+    }
     waited?;
     // The supervisor takes the request before it acts, and answers a client only after.
     Subscription::open(folder, Request::Look)
