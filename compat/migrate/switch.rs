@@ -153,6 +153,11 @@ fn ensure_line_is_unedited(spec: &Spec, on_agent: &[Edit]) -> Result<()> {
     };
     let written = shlex::split(json::string(written)).unwrap_or_default();
     let mut added = shlex::split(&spec.runner()).unwrap_or_default();
+    let names_sandbox = |words: &[String]| words.iter().any(|word| word == "--sandbox");
+    ensure!(
+        names_sandbox(&added) || !names_sandbox(&written),
+        "pi-runner has no sandbox; to give that up, first put --sandbox off back in the runner line"
+    );
     added.retain(|word| !written.contains(word));
     ensure!(
         added.is_empty(),

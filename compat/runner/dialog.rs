@@ -12,9 +12,9 @@ const METHODS: [&str; 4] = ["confirm", "select", "input", "editor"];
 const AGREEING_WORDS: [&str; 9] = [
     "yes", "y", "allow", "approve", "accept", "ok", "proceed", "continue", "run",
 ];
-const REFUSING_WORDS: [&str; 9] = [
-    "no", "n", "block", "deny", "reject", "refuse", "cancel", "skip", "abort",
-];
+const REFUSING_WORDS: [&str; 6] = ["no", "n", "block", "deny", "reject", "refuse"];
+/// What begins so may or may not refuse, as `Skip` does and `Skip the checks` does not.
+const DOUBTFUL_WORDS: [&str; 7] = ["cancel", "skip", "abort", "stop", "don", "do", "never"];
 /// An approval is for one call.
 const LASTING_WORDS: [&str; 7] = [
     "again",
@@ -136,9 +136,9 @@ impl Dialog {
 
     /// The first that agrees for this once, or else that neither lasts nor refuses, or else of all.
     fn agreeing_option(&self) -> Option<&str> {
-        let mut neutral = self
-            .options_for_once()
-            .filter(|option| !begins_with(option, &REFUSING_WORDS));
+        let mut neutral = self.options_for_once().filter(|option| {
+            !begins_with(option, &REFUSING_WORDS) && !begins_with(option, &DOUBTFUL_WORDS)
+        });
         self.option_for_once(&AGREEING_WORDS)
             .or(neutral.next())
             .or(self.request["options"][0].as_str())

@@ -2,6 +2,7 @@
 #![no_main]
 
 use omni_agent::common::json;
+use omni_agent::common::secrets::Environment;
 use omni_agent::provider::entries::{Entries, expand_header};
 use omni_agent::runner::schema::Schema;
 use omni_agent::runner::{context_files, skills};

@@ -19,6 +19,7 @@ pub fn names_a_credential(name: &str) -> bool {
     let name = name
         .to_lowercase()
         .replace("authoriz", "auth")
+        .replace("authoris", "auth")
         .replace("author", "");
     ["auth", "key", "token", "secret", "password"]
         .iter()

@@ -82,6 +82,9 @@ pub struct Flags {
     /// Print the resolved configuration, and where each value came from
     #[arg(long)]
     pub dry_run: bool,
+    /// In a dry run, start the MCP servers to check the names that --ask has for their tools
+    #[arg(long, requires = "dry_run")]
+    pub check_ask: bool,
     /// Print the catalogue of models, or those with this in their name
     #[arg(long, value_name = "WORD")]
     pub list_models: Option<Option<String>>,

@@ -85,7 +85,7 @@ pub async fn main(flags: Flags) -> Result<u8> {
         let table = setup.table();
         let toolbox = Toolbox::new(setup.tools, Run { id: run_id, trace });
         let checked = control
-            .unless(Requests::is_stop, toolbox.check_servers())
+            .unless(Requests::is_stop, toolbox.check_servers(flags.check_ask))
             .await;
         checked.transpose().map_err(misuse)?;
         writeln!(std::io::stdout(), "{table}")?;

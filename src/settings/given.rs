@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::keys::keys_of;
-use super::values::looks_like_path;
+use super::values::{NO_NAMES, looks_like_path};
 use crate::common::document::Document;
 use crate::common::scalar::as_typed;
 use crate::common::{files, json, text};
@@ -33,6 +33,13 @@ pub(super) fn fields_of(group: &impl Group) -> Map<String, Value> {
         Value::Object(fields) => fields,
         _ => unreachable!("a group is a struct"),
     }
+}
+
+/// A gate is dropped only by whoever says so first.
+fn starts_afresh(key: &str, list: &[Value]) -> bool {
+    let first_item = list.first().map_or("", json::string);
+    let first_word = first_item.trim().split([',', ' ']).next();
+    key == "ask" && first_word.is_some_and(|word| word.eq_ignore_ascii_case(NO_NAMES))
 }
 
 /// Each value has passed its setting's checks, and is in that setting's own form.
@@ -95,7 +102,9 @@ impl Given {
     pub fn overlay(&mut self, other: &Self) {
         for (key, value) in &other.0 {
             match (self.0.get_mut(key), value) {
-                (Some(Value::Array(items)), Value::Array(more)) => items.extend(more.clone()),
+                (Some(Value::Array(items)), Value::Array(more)) if !starts_afresh(key, more) => {
+                    items.extend(more.clone());
+                }
                 _ => drop(self.0.insert(key.clone(), value.clone())),
             }
         }

@@ -133,7 +133,7 @@ pub struct Settings {
     #[serde(deserialize_with = "switch")]
     pub snapshots: bool,
 
-    /// More tools whose calls need a person's approval; none drops those so far
+    /// More tools whose calls need a person's approval; begin with none to drop a script's
     #[arg(long, value_name = "A,B", help_heading = RIGHTS)]
     #[serde(deserialize_with = "one_or_many")]
     pub ask: Vec<String>,
@@ -233,16 +233,8 @@ pub struct Settings {
 
 impl Settings {
     pub fn tools_to_ask_about(&self) -> Vec<String> {
-        let mut all = Vec::new();
-        for given in &self.ask {
-            let first = given.trim().split([',', ' ']).next().unwrap_or_default();
-            if first.eq_ignore_ascii_case(values::NO_NAMES) {
-                all.clear();
-            }
-            let Ok(Names(names)) = given.parse();
-            all.extend(names);
-        }
-        all
+        let Ok(Names(names)) = self.ask.join(",").parse();
+        names
     }
 }
 

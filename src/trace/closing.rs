@@ -140,7 +140,13 @@ impl State {
         } else {
             (None, Some(text))
         };
-        let unreviewed = self.open_turn.filter(|turn| turn.is_under_review);
+        let is_cut_short = matches!(
+            outcome,
+            Outcome::Cancelled | Outcome::Crashed | Outcome::Exhausted
+        );
+        let unreviewed = self
+            .open_turn
+            .filter(|turn| turn.is_under_review && is_cut_short);
         TurnResult {
             success,
             outcome,

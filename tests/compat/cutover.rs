@@ -406,4 +406,9 @@ fn a_rollback_does_not_drop_what_was_added_to_the_runner_line() {
     )
     .code(1)
     .stdout(contains("first take out: read-only"));
+    home.shell(
+        "sed -i 's/ --sandbox read-only//' ../state/agents/a/agent.md; agent-migrate rollback a",
+    )
+    .code(1)
+    .stdout(contains("pi-runner has no sandbox"));
 }

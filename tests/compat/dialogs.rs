@@ -499,14 +499,25 @@ fn an_editor_is_asked_a_commands_dialogs_and_gets_its_answer() {
 
 #[test]
 #[ignore = "needs real pi"]
-fn an_approval_avoids_a_choice_that_lasts() {
-    let gate = ASKING_GATE.replace(
-        r#""No", "Yes, always", "Yes""#,
-        r#""Always allow", "Skip", "Just this time""#,
-    );
-    let home = started("pi-runner", &gate, json!({"replies": [bash("true")]}));
-    home.agentd(&["send", "a", "go"]).success();
-    await_question(&home, "Run true?");
-    home.shell("agentd approve a; agentd wait a 1")
-        .stdout(contains("the answer was Just this time"));
+fn an_answer_takes_no_choice_that_lasts_or_that_may_mean_the_opposite() {
+    for (options, answer, chosen) in [
+        (
+            r#""Always allow", "Skip", "Just this time""#,
+            "approve",
+            "Just this time",
+        ),
+        (
+            r#""Allow for this session", "Don't allow""#,
+            "approve",
+            "Allow for this session",
+        ),
+        (r#""Yes", "Skip checks and run", "No""#, "deny", "No"),
+    ] {
+        let gate = ASKING_GATE.replace(r#""No", "Yes, always", "Yes""#, options);
+        let home = started("pi-runner", &gate, json!({"replies": [bash("true")]}));
+        home.agentd(&["send", "a", "go"]).success();
+        await_question(&home, "Run true?");
+        home.shell(&format!("agentd {answer} a; agentd wait a 1"))
+            .stdout(contains(format!("the answer was {chosen}")));
+    }
 }

@@ -195,6 +195,7 @@ fn the_tools_to_ask_about_add_up_until_none() {
         (&["--ask=none", "--ask=bash", "--ask=write"], false),
         (&["--ask=none", "--ask=write"], true),
         (&["--ask=none,write"], true),
+        (&["--ask=bash", "--ask=none"], false),
     ] {
         let home = Home::replying(json!([bash("touch ran")]));
         home.write("script.md", "---\nask: [bash]\n---\nGo.");

@@ -332,6 +332,17 @@ fn a_prompt_whose_review_is_cut_short_never_reaches_the_model() {
 }
 
 #[test]
+fn a_prompt_that_has_passed_stays_when_a_later_hook_ends_its_turn() {
+    let home = Home::new(json!({}));
+    let group = |command: &str| json!([{"hooks": [{"command": command}]}]);
+    let halt_once = r#"test -e halted || { touch halted; echo '{"continue": false}'; }"#;
+    let hooks = json!({"UserPromptSubmit": group("true"), "BeforeModel": group(halt_once)});
+    home.write(HOOKS, json!({"hooks": hooks}).to_string());
+    home.converse(&[], &["first", "second"]);
+    assert_eq!(texts(&home.received()[0]), ["first", "second"]);
+}
+
+#[test]
 fn a_blocked_prompt_cannot_be_found_in_the_history() {
     let search = call("search_history", json!({"pattern": "sec.et|first"}));
     let replies = json!([{"text": "One."}, {"text": "Two."}, {"text": "A summary."}, search]);

@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
 use super::folder::Folder;
 use super::spec::Spec;
@@ -24,6 +25,8 @@ pub struct Launch {
     pub command_line: CommandLine,
     /// The text of the settings file, for our own runner.
     settings: Option<String>,
+    /// The settings `ask` and `mcp`, which only a start of the servers can check.
+    pub gates: [Option<Value>; 2],
 }
 
 #[derive(Clone, PartialEq)]
@@ -69,6 +72,7 @@ impl Launch {
         Ok(Self {
             command_line: CommandLine { runner, flags, cwd },
             settings,
+            gates: ["ask", "mcp"].map(|key| spec.get(key)),
         })
     }
 
@@ -116,7 +120,7 @@ impl Launch {
 
     /// A quick check in this process's environment. Only our own runner can be asked about its
     /// settings; of another, this finds only whether it is there.
-    pub async fn check(&self) -> Result<()> {
+    pub async fn check(&self, has_new_gates: bool) -> Result<()> {
         let Some(settings) = &self.settings else {
             return self.ensure_program_exists();
         };
@@ -124,6 +128,7 @@ impl Launch {
         let mut command = tokio::process::Command::from(self.bare_command());
         command
             .args(["--settings", "/dev/stdin", "--dry-run"])
+            .args(has_new_gates.then_some("--check-ask"))
             .stdin(input)
             .kill_on_drop(true);
         let output = tokio::time::timeout(CHECK_PATIENCE, command.output())
@@ -145,7 +150,7 @@ impl Launch {
         let program = files::sibling_program(&runner[0]);
         ensure!(
             files::finds_program(&program, cwd, None),
-            "cannot run {}: there is no such program",
+            "cannot run {}: there is no such program, or it is not executable",
             runner[0]
         );
         Ok(())
@@ -154,7 +159,7 @@ impl Launch {
     /// A check that any runner can sit: it is started on a scratch trace, and stopped again.
     pub async fn rehearse(&self, folder: &Folder) -> Result<()> {
         if self.is_own_runner() {
-            return self.check().await;
+            return self.check(true).await;
         }
         // A runner in a sandbox may be able to write nowhere else.
         let trace = tempfile::NamedTempFile::new_in(&folder.path)?;

@@ -139,11 +139,12 @@ impl Supervisor {
             return Ok(());
         }
         let launch = Launch::of(&Spec::read(&self.folder)?)?;
-        launch.check().await?;
+        launch.check(launch.gates != runner.gates).await?;
 
         if launch.command_line == runner.command_line {
             launch.publish_settings(&self.folder)?;
             runner.accepted_spec = self.report.spec;
+            runner.gates = launch.gates;
             runner.end_suspension();
         } else {
             self.report.awaits_new_runner = true;

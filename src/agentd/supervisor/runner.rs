@@ -24,6 +24,7 @@ pub struct Runner {
     pub command_line: CommandLine,
     /// The fingerprint of the `agent.md` that it runs on.
     pub accepted_spec: u64,
+    pub gates: [Option<serde_json::Value>; 2],
     trace_bytes: u64,
     audience: Audience,
     /// That of its last event.
@@ -78,6 +79,7 @@ impl Runner {
             driver,
             command_line: launch.command_line.clone(),
             accepted_spec: 0,
+            gates: launch.gates.clone(),
             audience,
             seq: first.seq.unwrap_or(0),
             trace_bytes: trace_bytes(),

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::{AccessFlags, access};
 
 pub const TRACE: &str = "events.jsonl";
 
@@ -34,12 +35,13 @@ fn xdg(variable: &str, under_home: &str) -> Option<PathBuf> {
 
 /// Whether a process that runs in `cwd` with that `PATH` would find the program.
 pub fn finds_program(program: &Path, cwd: &Path, search_path: Option<&str>) -> bool {
+    let can_run = |path: PathBuf| path.is_file() && access(&path, AccessFlags::X_OK).is_ok();
     if program.to_string_lossy().contains('/') {
-        return cwd.join(program).is_file();
+        return can_run(cwd.join(program));
     }
     let search_path = search_path.map(String::from).or_else(|| env("PATH"));
     let search_path = search_path.unwrap_or("/bin:/usr/bin".into());
-    std::env::split_paths(&search_path).any(|folder| cwd.join(folder).join(program).is_file())
+    std::env::split_paths(&search_path).any(|folder| can_run(cwd.join(folder).join(program)))
 }
 
 pub fn config_dir() -> Option<PathBuf> {

@@ -58,6 +58,9 @@ pub async fn run(world: &mut impl World, prompt: String) -> Result<Option<Outcom
     world.start_clock();
     let review = world.review_prompt(&prompt).await;
     match world.interruption() {
+        Some(Interruption::End(Ending::Failed(failure))) => {
+            return fail_alone(world, failure.message).map(Some);
+        }
         Some(Interruption::End(ending)) => return close(world, ending).map(Some),
         Some(Interruption::Leave) => return close(world, Ending::Cancelled).map(Some),
         None => {}

@@ -159,8 +159,8 @@ impl ServerConfig {
         let cwd = agents_cwd.join(cwd.as_deref().unwrap_or(agents_cwd));
         let search_path = env.get("PATH").map(String::as_str);
         ensure!(
-            files::finds_program(&files::expand_home(command), &cwd, search_path),
-            "the MCP server {}: cannot run {command}: there is no such program",
+            files::finds_program(Path::new(command), &cwd, search_path),
+            "the MCP server {}: cannot run {command}: there is no such program, or it is not executable",
             self.name
         );
         Ok(())

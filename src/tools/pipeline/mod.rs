@@ -133,11 +133,12 @@ impl Toolbox {
     }
 
     /// For a dry run. A server that is already running may refuse to start twice, which is no fault.
-    pub async fn check_servers(mut self) -> Result<()> {
+    pub async fn check_servers(mut self, may_start_them: bool) -> Result<()> {
         for server in &self.settings.servers {
             server.ensure_program_exists(&self.settings.cwd)?;
         }
-        if self.asked_server_tools().next().is_some()
+        if may_start_them
+            && self.asked_server_tools().next().is_some()
             && let Ok(Ok(())) = timeout(CHECK_PATIENCE, self.start_servers()).await
         {
             self.check_ask()?;
