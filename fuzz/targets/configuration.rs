@@ -32,7 +32,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     std::fs::write(&file, text).unwrap();
     let files = [file.clone()];
     let _ = Hooks::read(&files, |_| Ok(text.into()));
-    let _ = mcp::config::read(&files, |_| Ok(text.into()));
+    let _ = mcp::config::read(&files, &Environment::own(), |_| Ok(text.into()));
     let _ = skills::read(&file);
     let _ = context_files::read_all(folder.path());
     if let Ok(schema) = Schema::read(&file) {
