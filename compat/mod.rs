@@ -1,4 +1,4 @@
-//! The migration from `pi --mode rpc`. Nothing outside this folder depends on it.
+//! The migration from `pi --mode rpc`. The core builds without it.
 //!
 //! Two adapters mirror each other: the shim makes `agent` look like pi, and the runner makes pi look
 //! like `agent`. A cutover is then a change of runner, and parity is a diff of two traces.
@@ -12,4 +12,5 @@ pub mod pi;
 pub mod runner;
 mod settings_files;
 pub mod shim;
+pub mod slips;
 mod usage;

@@ -33,10 +33,8 @@ impl Iterator for Events {
 pub fn parse(line: &Line) -> Result<Event> {
     let event = line.parse(Event::parse)?;
     // compat: begin
-    ensure!(
-        line.start > 0 || !is_session_header(line),
-        "that is a session of pi's, and no trace; `agent-migrate import` makes one of it"
-    );
+    #[cfg(feature = "compat")]
+    crate::compat::slips::ensure_begins_no_session(line)?;
     // compat: end
     if let Kind::SessionStart(SessionStart { format, .. }) = event.kind {
         ensure!(
@@ -47,16 +45,6 @@ pub fn parse(line: &Line) -> Result<Event> {
     Ok(event)
 }
 
-// compat: begin
-fn is_session_header(line: &Line) -> bool {
-    let is_header = |bytes: &[u8]| {
-        let fields: serde_json::Value = serde_json::from_slice(bytes)?;
-        Ok(fields["type"] == "session")
-    };
-    line.contains("\"session\"") && line.parse(is_header).unwrap_or(false)
-}
-
-// compat: end
 /// The line's event if it has that name. Most other lines are ruled out without being parsed.
 pub fn parse_if(line: &Line, quoted_name: &str) -> Result<Option<Event>> {
     let event = line

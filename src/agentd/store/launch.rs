@@ -47,10 +47,8 @@ impl Launch {
             spec.runner()
         );
         // compat: begin
-        ensure!(
-            runner[0] != "pi",
-            "pi itself is no runner; name pi-runner or pi-host"
-        );
+        #[cfg(feature = "compat")]
+        crate::compat::slips::ensure_is_not_pi(&runner[0])?;
         // compat: end
         let cwd = spec.cwd()?;
         ensure!(
