@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
+use super::secrets::without_likely_keys;
 use super::{json, text};
 
 const MAX_FRONT_MATTER: usize = 1 << 20;
@@ -19,7 +20,13 @@ pub fn parse_yaml<T: DeserializeOwned + Default>(yaml: &str, source: &str) -> Re
     let parsed: Result<Option<T>, _> = serde_saphyr::from_str_with_options(yaml, options);
     parsed
         .map(Option::unwrap_or_default)
-        .map_err(|error| anyhow!("{source}: {}", super::secrets::without_likely_keys(error)))
+        .map_err(|error| anyhow!("{source}: {}", without_likely_keys(error)))
+}
+
+/// Parses the text of a JSON file that may hold keys.
+pub fn parse_json<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    json::parse_str(text)
+        .map_err(|error| anyhow!("{}: {}", path.display(), without_likely_keys(error)))
 }
 
 pub fn read_yaml<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {

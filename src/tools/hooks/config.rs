@@ -3,16 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_with::{As, Map, Same};
 
-use crate::common::json;
 use crate::common::scalar::some_parsed;
-use crate::common::secrets::without_likely_keys;
+use crate::common::{document, json};
 use crate::sys::stdio::note;
 use crate::tools::is_named_by;
 
@@ -124,8 +123,7 @@ struct Written {
 
 pub fn parse(path: &Path, text: &str) -> Result<Vec<Hook>> {
     let place = || path.display().to_string();
-    let file: File = json::parse_str(text)
-        .map_err(|error| anyhow!("{}: {}", place(), without_likely_keys(error)))?;
+    let file: File = document::parse_json(text, path)?;
     if !file.permissions.is_null() {
         note(format_args!(
             "agent: {}: permissions are not read; use ask, or a hook",

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::common::scalar::{as_typed, some_switch};
-use crate::common::secrets::{Environment, without_likely_keys};
-use crate::common::{files, json};
+use crate::common::secrets::Environment;
+use crate::common::{document, files};
 
 #[derive(Clone, PartialEq)]
 pub struct ServerConfig {
@@ -69,8 +69,7 @@ pub fn read(
 ) -> Result<Vec<ServerConfig>> {
     let mut all: BTreeMap<String, (&Path, Written)> = BTreeMap::new();
     for path in paths {
-        let file: File = json::parse_str(&text_of(path)?)
-            .map_err(|error| anyhow!("{}: {}", path.display(), without_likely_keys(error)))?;
+        let file: File = document::parse_json(&text_of(path)?, path)?;
         all.extend(
             file.mcp_servers
                 .into_iter()

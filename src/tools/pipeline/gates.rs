@@ -38,12 +38,13 @@ impl Toolbox {
         if let Some(approval) = approval {
             fields["question"] = json!(approval.reason);
         }
-        let given = fields["tool_input"].clone();
+        let given_edit = (name == "edit").then(|| fields["tool_input"].clone());
         let mut verdict = self
             .run_hooks(moment, &[name, dialect::name(name)], fields, state)
             .await;
-        let is_ambiguous =
-            |input: &mut Value| name == "edit" && dialect::changes_only_joined_edits(&given, input);
+        let is_ambiguous = |input: &mut Value| {
+            given_edit.is_some_and(|given| dialect::changes_only_joined_edits(&given, input))
+        };
         if verdict.input.take_if(is_ambiguous).is_some() {
             verdict.objection.get_or_insert(ONE_EDIT_AT_A_TIME.into());
         }
