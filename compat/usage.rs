@@ -1,8 +1,8 @@
 //! Notes when a part of the migration was last used, so that `audit` can tell who still needs it.
 
 use std::io::Write;
-use std::path::PathBuf;
-use std::time::SystemTime;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
@@ -11,12 +11,38 @@ use crate::common::files;
 pub const SHIM: &str = "pi-shim";
 pub const STEERING: &str = "steering";
 
+/// `audit` counts in days.
+const PRECISION: Duration = Duration::from_secs(60);
+
+/// For a part that is used many times a second.
+pub struct Marker {
+    part: &'static str,
+    marked_at: Option<SystemTime>,
+}
+
+impl Marker {
+    pub fn new(part: &'static str) -> Self {
+        Self {
+            part,
+            marked_at: None,
+        }
+    }
+
+    pub fn mark(&mut self, place: &Path) {
+        let age = self.marked_at.and_then(|at| at.elapsed().ok());
+        if age.is_none_or(|age| age > PRECISION) {
+            self.marked_at = Some(SystemTime::now());
+            mark(self.part, place);
+        }
+    }
+}
+
 fn path(part: &str) -> Result<PathBuf> {
     Ok(files::state_dir()?.join("last-used").join(part))
 }
 
 /// A state folder that cannot be written is no reason to fail a caller.
-pub fn mark(part: &str, place: &std::path::Path) {
+pub fn mark(part: &str, place: &Path) {
     let _ = path(part).and_then(|path| {
         files::create_private_dir(files::parent(&path))?;
         let mut file = std::fs::OpenOptions::new()

@@ -1,5 +1,7 @@
 //! pi's built-in providers, from `providers.tsv`, and which of ours each one is.
 
+use std::sync::LazyLock;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -57,11 +59,15 @@ impl BuiltIn {
     }
 }
 
-pub fn all() -> impl Iterator<Item = BuiltIn> {
-    table::rows(include_str!("providers.tsv")).filter_map(BuiltIn::parse)
+pub fn all() -> impl Iterator<Item = &'static BuiltIn> {
+    static ALL: LazyLock<Vec<BuiltIn>> = LazyLock::new(|| {
+        let rows = table::rows(include_str!("providers.tsv"));
+        rows.filter_map(BuiltIn::parse).collect()
+    });
+    ALL.iter()
 }
 
-pub fn named(name: &str) -> Option<BuiltIn> {
+pub fn named(name: &str) -> Option<&'static BuiltIn> {
     all().find(|provider| provider.name == name)
 }
 
@@ -81,7 +87,7 @@ pub fn preset_of(name: &str) -> Option<&'static Preset> {
 }
 
 /// pi knows a vendor by its URL too, whatever the user calls it.
-pub fn serving(url: &str) -> Option<BuiltIn> {
+pub fn serving(url: &str) -> Option<&'static BuiltIn> {
     let vendor = presets::serving(url)?;
     all().find(|provider| provider.preset().is_some_and(|own| own.name == vendor.name))
 }

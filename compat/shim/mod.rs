@@ -60,6 +60,7 @@ struct Shim {
     /// Commands that wait for the activity to end, in order.
     deferred: Vec<Value>,
     leaving: Option<Leaving>,
+    usage: usage::Marker,
 }
 
 enum Activity {
@@ -96,10 +97,11 @@ pub async fn main() -> Result<u8> {
     let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
     let out = Output::new(&flags, dialect);
     let setup = Setup::load(flags.clone(), own_environment(), files::working_dir()?)?;
-    usage::mark(usage::SHIM, &setup.cwd);
+    let mut usage = usage::Marker::new(usage::SHIM);
+    usage.mark(&setup.cwd);
     let by_ourselves = match &flags.list_models {
         Some(search) => print::list_models(&setup, search.as_deref()),
-        None => match Shim::start(setup, out.clone()).await {
+        None => match Shim::start(setup, out.clone(), usage).await {
             Ok(shim) => return shim.run(&signals).await,
             Err(error) => Err(error),
         },
@@ -127,7 +129,7 @@ fn note_differences(setup: &Setup) {
 
 impl Shim {
     /// Fails with a [`Need`], before it has written anything, if the set-up calls for the host.
-    async fn start(mut setup: Setup, out: Output) -> Result<Self> {
+    async fn start(mut setup: Setup, out: Output, usage: usage::Marker) -> Result<Self> {
         needs::ensure_none(&setup)?;
         let opened = sessions::named_by_flags(&setup)?;
         if setup.flags.fork.is_none() {
@@ -150,6 +152,7 @@ impl Shim {
             queues: queues::Queues::default(),
             deferred: Vec::new(),
             leaving: None,
+            usage,
             engine,
             out,
             setup,

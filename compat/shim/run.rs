@@ -10,7 +10,6 @@ use super::{Activity, Shim};
 use crate::compat::pi::agent_settings::Choices;
 use crate::compat::pi::commands::Commands;
 use crate::compat::pi::convert;
-use crate::compat::usage;
 use crate::driver::Printed;
 use crate::trace::{CompactionReason, Kind, Outcome, StopReason, TurnResult};
 
@@ -74,7 +73,7 @@ impl Shim {
     }
 
     pub(super) async fn begin_run(&mut self, prompt: Prompt) -> Result<()> {
-        usage::mark(usage::SHIM, &self.setup.cwd);
+        self.usage.mark(&self.setup.cwd);
         let run = Translator::new(self.out.clone(), self.model.clone());
         self.activity = Activity::Running(Box::new(run));
         self.deliver(Some(prompt), Lane::Steering).await

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -38,11 +39,15 @@ pub fn plain_key(key: &str) -> String {
     key.trim().to_lowercase().replace('-', "_")
 }
 
+type Entries = BTreeMap<String, Option<IgnoredAny>>;
+
 pub struct Document {
     pub path: PathBuf,
     /// What precedes the front matter: a shebang and blank lines.
     preamble: String,
     front: String,
+    /// The keys of `front`, once it has been parsed.
+    entries: OnceLock<Entries>,
     is_fenced: bool,
     pub body: String,
 }
@@ -80,6 +85,7 @@ impl Document {
             path: path.to_owned(),
             preamble,
             front,
+            entries: OnceLock::new(),
             is_fenced,
             body: lines.collect(),
         })
@@ -109,21 +115,27 @@ impl Document {
         parse_yaml(&yaml, &self.path.display().to_string())
     }
 
-    fn entries(&self) -> Result<BTreeMap<String, Option<IgnoredAny>>> {
-        self.parse_front_matter(&[])
+    fn entries(&self) -> Result<&Entries> {
+        if let Some(entries) = self.entries.get() {
+            return Ok(entries);
+        }
+        let entries = self.parse_front_matter(&[])?;
+        Ok(self.entries.get_or_init(|| entries))
+    }
+
+    fn keys_where(&self, has_value: bool) -> Result<Vec<String>> {
+        let entries = self.entries()?.iter();
+        let chosen = entries.filter(|(_, value)| value.is_some() == has_value);
+        Ok(chosen.map(|(key, _)| key.clone()).collect())
     }
 
     /// A key with nothing after it counts as left out.
     pub fn front_matter<T: DeserializeOwned + Default>(&self) -> Result<T> {
-        let mut empty = self.entries()?;
-        empty.retain(|_, value| value.is_none());
-        self.parse_front_matter(&empty.into_keys().collect::<Vec<_>>())
+        self.parse_front_matter(&self.keys_where(false)?)
     }
 
     pub fn keys_with_values(&self) -> Result<Vec<String>> {
-        let mut entries = self.entries()?;
-        entries.retain(|_, value| value.is_some());
-        Ok(entries.into_keys().collect())
+        self.keys_where(true)
     }
 
     /// Whether a line sets this key, even if the front matter as a whole cannot be read.
@@ -177,6 +189,7 @@ impl Document {
         }
         front.extend(entry);
         self.front = front;
+        self.entries.take();
     }
 
     pub fn text(&self) -> String {

@@ -16,7 +16,7 @@ use crate::trace::Failure;
 
 /// The limit on one event of a stream, and on a whole reply.
 pub const MAX_REPLY: usize = 32 << 20;
-/// Content that arrives within this time is passed on together, and resets the timer only once.
+/// What follows a piece within this time is passed on together, so that its reader wakes only once.
 const BATCH: Duration = Duration::from_millis(2);
 /// How long to wait for the body's end after its last event, in order to keep the connection.
 const LINGER: Duration = Duration::from_millis(50);
@@ -111,6 +111,7 @@ async fn read_until_closed(
                 apply(&event, model, draft).map_err(Break::Refused)?;
                 if draft.size > size_before && !batch_is_open {
                     batch_is_open = true;
+                    draft.tell_listener();
                     timer.as_mut().reset(Instant::now() + BATCH);
                 }
             }

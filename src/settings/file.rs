@@ -20,7 +20,7 @@ pub enum FileKind {
 pub fn read_front_matter(document: &Document, kind: FileKind) -> Result<Given> {
     let mut known = keys_of::<Settings>();
     match kind {
-        FileKind::Script => known.extend(["name".into(), "description".into()]),
+        FileKind::Script => known.extend(["name", "description"]),
         FileKind::Agent => known = super::agent_keys(),
         FileKind::Settings if !document.has_front_matter() => {
             bail!(
@@ -44,10 +44,10 @@ pub fn read_front_matter(document: &Document, kind: FileKind) -> Result<Given> {
 }
 
 /// Settings that lack their opening `---`, or have text above it, would pass for instructions.
-fn refuse_stray_settings(document: &Document, known: &[String]) -> Result<()> {
+fn refuse_stray_settings(document: &Document, known: &[&str]) -> Result<()> {
     let sets_a_key = |line: &&str| {
         line.split_once(':')
-            .is_some_and(|(key, _)| known.iter().any(|known| known == key))
+            .is_some_and(|(key, _)| known.contains(&key))
     };
     let Some(stray) = document.body.lines().take(SUSPECT_LINES).find(sets_a_key) else {
         return Ok(());

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, ValueHint};
 use serde::Serialize;
@@ -17,15 +17,18 @@ use crate::common::scalar::as_typed;
 use crate::common::{files, json, text};
 
 /// A struct in which each field is a setting.
-pub trait Group: clap::Args + Default + Serialize + DeserializeOwned {}
+pub trait Group: clap::Args + Default + Serialize + DeserializeOwned {
+    /// From [`make_flags`], and made only once, as that is much of a runner's start.
+    fn flags() -> &'static Command;
+}
 
-fn flags_of<G: clap::Args>() -> Command {
+pub(super) fn make_flags<G: Group>() -> Command {
     G::augment_args(Command::new("settings"))
 }
 
-pub(super) fn without_flags<G: clap::Args>() -> G {
-    let matches = flags_of::<G>().get_matches_from(["settings"]);
-    G::from_arg_matches(&matches).expect("no setting is required")
+pub(super) fn without_flags<G: Group>() -> G {
+    let mut matches = G::flags().clone().get_matches_from(["settings"]);
+    G::from_arg_matches_mut(&mut matches).expect("no setting is required")
 }
 
 pub(super) fn fields_of(group: &impl Group) -> Map<String, Value> {
@@ -67,16 +70,18 @@ impl Given {
 
     /// Takes the group's own keys. The caller has checked the others.
     pub fn from_json<G: Group>(fields: &Map<String, Value>) -> Result<Self> {
-        let own_keys = keys_of::<G>();
-        let mut given = Self::default();
-        for (key, value) in fields {
-            if own_keys.contains(key) && !value.is_null() {
-                // One at a time, so that an error can name its key.
-                let group = G::deserialize(json!({key: value})).with_context(|| key.clone())?;
-                given.0.extend(Self::select(&group, |field| field == key).0);
+        let mut own = Map::new();
+        for key in keys_of::<G>() {
+            if let Some(value) = fields.get(key).filter(|value| !value.is_null()) {
+                own.insert(key.into(), value.clone());
             }
         }
-        Ok(given)
+        if own.is_empty() {
+            return Ok(Self::default());
+        }
+        let group: G =
+            serde_path_to_error::deserialize(&own).map_err(|error| anyhow!("{error}"))?;
+        Ok(Self::select(&group, |key| own.contains_key(key)))
     }
 
     pub fn fields(&self) -> &Map<String, Value> {
@@ -112,10 +117,7 @@ impl Given {
 
     /// Makes each path absolute, for settings that will be used from another folder.
     pub fn with_paths_from<G: Group>(mut self, folder: &Path) -> Self {
-        if self.0.is_empty() {
-            return self;
-        }
-        for flag in flags_of::<G>().get_arguments() {
+        for flag in G::flags().get_arguments() {
             let values = match self.0.get_mut(flag.get_id().as_str()) {
                 Some(Value::Array(items)) => &mut items[..],
                 Some(one) => std::slice::from_mut(one),
@@ -152,7 +154,7 @@ impl Given {
     /// The command-line words that give these settings.
     pub fn to_flags<G: Group>(&self) -> Vec<String> {
         let mut words = Vec::new();
-        for flag in flags_of::<G>().get_arguments() {
+        for flag in G::flags().get_arguments() {
             let name = format!("--{}", flag.get_long().unwrap_or_default());
             let values = match self.0.get(flag.get_id().as_str()) {
                 // Each switch is on unless its flag turns it off.
@@ -182,7 +184,10 @@ pub struct FromFlags<G> {
 impl<G: Group> clap::FromArgMatches for FromFlags<G> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let is_typed = |key: &str| matches.value_source(key) == Some(ValueSource::CommandLine);
-        let given = Given::select(&G::from_arg_matches(matches)?, is_typed);
+        let mut given = Given::default();
+        if keys_of::<G>().into_iter().any(is_typed) {
+            given = Given::select(&G::from_arg_matches(matches)?, is_typed);
+        }
         Ok(Self {
             given,
             group: PhantomData,
@@ -197,10 +202,10 @@ impl<G: Group> clap::FromArgMatches for FromFlags<G> {
 
 impl<G: Group> clap::Args for FromFlags<G> {
     fn augment_args(command: Command) -> Command {
-        G::augment_args(command)
+        command.args(G::flags().get_arguments())
     }
 
     fn augment_args_for_update(command: Command) -> Command {
-        G::augment_args_for_update(command)
+        Self::augment_args(command)
     }
 }

@@ -1,18 +1,24 @@
 //! Refuses a key that names no setting, since a misspelt limit must not pass for none.
 
 use anyhow::{Result, bail};
+use clap::ValueHint;
 
-use super::given::{Group, fields_of};
+use super::given::Group;
 
-pub fn keys_of<G: Group>() -> Vec<String> {
-    fields_of(&G::default())
-        .into_iter()
-        .map(|(key, _)| key)
-        .collect()
+pub fn keys_of<G: Group>() -> Vec<&'static str> {
+    let flags = G::flags().get_arguments();
+    flags.map(|flag| flag.get_id().as_str()).collect()
 }
 
-pub fn check_key(key: &str, known: &[String]) -> Result<()> {
-    if known.iter().any(|known| known == key) {
+/// Those whose value is always a path.
+pub fn keys_of_paths<G: Group>() -> Vec<&'static str> {
+    let flags = G::flags().get_arguments();
+    let of_paths = flags.filter(|flag| flag.get_value_hint() == ValueHint::FilePath);
+    of_paths.map(|flag| flag.get_id().as_str()).collect()
+}
+
+pub fn check_key(key: &str, known: &[&str]) -> Result<()> {
+    if known.contains(&key) {
         return Ok(());
     }
     let nearest = known
@@ -20,7 +26,7 @@ pub fn check_key(key: &str, known: &[String]) -> Result<()> {
         .max_by(|a, b| likeness(key, a).total_cmp(&likeness(key, b)));
     bail!(
         "{key:?} is not a setting; the nearest is {:?}",
-        nearest.map_or("", String::as_str)
+        nearest.unwrap_or(&"")
     )
 }
 

@@ -13,7 +13,7 @@ mod values;
 use std::num::NonZeroU64;
 use std::sync::LazyLock;
 
-use clap::{ArgAction, ValueHint};
+use clap::{ArgAction, Command, ValueHint};
 use serde::{Deserialize, Serialize};
 
 use crate::common::scalar::{one_or_many, parsed, some_parsed, switch};
@@ -21,7 +21,7 @@ use crate::provider::Thinking;
 use crate::tools::sandbox::Mode;
 pub use file::{FileKind, read_front_matter};
 pub use given::{FromFlags, Given, Group};
-pub use keys::{check_key, keys_of};
+pub use keys::{check_key, keys_of, keys_of_paths};
 pub use layers::Layers;
 pub use values::{Cents, Names, Time, WindowSize, looks_like_path};
 
@@ -246,7 +246,12 @@ impl Default for Settings {
     }
 }
 
-impl Group for Settings {}
+impl Group for Settings {
+    fn flags() -> &'static Command {
+        static FLAGS: LazyLock<Command> = LazyLock::new(given::make_flags::<Settings>);
+        &FLAGS
+    }
+}
 
 // What only an agent under `agentd` has. Its supervisor obeys these, and not its runner.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
@@ -269,9 +274,14 @@ pub struct Supervision {
     pub on_approval: Option<String>,
 }
 
-impl Group for Supervision {}
+impl Group for Supervision {
+    fn flags() -> &'static Command {
+        static FLAGS: LazyLock<Command> = LazyLock::new(given::make_flags::<Supervision>);
+        &FLAGS
+    }
+}
 
 /// The keys of an `agent.md`.
-pub fn agent_keys() -> Vec<String> {
+pub fn agent_keys() -> Vec<&'static str> {
     [keys_of::<Settings>(), keys_of::<Supervision>()].concat()
 }

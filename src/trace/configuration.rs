@@ -80,17 +80,17 @@ impl Configuration {
     pub fn preamble(&self) -> Measure {
         let mut measure = Measure::default();
         measure.add_text(&self.system_text());
-        measure.add_text(&serde_json::json!(self.tools).to_string());
+        measure.add_text(&serde_json::to_string(&self.tools).unwrap_or_default());
         measure
     }
 
-    /// That of a reply which is made under this configuration.
-    pub fn origin(&self) -> Origin {
+    /// That of a reply which is made under this configuration, given its `preamble`.
+    pub fn origin(&self, preamble: Measure) -> Origin {
         Origin {
             api: self.api,
             model: self.model.clone(),
             provider: Some(self.provider.clone()),
-            binding: Some(self.preamble().digest_in_hex()),
+            binding: Some(preamble.digest_in_hex()),
             effort: None,
         }
     }

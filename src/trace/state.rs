@@ -248,7 +248,7 @@ impl State {
     pub fn configure(&mut self, configuration: Configuration) {
         if configuration.has_model() {
             self.preamble = configuration.preamble();
-            self.origin = configuration.origin();
+            self.origin = configuration.origin(self.preamble);
             self.configuration = configuration;
         }
     }

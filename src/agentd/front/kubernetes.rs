@@ -17,15 +17,6 @@ const USER: u32 = 10_001;
 const LONGEST_NAME: usize = 52;
 const USUAL_GRACE_SECONDS: u64 = 3600;
 const SECONDS_TO_EXIT: u64 = 30;
-const KEYS_WITH_PATHS: [&str; 7] = [
-    "hooks",
-    "mcp",
-    "models_file",
-    "schema",
-    "shell",
-    "skills",
-    "writable",
-];
 
 pub fn render(folder: &Folder, image: &str) -> Result<String> {
     let name = format!(
@@ -119,9 +110,9 @@ fn arguments(folder: &Folder, spec: &Spec) -> Result<Vec<String>> {
             }
         }
     }
-    for key in KEYS_WITH_PATHS
-        .iter()
-        .filter(|key| fields.contains_key(**key))
+    for key in crate::settings::keys_of_paths::<Settings>()
+        .into_iter()
+        .filter(|key| fields.contains_key(*key))
     {
         note(format_args!(
             "agentd: {key} names files, which the image or a volume must have"

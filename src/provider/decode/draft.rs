@@ -11,8 +11,8 @@ use super::{arguments, ending};
 use crate::common::text;
 use crate::trace::{Block, Call, Delta, DeltaKind, Failure, Reported, StopReason, Usage};
 
-/// Past this size, a reply's pieces reach the listener in batches.
-const UNBATCHED: usize = 4096;
+/// Past this size, the pieces of a batch reach the listener as one.
+const UNJOINED: usize = 4096;
 const LONGEST_REASON: usize = 200;
 
 #[derive(Default)]
@@ -38,8 +38,8 @@ pub struct Draft<'a> {
     think_tags: ThinkTags,
     pub(super) split_pair: SplitPair,
     listener: Option<&'a mut dyn FnMut(Delta)>,
-    /// A block, and where in its text the part begins that the listener has yet to get.
-    untold: Option<(usize, usize)>,
+    /// What the listener has yet to get.
+    untold: Vec<Delta>,
 }
 
 impl<'a> Draft<'a> {
@@ -91,9 +91,6 @@ impl<'a> Draft<'a> {
     }
 
     pub fn append(&mut self, index: usize, piece: &str) {
-        if self.untold.is_some_and(|(block, _)| block != index) {
-            self.tell_listener();
-        }
         let text = match &mut self.blocks[index] {
             _ if piece.is_empty() => return,
             Block::Text { text, .. }
@@ -104,41 +101,45 @@ impl<'a> Draft<'a> {
             }) => text,
             _ => return,
         };
-        self.untold.get_or_insert((index, text.len()));
         text.push_str(piece);
         self.has_content.set(true);
         self.size += piece.len();
-        if self.size <= UNBATCHED {
-            self.tell_listener();
+        if self.listener.is_some() {
+            self.hold_for_listener(index, piece);
         }
     }
 
-    /// Passes on what has been held back for a batch.
-    pub fn tell_listener(&mut self) {
-        let Some((index, start)) = self.untold.take() else {
-            return;
-        };
-        let Some(listener) = &mut self.listener else {
-            return;
-        };
+    fn hold_for_listener(&mut self, index: usize, piece: &str) {
+        if let Some(last) = self.untold.last_mut()
+            && last.index == index
+            && self.size > UNJOINED
+        {
+            return last.text.push_str(piece);
+        }
         let block = &self.blocks[index];
         let kind = match block {
             Block::ToolCall(_) => DeltaKind::Arguments,
             Block::Thinking { .. } => DeltaKind::Thinking,
             _ => DeltaKind::Text,
         };
-        listener(Delta {
+        self.untold.push(Delta {
             kind,
             index,
-            text: streamed_text(block)[start..].into(),
+            text: piece.into(),
             call_id: block.as_call().map(|call| call.id.clone()),
             tool_name: block.as_call().map(|call| call.name.clone()),
         });
     }
 
+    /// Passes on what has been held back for a batch.
+    pub fn tell_listener(&mut self) {
+        if let Some(listener) = &mut self.listener {
+            self.untold.drain(..).for_each(listener);
+        }
+    }
+
     /// Takes a block's final text from a stream that may have sent all, some or none of it before.
     pub fn complete(&mut self, index: usize, whole: &str) {
-        self.tell_listener();
         match (
             whole.strip_prefix(self.streamed(index)),
             &mut self.blocks[index],
