@@ -417,3 +417,51 @@ fn a_purge_whose_sender_has_given_up_is_called_off() {
     home.shell("touch go; agentd send a --wait next").success();
     assert_eq!(texts(&home.last_received())[0], "go");
 }
+
+#[test]
+fn a_key_is_found_in_a_long_inbox_whatever_becomes_of_the_cache() {
+    let home = started(json!({}));
+    home.shell("agentd stop a").success();
+    let send = |key: &str| {
+        let sent = home.pipe(
+            "agentd",
+            &["send", "a", "--key", key],
+            "long ".repeat(120_000),
+        );
+        sent.success().text().trim().parse::<u64>().unwrap()
+    };
+    let keys = ["a", "b", "\"quoted\"", "d", "e"];
+    assert_eq!(keys.map(send), [1, 2, 3, 4, 5]);
+    assert_eq!(keys.map(send), [1, 2, 3, 4, 5]);
+
+    let damages = [
+        "printf 12345678 | dd of=inbox.keys conv=notrunc",
+        "truncate -s -3 inbox.keys",
+        "rm inbox.keys",
+    ];
+    for damage in damages {
+        home.shell(&format!(
+            "cd ../state/agents/a; test -s inbox.keys; {damage}"
+        ))
+        .success();
+        assert_eq!(keys.map(send), [1, 2, 3, 4, 5], "{damage}");
+    }
+    home.shell(r#"sed -i 's/"key":"a"/"key":"other"/' ../state/agents/a/inbox.jsonl"#)
+        .success();
+    assert_eq!(["other", "a"].map(send), [1, 6]);
+}
+
+#[test]
+fn two_resets_at_once_both_end_well() {
+    let home = busy();
+    let reset = || Process::spawn(home.command("bash", &["-c", "agentd reset a 2>&1"]));
+    let mut resets = [reset(), reset()];
+    for one in &mut resets {
+        assert!(one.line().unwrap().contains("waiting for a"));
+    }
+    home.write("go", "");
+    for one in &mut resets {
+        assert!(one.child.wait().unwrap().success());
+    }
+    assert_eq!(named(&home.trace("a"), "reset").len(), 1);
+}

@@ -3,6 +3,7 @@
 //! A prompt is synced before it is acknowledged. The turn that it is to become is synced before the
 //! runner gets it, so after any crash the trace tells whether it ran. Writers hold the file's lock.
 
+mod keys;
 pub mod ledger;
 mod queue;
 
@@ -83,11 +84,23 @@ fn parse(line: &Line) -> Result<Record> {
 fn find_last<T>(
     path: &Path,
     hint: &str,
+    pick: impl FnMut(Record) -> Option<T>,
+) -> Result<Option<T>> {
+    find_last_after(path, 0, hint, pick)
+}
+
+/// The same, but it need not look before the offset `start`.
+fn find_last_after<T>(
+    path: &Path,
+    start: u64,
+    hint: &str,
     mut pick: impl FnMut(Record) -> Option<T>,
 ) -> Result<Option<T>> {
     let mut lines = Backward::open(path, None)?;
     let hint = memchr::memmem::Finder::new(hint);
-    while let Some(line) = lines.next_line()? {
+    while lines.offset() > start
+        && let Some(line) = lines.next_line()?
+    {
         if hint.find(line.bytes).is_some()
             && let Some(found) = pick(parse(&line)?)
         {
@@ -153,12 +166,8 @@ async fn lock(path: &Path, patience: Duration) -> Result<Appender> {
 /// Queues a prompt and returns its number; or, for a `key` seen before, that prompt's number.
 pub async fn add(path: &Path, text: String, steer: bool, key: Option<String>) -> Result<u64> {
     let mut file = lock(path, CLIENT_PATIENCE).await?;
-    let with_same_key = |record| match record {
-        Record::Prompt(prompt) if prompt.key == key => Some(prompt.n),
-        _ => None,
-    };
     if let Some(key) = &key
-        && let Some(earlier) = find_last(path, &json::escaped(key), with_same_key)?
+        && let Some(earlier) = keys::prompt_with(path, key)?
     {
         // Its first sender may have died before the sync.
         file.sync()?;
