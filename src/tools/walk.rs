@@ -1,8 +1,8 @@
 //! Walks a tree in parallel, as `grep` and `find` both do: hidden files too, but not ignored ones.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::available_parallelism;
 
 use globset::{GlobBuilder, GlobMatcher};
@@ -75,7 +75,35 @@ impl Glob {
     }
 }
 
-/// Gathers what the visitors find until there are more than `limit`, and sorts that by path.
+/// The first finds in the order of their paths, whatever the order in which they are made.
+struct Firsts<T> {
+    limit: usize,
+    count: usize,
+    by_path: BTreeMap<PathBuf, Vec<T>>,
+}
+
+impl<T> Firsts<T> {
+    fn add(&mut self, path: PathBuf, items: Vec<T>) {
+        self.count += items.len();
+        self.by_path.insert(path, items);
+        while let Some(last) = self.by_path.last_entry()
+            && self.count - last.get().len() > self.limit
+        {
+            self.count -= last.remove().len();
+        }
+    }
+
+    /// Whether enough has been found before this path, and so before all below it.
+    fn end_before(&self, path: &Path) -> bool {
+        self.count > self.limit
+            && self
+                .by_path
+                .last_key_value()
+                .is_some_and(|(last, _)| last < path)
+    }
+}
+
+/// Gathers what the visitors find, in the order of the paths, until that is more than `limit`.
 /// A visitor gets an entry and its path from `root`.
 pub fn gather<T: Send, V>(
     workspace: &Workspace,
@@ -86,8 +114,12 @@ pub fn gather<T: Send, V>(
 where
     V: FnMut(&DirEntry, &Path) -> Vec<T> + Send,
 {
-    let found = Mutex::new(Vec::new());
-    let count = AtomicUsize::new(0);
+    let firsts = Mutex::new(Firsts {
+        limit,
+        count: 0,
+        by_path: BTreeMap::new(),
+    });
+    let found = || firsts.lock().expect("no visitor panics");
     let mut walk = WalkBuilder::new(root);
     // Inside a repository, a `.gitignore` above its root has no say.
     let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
@@ -98,6 +130,12 @@ where
         let Ok(entry) = entry else {
             return WalkState::Continue;
         };
+        if workspace.cancel.is_cancelled() {
+            return WalkState::Quit;
+        }
+        if found().end_before(entry.path()) {
+            return WalkState::Skip;
+        }
         let relative = entry
             .path()
             .strip_prefix(root)
@@ -105,18 +143,9 @@ where
             .filter(|_| entry.depth() > 0);
         let items = visit(&entry, relative.unwrap_or(Path::new(entry.file_name())));
         if !items.is_empty() {
-            count.fetch_add(items.len(), Ordering::Relaxed);
-            found
-                .lock()
-                .expect("no visitor panics")
-                .push((entry.into_path(), items));
+            found().add(entry.into_path(), items);
         }
-        let has_enough = count.load(Ordering::Relaxed) > limit || workspace.cancel.is_cancelled();
-        if has_enough {
-            WalkState::Quit
-        } else {
-            WalkState::Continue
-        }
+        WalkState::Continue
     };
     // The library panics if one of its threads cannot start. So one walk runs at a time, and only
     // with room to spare: a thread that has just ended may still count.
@@ -139,9 +168,8 @@ where
         }
     }
     drop(one_walk);
-    let mut found = found.into_inner().expect("no visitor panics");
-    found.sort_by(|(a, _), (b, _)| a.cmp(b));
-    found.into_iter().flat_map(|(_, items)| items).collect()
+    let by_path = std::mem::take(&mut found().by_path);
+    by_path.into_values().flatten().collect()
 }
 
 pub fn limit_notice(limit: usize, what: &str) -> String {

@@ -334,3 +334,36 @@ fn a_pattern_finds_the_end_of_a_line_however_it_is_written() {
     assert_eq!(found[..2], ["f:1: one two\nf:3: two", "f:1: one two"]);
     assert!(found[2].starts_with("f:4: old"), "{found:?}");
 }
+
+#[test]
+fn a_search_that_reaches_its_limit_gives_the_first_paths() {
+    let home = Home::replying(json!([
+        call("grep", json!({"pattern": "needle", "limit": 3})),
+        call("find", json!({"pattern": "*.txt", "limit": 3})),
+    ]));
+    for number in 0..900 {
+        home.write(
+            &format!("{:02}/{:02}.txt", number / 30, number % 30),
+            "needle\nneedle\n",
+        );
+    }
+    let events = home.converse(&["--tools=all"], &["go"]);
+    let outputs = column(&events, "tool_result", "output");
+    let first_lines = |place: usize| {
+        outputs[place]
+            .as_str()
+            .unwrap()
+            .lines()
+            .take(3)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        first_lines(0),
+        [
+            "00/00.txt:1: needle",
+            "00/00.txt:2: needle",
+            "00/01.txt:1: needle"
+        ]
+    );
+    assert_eq!(first_lines(1), ["00/00.txt", "00/01.txt", "00/02.txt"]);
+}
