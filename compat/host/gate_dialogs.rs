@@ -8,15 +8,16 @@ use serde_json::Value;
 
 use crate::compat::runner::dialog::Dialog;
 use crate::runner::approval::{Answer, answer_file};
-use crate::trace::{Event, Kind, ToolCall};
+use crate::trace::{Event, ToolCall, follow_waiting_call};
 
 #[derive(Default)]
 pub struct GateDialogs {
     open: Vec<Dialog>,
     /// The numbers of those for which the extension no longer waits.
     over: HashSet<u64>,
-    /// The call that the agent holds for a person, and its turn.
-    waiting: Option<(ToolCall, u64)>,
+    /// The call that the agent holds for a person.
+    waiting: Option<ToolCall>,
+    turn: u64,
 }
 
 impl GateDialogs {
@@ -39,21 +40,18 @@ impl GateDialogs {
     }
 
     pub fn follow(&mut self, event: &Event) {
-        match &event.kind {
-            Kind::Suspension(waiting) => self.waiting = waiting.call.clone().zip(event.turn),
-            Kind::Gate(_) | Kind::ToolResult(_) => self.waiting = None,
-            _ => {}
-        }
+        follow_waiting_call(&mut self.waiting, &event.kind);
+        self.turn = event.turn.unwrap_or(self.turn);
     }
 
     /// If the agent waits for an answer that the extension no longer does, the call is refused,
     /// whatever the extension makes of the silence. Returns whether the agent has that to read.
     pub fn expire_waiting_call(&mut self, trace: &Path) -> Result<bool> {
-        let Some((call, turn)) = self.waiting.take_if(|_| !self.over.is_empty()) else {
+        let Some(call) = self.waiting.take_if(|_| !self.over.is_empty()) else {
             return Ok(false);
         };
         let answer = Answer {
-            turn,
+            turn: self.turn,
             call,
             is_approved: false,
             reason: String::new(),

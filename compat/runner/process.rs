@@ -140,7 +140,7 @@ impl Pi {
 
     pub fn prompt(&mut self, prompt: &str) {
         // The jobs that pi's commands have left to us.
-        while process::reap(self.pipes.pid()).is_some() {}
+        while process::reap(&[self.pipes.pid()]).is_some() {}
         self.prompt = Some(InHand::default());
         self.dialogs.begin_turn();
         if let Some(id) = self.wakes.take(prompt) {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::credentials::KEY_VARIABLE;
 use crate::common::secrets::{Environment, Secrets, names_a_credential};
-use crate::common::text;
+use crate::common::{files, text};
 use crate::provider::entries::{self, Entries};
 use crate::provider::presets::PRESETS;
 use crate::tools::mcp;
@@ -73,14 +73,7 @@ pub fn secrets_of(
 }
 
 fn config_dir(environment: &Environment) -> Option<PathBuf> {
-    let in_home = || Some(Path::new(environment.get("HOME")?).join(".config"));
-    Some(
-        environment
-            .get("XDG_CONFIG_HOME")
-            .map(PathBuf::from)
-            .or_else(in_home)?
-            .join("agent"),
-    )
+    files::config_dir_with(|name| environment.get(name).map(String::from))
 }
 
 /// The names and the values, as written, in the file that our units read.

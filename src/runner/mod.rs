@@ -30,6 +30,7 @@ mod turn;
 
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
@@ -54,6 +55,8 @@ pub const NAME: &str = OWN_RUNNER;
 /// A supervisor sets this to its agent's trace. A runner that does not know it loses nothing by that,
 /// and an `agent` that a tool starts has another trace.
 pub const SUPERVISED_TRACE: &str = "AGENTD_TRACE";
+
+const CHECK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What begins a message that the runner, and no user, sends to the model.
 pub const RUNNERS_NOTE: &str = "[Note from the runner] ";
@@ -84,10 +87,11 @@ pub async fn main(flags: Flags) -> Result<u8> {
         );
         let table = setup.table();
         let toolbox = Toolbox::new(setup.tools, Run { id: run_id, trace });
-        let checked = control
-            .unless(Requests::is_stop, toolbox.check_servers(flags.check_ask))
-            .await;
-        checked.transpose().map_err(misuse)?;
+        let checking = check_servers(toolbox, &flags);
+        control
+            .unless(Requests::is_stop, checking)
+            .await
+            .transpose()?;
         writeln!(std::io::stdout(), "{table}")?;
         return Ok(0);
     }
@@ -118,6 +122,20 @@ pub async fn main(flags: Flags) -> Result<u8> {
     match task {
         Some(task) => run_once(live, task).await,
         None => serve_stdin(live, &flags).await,
+    }
+}
+
+/// For a dry run. A server that is slow to start has not failed.
+async fn check_servers(mut toolbox: Toolbox, flags: &Flags) -> Result<()> {
+    toolbox.ensure_server_programs_exist().map_err(misuse)?;
+    if !(flags.check_servers || (flags.check_ask && toolbox.asks_about_server_tools())) {
+        return Ok(());
+    }
+    match tokio::time::timeout(CHECK_PATIENCE, toolbox.start_servers()).await {
+        Ok(Ok(())) => toolbox.check_ask().map_err(misuse),
+        Ok(Err(error)) if flags.check_servers => Err(error),
+        // A server that is already running may refuse to start twice.
+        Ok(Err(_)) | Err(_) => Ok(()),
     }
 }
 

@@ -41,10 +41,6 @@ pub(super) fn tool_settings(
     inheritance: &mut Inheritance,
 ) -> Result<ToolSettings> {
     let tools = tools::select(&settings.tools.0)?;
-    let ask = settings.tools_to_ask_about();
-    for name in ask.iter().filter(|name| !name.starts_with(mcp::PREFIX)) {
-        tools::check_name(name).context("ask")?;
-    }
     // Whoever narrows the tools must not get others that they did not name.
     let is_narrowed = layers.given().fields().contains_key("tools")
         && !lists(settings, mcp::ALL)
@@ -52,6 +48,13 @@ pub(super) fn tool_settings(
     let environment = Environment::own();
     let server_files = files_of((!is_narrowed).then_some("mcp.json"), &settings.mcp, cwd);
     let servers = mcp::config::read(&server_files, &environment, |path| inheritance.read(path))?;
+    let ask = settings.tools_to_ask_about();
+    // The tools of a direct server may have any name, and are checked once it has started.
+    if !servers.iter().any(|server| server.is_direct) {
+        for name in ask.iter().filter(|name| !name.starts_with(mcp::PREFIX)) {
+            tools::check_name(name).context("ask")?;
+        }
+    }
     let hook_files = files_of(Some("hooks.json"), &settings.hooks, cwd);
     let mut hooks = Hooks::read(&hook_files, |path| inheritance.read(path))?;
     if inheritance.is_delegate() {

@@ -23,7 +23,7 @@ pub use file::{FileKind, read_front_matter};
 pub use given::{FromFlags, Given, Group};
 pub use keys::{check_key, keys_of, keys_of_paths};
 pub use layers::Layers;
-pub use values::{Cents, Names, Time, WindowSize, looks_like_path};
+pub use values::{Cents, NO_NAMES, Names, Time, WindowSize, looks_like_path};
 
 pub const MODEL_KEYS: [&str; 3] = ["provider", "model", "base_url"];
 

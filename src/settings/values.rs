@@ -77,7 +77,7 @@ impl FromStr for WindowSize {
 #[serde(into = "String")]
 pub struct Names(pub Vec<String>);
 
-pub(super) const NO_NAMES: &str = "none";
+pub const NO_NAMES: &str = "none";
 
 impl FromStr for Names {
     type Err = Infallible;

@@ -9,6 +9,7 @@ mod private;
 mod restore;
 mod take;
 
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -99,12 +100,20 @@ fn lock(store: &Path) -> Result<File> {
 /// A unified diff, with paths from the top of the work tree.
 pub fn diff(trace: &Path, before: &Snapshot, after: &Snapshot) -> Result<Vec<u8>> {
     let git = Git::bare(&store_of(trace));
-    // A file that has grown too large to be held has not been deleted.
-    let unseen = before.left_out.iter().chain(&after.left_out);
-    let unseen: Vec<String> = unseen
-        .map(|path| format!(":(exclude,literal){path}"))
-        .collect();
+    let left_out = before.left_out.iter().chain(&after.left_out);
+    let left_out: HashSet<&Path> = left_out.map(Path::new).collect();
     let [before, after] = [git.tree_of(before)?, git.tree_of(after)?];
+    // A file that has grown too large to be held has not been deleted. Only such paths are named, as
+    // all that are left out might not fit on a command line.
+    let mut unseen = BTreeSet::new();
+    if !left_out.is_empty() {
+        let changed = git.run(&["diff-tree", "-r", "-z", "--name-only", before, after])?;
+        for path in git::fields(&changed).flat_map(Path::ancestors) {
+            if left_out.contains(path) {
+                unseen.insert(format!(":(exclude,literal){}", path.display()));
+            }
+        }
+    }
     let mut arguments = vec![
         "diff-tree",
         "--patch",

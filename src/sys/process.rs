@@ -148,11 +148,11 @@ const PEEK: WaitPidFlag = WaitPidFlag::WEXITED
     .union(WaitPidFlag::WNOWAIT);
 
 /// Reaps one dead child and names it, unless it is `spared`, whose owner will wait for it.
-pub fn reap(spared: Option<Pid>) -> Option<Pid> {
+pub fn reap(spared: &[Option<Pid>]) -> Option<Pid> {
     let pid = waitid(Id::All, PEEK)
         .ok()?
         .pid()
-        .filter(|pid| Some(*pid) != spared)?;
+        .filter(|pid| !spared.contains(&Some(*pid)))?;
     waitpid(pid, None).ok().map(|_| pid)
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::suspension::is_waiting_after;
+use super::suspension::{follow_waiting_call, is_waiting_after};
 use super::{
     Compaction, Configuration, Event, FORMAT, Header, Kind, SessionStart, Snapshot, Stage, State,
     ToolCall, Totals, TurnResult,
@@ -239,11 +239,7 @@ pub fn standing(path: &Path) -> Result<Standing> {
                 standing.open_prompt = None;
                 standing.open_snapshot = None;
             }
-            Kind::Suspension(suspension) => {
-                standing.waiting_call = suspension.call.clone();
-                standing.waiting_reason = suspension.message.clone();
-            }
-            Kind::Gate(_) | Kind::ToolResult(_) => standing.waiting_call = None,
+            Kind::Suspension(suspension) => standing.waiting_reason = suspension.message.clone(),
             Kind::Snapshot(snapshot) => {
                 let open = match standing.open_prompt {
                     Some(_) => &mut standing.open_snapshot,
@@ -257,6 +253,7 @@ pub fn standing(path: &Path) -> Result<Standing> {
             }
             _ => {}
         }
+        follow_waiting_call(&mut standing.waiting_call, &event.kind);
         standing.is_waiting = is_waiting_after(&event.kind, standing.is_waiting);
         standing.last = Some(event);
     }

@@ -60,3 +60,12 @@ pub(super) fn is_waiting_after(kind: &Kind, was_waiting: bool) -> bool {
         _ => was_waiting,
     }
 }
+
+/// Keeps track of the call that waits for a person's approval.
+pub fn follow_waiting_call(waiting: &mut Option<ToolCall>, kind: &Kind) {
+    match kind {
+        Kind::Suspension(suspension) => *waiting = suspension.call.clone(),
+        Kind::Gate(_) | Kind::ToolResult(_) => *waiting = None,
+        _ => {}
+    }
+}

@@ -190,7 +190,7 @@ fn a_server_that_cannot_start_is_named_with_its_last_words() {
     home.agent(&["--mcp=servers.json", "go"])
         .code(2)
         .stderr(contains("server db").and(contains("no database")));
-    home.shell("agentd start a; agentd set a mcp=servers.json; agentd send a hi")
+    home.shell("agentd start a; sed -i '1a mcp: servers.json' ../state/agents/a/agent.md; agentd send a hi")
         .success();
     eventually("the report", || {
         home.status("a")["summary"]
@@ -398,4 +398,83 @@ fn a_servers_key_reaches_neither_the_inbox_nor_a_message_about_its_file() {
     home.agent(&["go"])
         .code(2)
         .stderr(contains("TOKEN=[masked key]"));
+}
+
+/// A file with a server that runs this line first.
+fn write_server(home: &Home, file: &str, first: &str) {
+    let script = format!("{first}; exec python3 {SERVER}");
+    let server = json!({"command": "bash", "args": ["-c", script]});
+    home.write(file, json!({"mcpServers": {"odd": server}}).to_string());
+}
+
+#[test]
+fn a_server_that_starts_and_then_fails_is_refused_and_one_that_runs_only_once_is_not() {
+    let home = Home::new(json!({}));
+    for file in ["first.json", "second.json"] {
+        write_server(
+            &home,
+            file,
+            &format!("exec 9>lock; flock -n 9 || exit; touch {file}.ran"),
+        );
+    }
+    write_server(&home, "broken.json", "echo no token >&2; exit");
+    home.shell(
+        "agentd start a --mcp first.json; agentd set a mcp=second.json; test -e second.json.ran",
+    )
+    .success();
+    home.agentd(&["set", "a", "mcp=broken.json"])
+        .failure()
+        .stderr(contains("no token"));
+    home.shell("agentd send a --wait one").stdout("echo: one\n");
+
+    let runner = home.status("a")["pid"].clone();
+    home.shell("cp broken.json second.json; agentd restart a")
+        .failure()
+        .stderr(contains("left as it is").and(contains("no token")));
+    assert_eq!(home.status("a")["pid"], runner);
+}
+
+#[test]
+fn the_check_of_a_change_holds_the_queue_but_no_cancel() {
+    let home = Home::replying(json!([bash(GATED)]));
+    write_server(
+        &home,
+        "slow.json",
+        "touch checking; until [ -e ready ]; do sleep 0.01; done",
+    );
+    home.shell("agentd start a; agentd send a one; agentd send a two")
+        .success();
+    home.await_file("started");
+    let runner = home.status("a")["pid"].clone();
+    let mut set = Process::spawn(home.command("agentd", &["set", "a", "mcp=slow.json"]));
+    home.await_file("checking");
+
+    home.shell("agentd cancel a; agentd wait a 1").code(130);
+    assert!(
+        home.processes()
+            .iter()
+            .any(|line| line.contains("--dry-run"))
+    );
+    assert_eq!(home.status("a")["turns"], 1);
+    home.write("ready", "");
+    assert_eq!(set.exit_status(), Some(0));
+    home.agentd(&["wait", "a", "2"]).success();
+    assert!(
+        home.requests()[1]["body"]["tools"]
+            .to_string()
+            .contains("mcp__odd__answer")
+    );
+    assert_eq!(home.status("a")["pid"], runner);
+}
+
+#[test]
+fn ask_may_name_a_tool_of_a_direct_server() {
+    let home = Home::replying(json!([call("answer", text("ran"))]));
+    let server = json!({"command": "python3", "args": [SERVER, "plain"], "direct": true});
+    home.write(OWN_FILE, json!({"mcpServers": {"a": server}}).to_string());
+    home.agent(&["--ask=anser", "go"])
+        .code(2)
+        .stderr(contains("ask names anser"));
+    let events = home.converse(&["--ask=answer"], &["go"]);
+    assert_eq!(column(&events, "gate", "decision"), json!(["ask", "deny"]));
 }

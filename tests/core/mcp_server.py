@@ -1,4 +1,4 @@
-"""An MCP server with the habits that have broken other clients. Arguments: `http`, `many`, `slow`."""
+"""An MCP server with the habits that have broken other clients. Its arguments choose among them."""
 
 import json
 import os
@@ -20,6 +20,8 @@ TOOLS: list[Json] = [
     {"name": "long" * 30, "inputSchema": {"type": "object", "properties": {"x": {"type": "wat"}}}},
     {"name": "schemaless"},
 ]
+if "plain" in sys.argv:
+    TOOLS = TOOLS[:4]
 if "many" in sys.argv:
     TOOLS += [
         {"name": f"tool{number}", "description": f"Feeds animal{number}", "inputSchema": OBJECT}

@@ -287,3 +287,35 @@ fn an_age_without_a_unit_removes_nothing() {
         .code(2)
         .stderr(contains("needs a unit"));
 }
+
+#[test]
+fn an_undo_whose_sender_was_killed_is_called_off() {
+    let home = in_repository(&[("edit", "echo changed >kept")]);
+    home.shell("agentd send a --wait 'do edit'").success();
+    let supervisor = home.status("a")["supervisor_pid"].as_u64().unwrap();
+    kill(supervisor, Signal::SIGSTOP);
+    let undo = Process::spawn(home.command("agentd", &["undo", "a"]));
+    home.await_file("../state/agents/a/undo");
+    drop(undo);
+    kill(supervisor, Signal::SIGCONT);
+
+    home.shell("agentd send a --wait talk; agentd restart a")
+        .success();
+    assert_eq!(home.read("kept"), "changed\n");
+    home.agentd(&["undo", "a"]).success();
+    assert_eq!(home.read("kept"), "one\n");
+}
+
+#[test]
+fn diff_works_with_more_left_out_than_a_command_line_holds() {
+    let home = in_repository(&[("edit", "echo changed >kept")]);
+    let folder = home.work.join(vec!["long".repeat(60); 12].join("/"));
+    std::fs::create_dir_all(&folder).unwrap();
+    for number in 0..1200 {
+        let sparse = std::fs::File::create(folder.join(number.to_string())).unwrap();
+        sparse.set_len(17 << 20).unwrap();
+    }
+    home.shell("agentd send a --wait 'do edit'; agentd diff a 2>/dev/null")
+        .success()
+        .stdout(contains("+changed"));
+}

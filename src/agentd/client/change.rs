@@ -89,7 +89,7 @@ pub async fn set(folder: &Folder, edits: &[Edit]) -> Result<()> {
 }
 
 fn has_seen_spec(report: &Report, folder: &Folder) -> bool {
-    report.spec == spec::fingerprint(folder) || report.stopping
+    (report.spec == spec::fingerprint(folder) && !report.is_checking) || report.stopping
 }
 
 /// Waits until the supervisor, if there is one, has looked at the present `agent.md`.

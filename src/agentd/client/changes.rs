@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serialize;
 
 use super::change::take_turn;
@@ -16,6 +16,7 @@ use crate::agentd::store::inbox::{self, Queue, ledger};
 use crate::agentd::store::undo::{self, Undone};
 use crate::common::{files, json, text};
 use crate::snapshots;
+use crate::sys::lock;
 use crate::trace::{Stage, read};
 
 #[derive(Serialize)]
@@ -64,6 +65,10 @@ pub async fn undo(folder: &Folder, n: Option<u64>) -> Result<Undone> {
         title: title(folder, &change)?,
     };
     let _ = std::fs::remove_file(folder.undo_outcome());
+    // One that a killed client has left would pass for ours.
+    let _ = std::fs::remove_file(folder.undo_request());
+    let presence = files::open_private(&folder.undo_lock())?;
+    ensure!(lock::try_take(&presence)?, "another undo is under way");
     files::save(&folder.undo_request(), &json::line(&request))?;
     wait_while(folder, Request::TryNow, || !folder.undo_outcome().exists()).await?;
     recover_if_stopped(folder).await?;

@@ -62,7 +62,20 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) ->
     copy.set_len(0)?;
     std::io::copy(&mut File::open(&source)?.take(end), &mut copy)?;
     mark_fork(&new.trace())?;
+    copy_runner_dir(&source, &new.trace())?;
     new.create(spec_text.as_bytes())
+}
+
+/// The runner finds out for itself how much of that is from before the fork.
+fn copy_runner_dir(source: &Path, trace: &Path) -> Result<()> {
+    let [from, to] = [source, trace].map(files::runner_dir);
+    for name in folder::names_in(&from) {
+        if from.join(&name).is_file() {
+            files::create_private_dir(&to)?;
+            std::fs::copy(from.join(&name), to.join(&name))?;
+        }
+    }
+    Ok(())
 }
 
 /// What was spent before the mark is not the new agent's.

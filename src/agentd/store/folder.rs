@@ -152,14 +152,19 @@ impl Folder {
         self.path.join("undo-outcome")
     }
 
+    /// Held by the client that waits for an undo.
+    pub fn undo_lock(&self) -> PathBuf {
+        self.path.join("undo.lock")
+    }
+
+    /// Whoever has given up waiting must not have files changed later.
+    pub fn is_undo_wanted(&self) -> bool {
+        self.undo_request().exists() && lock::is_held(&self.undo_lock())
+    }
+
     /// Whether something is due that can be done only while no runner is up.
     pub fn has_request(&self) -> bool {
-        let requests = [
-            self.reset_request(),
-            self.purge_request(),
-            self.undo_request(),
-        ];
-        requests.iter().any(|request| request.exists())
+        self.reset_request().exists() || self.purge_request().exists() || self.is_undo_wanted()
     }
 
     /// Holds the token that may only send to this agent.

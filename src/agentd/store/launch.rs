@@ -1,16 +1,16 @@
 //! The command that an `agent.md` stands for.
 //!
 //! Our own runner reads its settings from a file, so a change of them leaves the command as it is.
-//! That file is a copy which has passed [`Launch::check`], so a bad or half-written `agent.md` never
+//! That file is a copy which has passed a [`Check`], so a bad or half-written `agent.md` never
 //! reaches a runner. Any other runner gets flags, and must be replaced when they change.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
+use super::check::{Check, Depth, Finding};
 use super::folder::Folder;
 use super::spec::Spec;
 use crate::common::{files, text};
@@ -18,15 +18,18 @@ use crate::driver::Driver;
 use crate::runner;
 use crate::settings::Settings;
 
-const CHECK_PATIENCE: Duration = Duration::from_secs(20);
-const MOST_QUOTED_BYTES: usize = 2000;
-
 pub struct Launch {
     pub command_line: CommandLine,
     /// The text of the settings file, for our own runner.
-    settings: Option<String>,
-    /// The settings `ask` and `mcp`, which only a start of the servers can check.
-    pub gates: [Option<Value>; 2],
+    pub(super) settings: Option<String>,
+    pub gates: Gates,
+}
+
+/// The settings that only a start of the MCP servers can check.
+#[derive(Clone)]
+pub struct Gates {
+    pub ask: Option<Value>,
+    pub mcp: Option<Value>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -70,7 +73,10 @@ impl Launch {
         Ok(Self {
             command_line: CommandLine { runner, flags, cwd },
             settings,
-            gates: ["ask", "mcp"].map(|key| spec.get(key)),
+            gates: Gates {
+                ask: spec.get("ask"),
+                mcp: spec.get("mcp"),
+            },
         })
     }
 
@@ -116,34 +122,7 @@ impl Launch {
         }
     }
 
-    /// A quick check in this process's environment. Only our own runner can be asked about its
-    /// settings; of another, this finds only whether it is there.
-    pub async fn check(&self, has_new_gates: bool) -> Result<()> {
-        let Some(settings) = &self.settings else {
-            return self.ensure_program_exists();
-        };
-        let input = crate::sys::memory::file_with(settings.as_bytes())?;
-        let mut command = tokio::process::Command::from(self.bare_command());
-        command
-            .args(["--settings", "/dev/stdin", "--dry-run"])
-            .args(has_new_gates.then_some("--check-ask"))
-            .stdin(input)
-            .kill_on_drop(true);
-        let output = tokio::time::timeout(CHECK_PATIENCE, command.output())
-            .await
-            .context("the runner took too long to check its settings")?
-            .with_context(|| format!("cannot run {}", self.command_line.runner[0]))?;
-        let said = text::decode(output.stderr);
-        let cause = said.trim().trim_start_matches("agent: ");
-        ensure!(
-            output.status.success(),
-            "{}",
-            text::tail(cause, MOST_QUOTED_BYTES)
-        );
-        Ok(())
-    }
-
-    fn ensure_program_exists(&self) -> Result<()> {
+    pub(super) fn ensure_program_exists(&self) -> Result<()> {
         let CommandLine { runner, cwd, .. } = &self.command_line;
         let program = files::sibling_program(&runner[0]);
         ensure!(
@@ -157,7 +136,12 @@ impl Launch {
     /// A check that any runner can sit: it is started on a scratch trace, and stopped again.
     pub async fn rehearse(&self, folder: &Folder) -> Result<()> {
         if self.is_own_runner() {
-            return self.check(true).await;
+            return match Check::start(self, Depth::Servers)?.finding.await? {
+                Finding::Sound => Ok(()),
+                Finding::ServerFailed(cause) => bail!(
+                    "{cause}\nIf that server only refuses to run twice, use `agentd stop` and `agentd start`"
+                ),
+            };
         }
         // A runner in a sandbox may be able to write nowhere else.
         let trace = tempfile::NamedTempFile::new_in(&folder.path)?;

@@ -1,6 +1,7 @@
 //! The state folder, and each file in it.
 
 pub mod changes;
+pub mod check;
 pub mod folder;
 pub mod inbox;
 pub mod launch;

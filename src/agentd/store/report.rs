@@ -18,6 +18,8 @@ pub struct Report {
     pub runner_pid: Option<i32>,
     /// The fingerprint of the `agent.md` that was last looked at.
     pub spec: u64,
+    /// Whether that file has yet to be accepted or refused.
+    pub is_checking: bool,
     /// A new runner has yet to be tried: that file asks for another command, or the last one died.
     pub awaits_new_runner: bool,
     /// Why no prompt can run: no runner is up, or `agent.md` is wrong.

@@ -41,7 +41,11 @@ pub fn carry_out_if_asked(folder: &Folder) -> Result<()> {
     let Ok(asked) = std::fs::read(folder.undo_request()) else {
         return Ok(());
     };
+    let is_wanted = folder.is_undo_wanted();
     std::fs::remove_file(folder.undo_request())?;
+    if !is_wanted {
+        return Ok(());
+    }
     let undone = json::parse(&asked)
         .map_err(Into::into)
         .and_then(|request| undo(folder, request));

@@ -65,9 +65,10 @@ impl Supervisor {
             let _ = self.queue.refresh();
             return self.settle().await.or(Ok(()));
         }
-        if is_edited || self.report.error.is_some() {
-            self.take_up_edit().await?;
+        if is_edited || (self.report.error.is_some() && self.review.is_none()) {
+            self.begin_review()?;
         }
+        self.conclude_review()?;
         self.queue.refresh()?;
         self.settle().await?;
         self.dispatch().await
@@ -126,35 +127,6 @@ impl Supervisor {
         Ok(recovered)
     }
 
-    /// Checks `agent.md` while a runner is up. A bad edit holds the queue, and leaves the runner be.
-    async fn take_up_edit(&mut self) -> Result<()> {
-        let Some(runner) = &mut self.runner else {
-            return Ok(());
-        };
-        self.report.spec = spec::fingerprint(&self.folder);
-        self.report.awaits_new_runner = false;
-        if self.report.spec == runner.accepted_spec {
-            // A refused change has been undone.
-            self.report.error = None;
-            return Ok(());
-        }
-        let launch = Launch::of(&Spec::read(&self.folder)?)?;
-        launch.check(launch.gates != runner.gates).await?;
-
-        if launch.command_line == runner.command_line {
-            launch.publish_settings(&self.folder)?;
-            runner.accepted_spec = self.report.spec;
-            runner.gates = launch.gates;
-            runner.end_suspension();
-        } else {
-            self.report.awaits_new_runner = true;
-            runner.may_hand_over =
-                launch.command_line.runner == runner.command_line.runner || launch.is_own_runner();
-        }
-        self.report.error = None;
-        Ok(())
-    }
-
     /// Tells the inbox, and so the sender, of a turn that has ended.
     async fn settle(&mut self) -> Result<()> {
         let Some(event) = self.unsettled.clone() else {
@@ -187,7 +159,9 @@ impl Supervisor {
     }
 
     async fn dispatch(&mut self) -> Result<()> {
-        let may_start_turn = !self.must_replace_or_end_runner() && self.parking.current().is_none();
+        let may_start_turn = !self.must_replace_or_end_runner()
+            && self.review.is_none()
+            && self.parking.current().is_none();
         let Some(runner) = &mut self.runner else {
             return Ok(());
         };

@@ -9,6 +9,7 @@ mod backoff;
 pub mod detached;
 mod hooks;
 mod parking;
+mod review;
 mod runner;
 mod tenure;
 mod wake;
@@ -31,6 +32,7 @@ use crate::trace::Event;
 use backoff::Backoff;
 use hooks::Hooks;
 use parking::Parking;
+use review::Review;
 use runner::Runner;
 use tenure::{Loss, Tenure};
 
@@ -47,6 +49,7 @@ pub struct Supervisor {
     queue: Queue,
     hooks: Hooks,
     runner: Option<Runner>,
+    review: Option<Review>,
     /// How many turns the trace has.
     turns: u64,
     /// A result that the inbox has yet to hear of.
@@ -87,6 +90,7 @@ impl Supervisor {
             signals,
             hooks: Hooks::default(),
             runner: None,
+            review: None,
             turns: 0,
             unsettled: None,
             backoff: Backoff::default(),
@@ -167,6 +171,7 @@ impl Supervisor {
             .runner
             .as_ref()
             .and_then(|runner| runner.driver.question().cloned());
+        self.report.is_checking = self.review.is_some();
         self.report.runner_pid = self.runner_pid().map(Pid::as_raw);
         // A write would land in a successor's folder, or keep `rm -r` from finishing.
         let may_write = self.loss.is_none() && self.tenure.loss(&self.folder).is_none();

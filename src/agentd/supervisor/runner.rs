@@ -8,11 +8,11 @@ use tokio::time::Instant;
 
 use crate::agentd::socket::Audience;
 use crate::agentd::store::folder::Folder;
-use crate::agentd::store::launch::{CommandLine, Launch, NO_TRACE};
+use crate::agentd::store::launch::{CommandLine, Gates, Launch, NO_TRACE};
 use crate::agentd::store::report::Parked;
 use crate::common::{files, text};
 use crate::driver::Driver;
-use crate::trace::{Event, Kind, Suspension, ToolCall};
+use crate::trace::{Event, Kind, ToolCall, follow_waiting_call};
 
 /// How long a runner may take to exit once it has no turn to finish.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
@@ -24,7 +24,7 @@ pub struct Runner {
     pub command_line: CommandLine,
     /// The fingerprint of the `agent.md` that it runs on.
     pub accepted_spec: u64,
-    pub gates: [Option<serde_json::Value>; 2],
+    pub gates: Gates,
     trace_bytes: u64,
     audience: Audience,
     /// That of its last event.
@@ -98,6 +98,10 @@ impl Runner {
             self.seq = event.seq.unwrap_or(self.seq);
             let is_delta = matches!(event.kind, Kind::Delta(_));
             self.audience.tell(self.seq, is_delta.then_some(&line));
+            let call_before = self.waiting_call.clone();
+            if event.seq.is_some() {
+                follow_waiting_call(&mut self.waiting_call, &event.kind);
+            }
             match &event.kind {
                 Kind::Result(_) => {
                     self.parked = None;
@@ -108,17 +112,11 @@ impl Runner {
                     return Notice::Question(Box::new(event));
                 }
                 Kind::Gate(_) if event.seq.is_none() => return Notice::ParkingChanged,
-                Kind::Suspension(Suspension {
-                    call: Some(call), ..
-                }) => {
-                    if self.waiting_call.replace(call.clone()).as_ref() != Some(call) {
+                Kind::Suspension(_) if self.waiting_call.is_some() => {
+                    if self.waiting_call != call_before {
                         return Notice::Question(Box::new(event));
                     }
                     // An answer may have come while it looked.
-                    return Notice::ParkingChanged;
-                }
-                Kind::Gate(_) | Kind::ToolResult(_) if self.waiting_call.is_some() => {
-                    self.waiting_call = None;
                     return Notice::ParkingChanged;
                 }
                 Kind::Suspension(suspension) => {
@@ -142,6 +140,7 @@ impl Runner {
                     self.parked = None;
                     return Notice::ParkingChanged;
                 }
+                _ if self.waiting_call != call_before => return Notice::ParkingChanged,
                 _ => {}
             }
         }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::backoff::{self, Backoff};
+use super::review::Review;
 use super::runner::Notice;
 use super::{SETTLING_TIME, Supervisor};
 use crate::agentd::socket::Request;
@@ -27,8 +29,10 @@ impl Supervisor {
                 None => std::future::pending().await,
             }
         };
+        let end_of_review = OptionFuture::from(self.review.as_mut().map(Review::end));
         tokio::select! {
             notice = notice => self.hear(notice).await,
+            Some(()) = end_of_review => {}
             Some(request) = self.clients.next_request() => self.obey(request),
             signal = self.signals.next() => return self.take_signal(signal),
             () = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {
@@ -39,7 +43,8 @@ impl Supervisor {
     }
 
     fn next_alarm(&self) -> Option<Instant> {
-        let must_try_again = self.runner.is_none() || self.report.error.is_some();
+        let is_trying = self.review.is_some() && self.backoff.is_due();
+        let must_try_again = self.runner.is_none() || (self.report.error.is_some() && !is_trying);
         let next_try = (must_try_again && !self.report.stopping).then_some(self.backoff.next_try);
         let kill = self.runner.as_ref().and_then(|runner| runner.kill_at);
         let unpark = self.parking.current().map(|parked| {
@@ -79,7 +84,11 @@ impl Supervisor {
     }
 
     fn reap(&mut self) {
-        while let Some(pid) = process::reap(self.runner_pid()) {
+        let awaited = [
+            self.runner_pid(),
+            self.review.as_ref().and_then(Review::pid),
+        ];
+        while let Some(pid) = process::reap(&awaited) {
             self.hooks.running.retain(|hook| *hook != pid);
         }
     }
@@ -103,6 +112,8 @@ impl Supervisor {
         let Some(mut runner) = self.runner.take() else {
             return;
         };
+        // The next runner is the judge of the edit.
+        self.review = None;
         let status = runner.driver.wait().await;
         process::kill_children(&self.hooks.running);
         self.has_left_turn_waiting = runner.is_suspended();

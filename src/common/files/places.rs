@@ -27,12 +27,6 @@ pub fn expand_home(path: &str) -> PathBuf {
     }
 }
 
-fn xdg(variable: &str, under_home: &str) -> Option<PathBuf> {
-    env(variable)
-        .map(PathBuf::from)
-        .or_else(|| Some(home()?.join(under_home)))
-}
-
 /// Whether a process that runs in `cwd` with that `PATH` would find the program.
 pub fn finds_program(program: &Path, cwd: &Path, search_path: Option<&str>) -> bool {
     let can_run = |path: PathBuf| path.is_file() && access(&path, AccessFlags::X_OK).is_ok();
@@ -45,13 +39,34 @@ pub fn finds_program(program: &Path, cwd: &Path, search_path: Option<&str>) -> b
 }
 
 pub fn config_dir() -> Option<PathBuf> {
-    Some(xdg("XDG_CONFIG_HOME", ".config")?.join("agent"))
+    config_dir_with(env)
+}
+
+/// That of a process with these variables.
+pub fn config_dir_with(variable: impl Fn(&str) -> Option<String>) -> Option<PathBuf> {
+    let in_home = || {
+        Some(
+            variable("HOME")
+                .map(PathBuf::from)
+                .or_else(home)?
+                .join(".config"),
+        )
+    };
+    let general = variable("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .or_else(in_home)?;
+    Some(general.join("agent"))
 }
 
 pub fn state_dir() -> Result<PathBuf> {
+    let general = || {
+        env("XDG_STATE_HOME")
+            .map(PathBuf::from)
+            .or_else(|| Some(home()?.join(".local/state")))
+    };
     let dir = env("AGENTD_STATE_DIR")
         .map(PathBuf::from)
-        .or_else(|| Some(xdg("XDG_STATE_HOME", ".local/state")?.join("agentd")))
+        .or_else(|| Some(general()?.join("agentd")))
         .context("there is no home folder; set AGENTD_STATE_DIR")?;
     Ok(std::path::absolute(dir)?)
 }
@@ -92,7 +107,7 @@ pub fn agent_dir(name: &str) -> Result<PathBuf> {
     Ok(state_dir()?.join("agents").join(check_name(name)?))
 }
 
-/// Where another runner may keep its own copy of the history, so that a purge finds that too.
+/// Where another runner may keep its own copy of the history, so that a fork and a purge find that too.
 pub fn runner_dir(trace: &Path) -> PathBuf {
     trace.with_added_extension("runner")
 }

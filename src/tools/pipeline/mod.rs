@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::context::{Context, OutputListener, Workspace};
@@ -31,7 +30,6 @@ use crate::common::text;
 use crate::trace::{Call, State, ToolResult, ToolSpec};
 
 const MOST_SIDE_BY_SIDE: usize = 8;
-const CHECK_PATIENCE: Duration = Duration::from_secs(10);
 /// A tool keeps to its own limit, and may add a notice. This is for one that does not.
 const MOST_RESULT_BYTES: usize = MAX_BYTES + (4 << 10);
 
@@ -119,31 +117,26 @@ impl Toolbox {
     fn asked_server_tools(&self) -> impl Iterator<Item = &String> {
         let has_servers = !self.settings.servers.is_empty();
         let names = self.settings.ask.iter();
-        names.filter(move |name| has_servers && name.starts_with(mcp::PREFIX))
+        names.filter(move |name| has_servers && super::check_name(name).is_err())
+    }
+
+    pub fn asks_about_server_tools(&self) -> bool {
+        self.asked_server_tools().next().is_some()
     }
 
     /// A slip in a name must not leave its gate open. The servers have started.
     pub fn check_ask(&self) -> Result<()> {
         for name in self.asked_server_tools() {
-            let mut tools = self.servers.tools.iter();
+            let mut tools = self.servers.tools.iter().chain(&self.servers.direct_tools);
             let is_known = tools.any(|tool| is_named_by(&tool.spec.name, name));
             ensure!(is_known, "ask names {name}, which no MCP server has");
         }
         Ok(())
     }
 
-    /// For a dry run. A server that is already running may refuse to start twice, which is no fault.
-    pub async fn check_servers(mut self, may_start_them: bool) -> Result<()> {
-        for server in &self.settings.servers {
-            server.ensure_program_exists(&self.settings.cwd)?;
-        }
-        if may_start_them
-            && self.asked_server_tools().next().is_some()
-            && let Ok(Ok(())) = timeout(CHECK_PATIENCE, self.start_servers()).await
-        {
-            self.check_ask()?;
-        }
-        Ok(())
+    pub fn ensure_server_programs_exist(&self) -> Result<()> {
+        let mut servers = self.settings.servers.iter();
+        servers.try_for_each(|server| server.ensure_program_exists(&self.settings.cwd))
     }
 
     pub fn specs(&self) -> Vec<ToolSpec> {
