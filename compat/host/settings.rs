@@ -12,8 +12,9 @@ use crate::compat::pi::{agent_settings, message};
 use crate::compat::settings_files::{SettingsFiles, overwrite};
 use crate::provider::entries::{Entries, Entry};
 use crate::provider::presets::COMPATIBLE;
-use crate::settings::Given;
+use crate::settings::{Given, NO_NAMES, Settings};
 use crate::sys::memory::{self, path_of};
+use crate::tools::{check_name, is_named_by};
 
 /// A hook is answered when pi gets that far, which may wait for a person.
 const HOOK_SECONDS: u64 = 365 * 24 * 3600;
@@ -27,6 +28,8 @@ pub struct Configuration {
     system_prompt: String,
     /// It changes when they do.
     tools: String,
+    known_tools: Vec<String>,
+    active_tools: Vec<String>,
     retry: Retry,
     compaction: Compaction,
 }
@@ -81,6 +84,23 @@ impl Configuration {
         }
     }
 
+    /// The agent refuses a name that none of its tools has, and an extension may switch a tool off.
+    fn ask_for_now(&self, own: &Given) -> Result<Vec<String>> {
+        let mut names = vec![NO_NAMES.to_owned()];
+        for name in own.to_group::<Settings>()?.tools_to_ask_about() {
+            let is_among = |tools: &[String]| tools.iter().any(|tool| is_named_by(tool, &name));
+            if check_name(&name).is_ok() || is_among(&self.active_tools) {
+                names.push(name);
+            } else {
+                ensure!(
+                    is_among(&self.known_tools),
+                    "ask names {name}, which neither pi nor an extension has"
+                );
+            }
+        }
+        Ok(names)
+    }
+
     fn servers(&self) -> Value {
         // Under another URL, the agent lists the tools again.
         let url = format!(
@@ -120,7 +140,8 @@ impl Files {
     /// `own` has the last word. `keys` are entries that only name keys to mask.
     pub fn write(&mut self, from_pi: &Configuration, own: &Given, keys: &[Entry]) -> Result<()> {
         ensure!(
-            !own.fields().contains_key("ask") || !from_pi.tools.contains(r#"["codemode","#),
+            !own.fields().contains_key("ask")
+                || !from_pi.active_tools.iter().any(|name| name == "codemode"),
             "the setting ask cannot hold the calls that codemode makes; gate them in an extension"
         );
         overwrite(&self.servers, &json::line(&from_pi.servers()))?;
@@ -148,6 +169,11 @@ impl Files {
             "stall_timeout": 0,
         }))?);
         settings.overlay(own);
+        if own.fields().contains_key("ask") {
+            settings.overlay(&agent_settings::given(
+                json!({"ask": from_pi.ask_for_now(own)?}),
+            )?);
+        }
         let entry = from_pi.entry();
         let models = Entries {
             default_model: Some(entry.name.clone()),

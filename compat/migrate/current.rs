@@ -74,6 +74,20 @@ pub fn environment(folder: &Folder) -> Environment {
 }
 
 impl Current {
+    /// For the new runner line. What `agent.md` says goes on reaching the runner from there, and a copy
+    /// in that line would outlive its removal.
+    pub fn without_settings(folder: &Folder) -> Result<Self> {
+        let mut spec = Spec::read(folder)?;
+        // Whether anything is appended decides whether pi reads its own file for that.
+        (spec.settings, _) = spec.settings.partition(|key| key == "append_system_prompt");
+        Self::read(folder, &spec)
+    }
+
+    pub fn drop_extensions(&mut self) {
+        self.setup.flags.no_extensions = true;
+        self.setup.flags.extension.clear();
+    }
+
     /// Fails if anything stands between the supervisor and pi that could change what pi sees.
     pub fn read(folder: &Folder, spec: &Spec) -> Result<Self> {
         let command = Launch::of(spec)?.bare_command();

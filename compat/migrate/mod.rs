@@ -21,6 +21,7 @@ use super::pi::convert;
 use super::pi::registry::Registry;
 use super::pi::session::Session;
 use super::pi::setup::{Setup, own_environment};
+use super::runner::kept_session;
 use crate::agentd::store::folder::{Folder, trace_of};
 use crate::common::files;
 use crate::trace::read;
@@ -101,7 +102,8 @@ fn create(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
 fn import(source: &Path, trace: &Path) -> Result<()> {
     ensure!(source.exists(), "{}: no such file", source.display());
     let session = Session::open(source, Path::new("/"))?;
-    create(trace, |draft| convert::import(&session, draft))
+    create(trace, |draft| convert::import(&session, draft))?;
+    kept_session::keep_imported(&session, trace)
 }
 
 fn export(trace: &Path, target: &Path) -> Result<()> {
@@ -119,6 +121,7 @@ fn export(trace: &Path, target: &Path) -> Result<()> {
             .min_by_key(|model| model.provider != recorded);
         known.map_or(recorded, |model| &model.provider).into()
     })?;
+    session.append_stored(kept_session::stored_beside(trace)?)?;
     create(target, |draft| {
         session.path = Some(draft.into());
         session.save()

@@ -1,7 +1,7 @@
 //! Works out where an agent goes: to `agent` alone, with the settings that do what its pi does now,
 //! or to `pi-host`, if its set-up needs pi's own code.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -67,8 +67,7 @@ impl Plan {
         let mut losses = Vec::new();
         if wishes.no_extensions {
             let before = needs::of(&current.setup)?;
-            current.setup.flags.no_extensions = true;
-            current.setup.flags.extension.clear();
+            current.drop_extensions();
             let lost = before.iter().filter(|need| need.is_extension());
             losses.extend(lost.map(|need| format!("{need} is left behind")));
         }
@@ -78,7 +77,11 @@ impl Plan {
         }
         match model_of(folder, &current.setup).map_err(anyhow::Error::downcast::<Need>) {
             Ok(chosen) if needs.is_empty() => {
-                let mut alone = Alone::new(current, chosen, folder, wishes)?;
+                let mut unset = Current::without_settings(folder)?;
+                if wishes.no_extensions {
+                    unset.drop_extensions();
+                }
+                let mut alone = Alone::new(unset, chosen, folder, wishes)?;
                 alone.losses.append(&mut losses);
                 return Ok(Self::Agent(Box::new(alone)));
             }
@@ -209,12 +212,10 @@ impl Alone {
 
     /// The `models.yaml` that the agent's runner will read.
     pub fn models_file(&self) -> Result<PathBuf> {
-        let named = self.setup.variable("XDG_CONFIG_HOME").map(PathBuf::from);
-        let usual = self.setup.variable("HOME");
-        let config = named.or(usual.map(|home| Path::new(home).join(".config")));
+        let config = files::config_dir_with(|name| self.setup.variable(name).map(String::from));
         Ok(config
             .context("the agent has no home folder")?
-            .join("agent/models.yaml"))
+            .join("models.yaml"))
     }
 }
 

@@ -92,6 +92,8 @@ export class Follower {
       thinking: session.thinkingLevel,
       system_prompt: session.systemPrompt,
       tools: JSON.stringify(doors.tools.map((tool) => [tool.name, tool.description, tool.parameters])),
+      known_tools: session.getAllTools().map((tool) => tool.name),
+      active_tools: doors.tools.map((tool) => tool.name),
       retry: settings.getRetrySettings(),
       compaction: settings.getCompactionSettings(model),
     };

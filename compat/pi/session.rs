@@ -259,6 +259,27 @@ impl Session {
         }
     }
 
+    /// Adds those of another session's entries in which an extension has stored something.
+    pub fn append_stored(&mut self, entries: impl IntoIterator<Item = Value>) -> Result<()> {
+        for entry in entries
+            .into_iter()
+            .filter(|entry| entry["type"] == "custom")
+        {
+            let stored = json!({"customType": entry["customType"], "data": entry["data"]});
+            self.append("custom", stored)?;
+        }
+        Ok(())
+    }
+
+    /// The entries of the branch in which an extension has stored something.
+    pub fn stored(&self) -> Vec<Value> {
+        let branch = self.branch_to(self.leaf).into_iter();
+        branch
+            .filter(|entry| entry.kind == "custom")
+            .map(Entry::value)
+            .collect()
+    }
+
     pub fn append_message(&mut self, mut message: Value) -> Result<()> {
         if message["role"] == "assistant" {
             let ids = items(&message["content"]).filter_map(|part| part.get("id"));

@@ -6,11 +6,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::PiFlags;
+use super::{PiFlags, marks};
 use crate::common::{files, json};
 use crate::compat::pi::registry::Registry;
 use crate::compat::pi::session::Session;
@@ -18,17 +16,7 @@ use crate::compat::pi::setup::{Environment, Setup, own_environment};
 use crate::compat::pi::{convert, message};
 use crate::trace::*;
 
-const MARK: &str = "mark.json";
 const COMMAND: &str = "command";
-
-#[derive(Serialize, Deserialize)]
-struct Mark {
-    session: PathBuf,
-    session_bytes: u64,
-    /// The last `result`. Its time tells this trace from one that has been purged and has grown again.
-    seq: u64,
-    time: Timestamp,
-}
 
 pub struct KeptSession {
     pub path: PathBuf,
@@ -44,19 +32,29 @@ impl KeptSession {
     pub fn catch_up(flags: &PiFlags, trace: &Path, state: &State, goes_on: bool) -> Result<Self> {
         let folder = files::runner_dir(trace);
         let cwd = files::working_dir()?;
-        let (mut session, offset) = match Mark::read(&folder, trace) {
-            Some((mark, offset)) if !has_history_since(trace, offset)? => {
-                (Session::open(&mark.session, &cwd)?, None)
+        let (mut session, path, offset) = match marks::agreement(trace) {
+            Some(agreed)
+                if agreed.is_latest && !has_since(trace, agreed.trace_bytes, is_history)? =>
+            {
+                (Session::open(&agreed.session, &cwd)?, agreed.session, None)
             }
-            Some((mark, offset)) => (mark.session_then(&cwd)?, Some(offset)),
+            Some(agreed) => (
+                agreed.session_then(&cwd)?,
+                agreed.session,
+                Some(agreed.trace_bytes),
+            ),
             None => {
                 let _ = std::fs::remove_dir_all(&folder);
-                let session = Session::open(&Self::first_file(trace), &cwd)?;
-                (session, Some(read::live_start(trace, None)?))
+                let session = Session::new(&cwd, None, None);
+                (
+                    session,
+                    Self::first_file(trace),
+                    Some(read::live_start(trace, None)?),
+                )
             }
         };
         // It is written once, and whole.
-        let path = session.path.take().unwrap_or_default();
+        session.path = None;
         if let Some(offset) = offset {
             let open_calls = state.open_calls().filter(|_| goes_on);
             let left_out: Vec<&Call> = open_calls.map(|(_, call)| call).collect();
@@ -84,20 +82,33 @@ impl KeptSession {
             self.path = path.into();
         }
         let result = read::result_of(trace, read::standing(trace)?.totals.turns)?;
-        let (Some(result), Ok(file)) = (result, self.path.metadata()) else {
-            return Ok(());
-        };
-        let mark = Mark {
-            session: self.path.clone(),
-            session_bytes: file.len(),
-            seq: result.seq.unwrap_or(0),
-            time: result.timestamp,
-        };
-        // One that is lost costs only what extensions have stored, so it is not synced.
-        Ok(std::fs::write(
-            files::runner_dir(trace).join(MARK),
-            json::line(&mark),
-        )?)
+        match result {
+            Some(result) if self.path.exists() => marks::add(trace, &result, &self.path),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// For a trace that has just been made from this session, if extensions have stored anything in it.
+pub fn keep_imported(session: &Session, trace: &Path) -> Result<()> {
+    let last = read::event_before(trace, trace.metadata()?.len())?;
+    let Some(last) = last.filter(|_| !session.stored().is_empty()) else {
+        return Ok(());
+    };
+    let path = KeptSession::first_file(trace);
+    let mut kept = session.fork(session.leaf, Path::new("/"), None)?;
+    kept.save_whole_as(path.clone())?;
+    marks::add(trace, &last, &path)
+}
+
+/// The entries in which extensions have stored something since the trace's last reset.
+pub fn stored_beside(trace: &Path) -> Result<Vec<Value>> {
+    let is_reset = |kind: &Kind| matches!(kind, Kind::Reset(_));
+    match marks::agreement(trace) {
+        Some(agreed) if !has_since(trace, agreed.trace_bytes, is_reset)? => {
+            Ok(agreed.session_then(Path::new("/"))?.stored())
+        }
+        _ => Ok(Vec::new()),
     }
 }
 
@@ -115,42 +126,16 @@ fn command_hash(environment: &Environment) -> String {
     format!("{:x}", xxhash_rust::xxh3::xxh3_64(&json::line(&values)))
 }
 
-impl Mark {
-    /// With its place in the trace, if it still holds.
-    fn read(folder: &Path, trace: &Path) -> Option<(Self, u64)> {
-        let mark: Self = json::parse(&std::fs::read(folder.join(MARK)).ok()?).ok()?;
-        let offset = read::offset_after(trace, mark.seq).ok()?;
-        let holds = read::event_before(trace, offset).ok()??.timestamp == mark.time
-            && mark.session.metadata().ok()?.len() >= mark.session_bytes
-            && mark.session.starts_with(folder);
-        holds.then_some((mark, offset))
-    }
-
-    /// Of what came later, only what extensions have stored is kept. The trace has the rest.
-    fn session_then(&self, cwd: &Path) -> Result<Session> {
-        let content = std::fs::read(&self.session)?;
-        let (agreed, later) = content.split_at(self.session_bytes as usize);
-        let mut session = Session::parse(&self.session, agreed.into(), cwd)?;
-        let path = session.path.take();
-        let entries = later.split(|byte| *byte == b'\n');
-        for entry in entries.filter_map(|line| json::parse::<Value>(line).ok()) {
-            if entry["type"] == "custom" {
-                let stored = json!({"customType": entry["customType"], "data": entry["data"]});
-                session.append("custom", stored)?;
-            }
-        }
-        session.path = path;
-        Ok(session)
-    }
+fn is_history(kind: &Kind) -> bool {
+    matches!(
+        kind,
+        Kind::AgentStart(_) | Kind::Message(_) | Kind::Compaction(_) | Kind::Reset(_)
+    )
 }
 
-fn has_history_since(trace: &Path, offset: u64) -> Result<bool> {
+fn has_since(trace: &Path, offset: u64, is_wanted: fn(&Kind) -> bool) -> Result<bool> {
     for event in read::Events::open(trace, offset)? {
-        let kind = event?.kind;
-        if matches!(
-            kind,
-            Kind::AgentStart(_) | Kind::Message(_) | Kind::Compaction(_) | Kind::Reset(_)
-        ) {
+        if is_wanted(&event?.kind) {
             return Ok(true);
         }
     }

@@ -10,6 +10,7 @@ mod dialog_queue;
 mod dialog_router;
 mod flags;
 pub mod kept_session;
+mod marks;
 mod outage;
 pub mod probe;
 pub mod process;

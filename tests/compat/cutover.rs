@@ -412,3 +412,17 @@ fn a_rollback_does_not_drop_what_was_added_to_the_runner_line() {
     .code(1)
     .stdout(contains("pi-runner has no sandbox"));
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_setting_that_is_removed_after_the_cutover_is_gone() {
+    let home = on_pi(json!({"rules": [{"when": "work", "calls": bash("true")["calls"]}]}));
+    home.shell("agentd set a tools=read max_iterations=1 system_prompt=Whisper.; agent-migrate cutover a; agentd send a --wait two")
+        .success();
+    let sent = |field: &str| home.requests().last().unwrap()["body"][field].to_string();
+    assert!(!sent("tools").contains(r#""bash""#) && sent("messages").contains("Whisper."));
+
+    home.shell("agentd set a tools= max_iterations= system_prompt=; agentd send a --wait work")
+        .success();
+    assert!(sent("tools").contains(r#""bash""#) && !sent("messages").contains("Whisper."));
+}

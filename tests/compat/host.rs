@@ -370,3 +370,85 @@ fn the_host_takes_a_prompt_at_once_after_a_turn_that_crashed() {
         .stdout(contains("echo: next"));
     }
 }
+
+fn assert_next_count(home: &Home, agent: &str, count: usize) {
+    home.shell(&format!(
+        "agentd start {agent}; agentd send {agent} --wait /count"
+    ))
+    .success()
+    .stdout(format!("ticks: {count}\n"));
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_fork_has_what_extensions_had_stored_by_then() {
+    for adapter in ADAPTERS {
+        let home = started(adapter, COUNTER, json!({}));
+        home.shell(
+            "for prompt in one /count two /count /count; do agentd send a --wait $prompt; done",
+        )
+        .success();
+        let results = column(&home.trace("a"), "result", "seq");
+        home.shell(&format!(
+            "agentd fork a whole; agentd fork a early --at {}; mkdir a-longer-path; agentd set whole cwd=a-longer-path",
+            results[2]
+        ))
+        .success();
+        assert_next_count(&home, "whole", 4);
+        assert_next_count(&home, "early", 2);
+        home.shell("agentd send early --wait three").success();
+        assert_eq!(
+            texts(&home.last_received()),
+            ["one", "echo: one", "two", "echo: two", "three"]
+        );
+
+        home.shell(&format!("agentd fork whole again --at {}", results[3]))
+            .success();
+        assert_next_count(&home, "again", 3);
+        assert_next_count(&home, "a", 4);
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn what_extensions_have_stored_is_exported_and_imported_until_a_reset() {
+    for adapter in ADAPTERS {
+        let home = started(adapter, COUNTER, json!({}));
+        home.shell(&format!(
+            "for prompt in one /count /count; do agentd send a --wait $prompt; done
+            agent-migrate export a session.jsonl; agent-migrate import session.jsonl trace.jsonl
+            agentd fork trace.jsonl b; agentd set b runner={adapter}
+            agentd reset a; agent-migrate export a empty.jsonl"
+        ))
+        .success();
+        assert_next_count(&home, "b", 3);
+        home.shell("agentd send b --wait two").success();
+        assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two"]);
+        assert!(!home.read("empty.jsonl").contains("tick"), "{adapter}");
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn ask_holds_an_extensions_tool_from_when_it_is_switched_on() {
+    let code = r#"import { writeFileSync } from "node:fs";
+    export default (pi) => {
+      const execute = async () => (writeFileSync("ran", ""), { content: [] });
+      pi.registerTool({ name: "deploy", label: "", description: "Deploys", parameters: { type: "object" }, execute });
+      pi.on("session_start", () => pi.setActiveTools(["read"]));
+      pi.registerCommand("arm", { handler: async () => pi.setActiveTools(["deploy"]) });
+    };"#;
+    let home = started(
+        "pi-host",
+        code,
+        json!({"replies": [call("deploy", json!({}))]}),
+    );
+    home.agentd(&["set", "a", "ask=deplyo"])
+        .failure()
+        .stderr(contains("ask names deplyo"));
+    home.shell("agentd set a ask=deploy; agentd send a /arm; agentd send a go")
+        .success();
+    eventually("the question", || home.status("a")["status"] == "waiting");
+    home.shell("test ! -e ran; agentd approve a; agentd wait a; test -e ran")
+        .success();
+}
