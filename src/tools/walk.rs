@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::thread::available_parallelism;
 
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder, WalkState};
@@ -11,7 +10,6 @@ use ignore::{DirEntry, WalkBuilder, WalkState};
 use super::context::Workspace;
 use crate::sys::thread;
 
-const MOST_THREADS: usize = 8;
 /// For the calls that start beside this one.
 const SPARE_THREADS: usize = 8;
 
@@ -150,9 +148,7 @@ where
     // The library panics if one of its threads cannot start. So one walk runs at a time, and only
     // with room to spare: a thread that has just ended may still count.
     let one_walk = PARALLEL_WALK.lock();
-    let threads = available_parallelism()
-        .map_or(1, usize::from)
-        .min(MOST_THREADS);
+    let threads = thread::useful_count();
     if root.is_dir() && thread::has_room_for(2 * threads + SPARE_THREADS) {
         walk.threads(threads).build_parallel().run(|| {
             let mut visit = visitor();

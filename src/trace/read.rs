@@ -224,13 +224,25 @@ pub struct Standing {
 
 pub fn standing(path: &Path) -> Result<Standing> {
     let mut lines = Backward::open(path, None)?;
-    while let Some(line) = lines.next_line()? {
-        if parse_if(&line, "\"result\"")?.is_some() {
-            break;
+    let end = lines.offset();
+    let mut result = None;
+    let mut after_result = 0;
+    while result.is_none()
+        && let Some(line) = lines.next_line()?
+    {
+        result = parse_if(&line, "\"result\"")?;
+        if result.is_some() {
+            after_result = line.end;
         }
     }
+    // Most traces end with a result.
+    let later = (after_result < end).then(|| Events::open(path, after_result));
     let mut standing = Standing::default();
-    for event in Events::open(path, lines.offset())? {
+    for event in result
+        .map(Ok)
+        .into_iter()
+        .chain(later.transpose()?.into_iter().flatten())
+    {
         let event = event?;
         standing.totals.apply(&event);
         match &event.kind {

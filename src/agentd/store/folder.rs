@@ -190,7 +190,7 @@ pub fn detached_runs() -> Result<PathBuf> {
 
 pub fn run_ids(all: bool) -> Result<Vec<String>> {
     let folder = if all {
-        files::state_dir()?.join("runs")
+        files::runs_dir()?
     } else {
         detached_runs()?
     };

@@ -65,13 +65,21 @@ pub struct Status {
 impl Status {
     /// Every agent and detached run; with `all`, every other run too.
     pub fn list(all: bool) -> Result<Vec<Self>> {
-        let mut statuses: Vec<Self> = Folder::all()?.iter().map(Self::of_agent).collect();
-        for id in folder::run_ids(all)? {
-            let trace = files::run_dir(&id).map(|run| run.join(files::TRACE));
-            if let Some(trace) = trace.ok().filter(|trace| trace.is_file()) {
-                statuses.push(Self::or_damaged(&id, Self::read_run(&trace)));
-            }
-        }
+        let agents: Vec<Self> = Folder::all()?.iter().map(Self::of_agent).collect();
+        let runs_dir = files::runs_dir()?;
+        let ids = folder::run_ids(all)?.into_iter();
+        let mut runs: Vec<(String, Option<Self>)> = ids.map(|id| (id, None)).collect();
+        sys::thread::for_each(&mut runs, |(id, status)| {
+            let trace = runs_dir.join(&id).join(files::TRACE);
+            *status = match Self::read_run(&trace) {
+                _ if files::check_name(id).is_err() => None,
+                Err(_) if !trace.is_file() => None,
+                read => Some(Self::or_damaged(id, read)),
+            };
+        });
+        // In this order the long list is not copied.
+        let mut statuses: Vec<Self> = runs.into_iter().filter_map(|(_, status)| status).collect();
+        statuses.splice(..0, agents);
         Ok(statuses)
     }
 

@@ -89,8 +89,12 @@ pub fn check_name(name: &str) -> Result<&str> {
     Ok(name)
 }
 
+pub fn runs_dir() -> Result<PathBuf> {
+    Ok(state_dir()?.join("runs"))
+}
+
 pub fn run_dir(id: &str) -> Result<PathBuf> {
-    Ok(state_dir()?.join("runs").join(check_name(id)?))
+    Ok(runs_dir()?.join(check_name(id)?))
 }
 
 /// A new run must not hide an agent of that name.
