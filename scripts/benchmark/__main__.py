@@ -46,14 +46,18 @@ def columns(
     """A figure is shown once, however many ratios it is in."""
     cells = {}
     for each in comparisons:
-        ours = figures[each.ours][workload]
+        ratio_title = f"{each.title} ÷ {each.ours.title}"
+        ours = figures[each.ours].get(workload)
+        if ours is None:
+            cells |= {each.ours.title: "", ratio_title: ""}
+            continue
         best = min(figures[one][workload] for one in each.rivals if workload in figures[one])
         for title, value in ((each.ours.title, ours), (each.title, best)):
             cells[title] = f"{float(f'{value:.3g}'):g} {workload.unit}"
         ratio = f"{best / ours:.1f}x"
         target = each.targets.get(workload, 0)
         verdict = ratio if best / ours >= target else f"**{ratio}, misses {target}x**"
-        cells[f"{each.title} ÷ {each.ours.title}"] = verdict
+        cells[ratio_title] = verdict
     return cells
 
 

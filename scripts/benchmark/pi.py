@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import workloads as w
 from .figures import ANSWER, Row, ms
-from .runner import Agent, Runner
+from .runner import Agent, Floor, Runner
 from .stage import BINARIES, PEERS, Json, Stage, staged
 from .workloads import Comparison
 
@@ -105,6 +105,7 @@ OF_SHIM = {each: 2 for each in OF_AGENT} | {w.FIRST: 100, w.SHARE: 35, w.SHORT: 
 COMPARISONS = [
     Comparison("The better pi", Agent, PIS, OF_AGENT),
     Comparison("The better pi", Shim, PIS, OF_SHIM),
+    Comparison("The better pi", Floor, PIS, OF_AGENT),
 ]
 
 

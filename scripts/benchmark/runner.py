@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Self
 
-from .stage import Json, Stage, family
+from .stage import BINARIES, Json, Stage, family
 
 
 class Runner(ABC):
@@ -15,6 +15,8 @@ class Runner(ABC):
     starts = 5
     bash_prompt = "use bash"
     can_stream_much = True
+    # Whether its start, its memory and its cancel say anything.
+    is_whole = True
     # Seconds that a request which a timer has just begun needs in order to arrive.
     timer_lag = 0.0
     # Flags for a history that nothing compacts, and for printing deltas.
@@ -95,3 +97,15 @@ class Agent(Runner):
 
     def cancel(self) -> None:
         self.process.send_signal(signal.SIGINT)
+
+
+class Floor(Agent):
+    """floor.rs, which does only what our libraries and the kernel must."""
+
+    title = "The floor"
+    is_whole = False
+    keeping_all = ()
+    streaming = ()
+
+    def __init__(self, stage: Stage) -> None:
+        Runner.__init__(self, stage, BINARIES / "examples/floor")

@@ -95,7 +95,10 @@ def short_turns(stage: Stage, program: Program) -> Figures:
 def long_history(stage: Stage, program: Program) -> Figures:
     with program(stage, *program.keeping_all) as runner:
         cpu_per_turn(runner, "A line of a long paste, with some words in it.\n" * 1064, 40)
-        return {LONG: cpu_per_turn(runner, "hi", 20), PEAK: megabytes(runner.pids(), "VmHWM")}
+        figures = {LONG: cpu_per_turn(runner, "hi", 20)}
+        if program.is_whole:
+            figures[PEAK] = megabytes(runner.pids(), "VmHWM")
+        return figures
 
 
 def tool_round(stage: Stage, program: Program) -> Figures:
@@ -138,6 +141,7 @@ MEASURES: tuple[Callable[[Stage, Program], Figures], ...] = (
     many_deltas,
     cancel,
 )
+FLOOR_MEASURES = (short_turns, long_history, tool_round, many_deltas)
 
 
 def measure(programs: Iterable[Program], api: str) -> dict[Program, Figures]:
@@ -146,10 +150,12 @@ def measure(programs: Iterable[Program], api: str) -> dict[Program, Figures]:
     with staged(SCRIPT, api) as stage:
         for each in MEASURES:
             for program, measured in figures.items():
-                program.configure(stage)
-                measured |= each(stage, program)
+                if program.is_whole or each in FLOOR_MEASURES:
+                    program.configure(stage)
+                    measured |= each(stage, program)
     with staged(SCRIPT, api, tls=True) as stage:
         for program, measured in figures.items():
-            program.configure(stage)
-            measured[FIRST_SECURE] = first_answer(stage, program)[FIRST]
+            if program.is_whole:
+                program.configure(stage)
+                measured[FIRST_SECURE] = first_answer(stage, program)[FIRST]
     return figures
