@@ -203,3 +203,25 @@ fn the_tools_to_ask_about_add_up_until_none() {
         assert_eq!(home.work.join("ran").exists(), runs, "{flags:?}");
     }
 }
+
+#[test]
+fn calls_that_ran_side_by_side_count_once_against_the_timeout() {
+    let read = json!({"name": "read", "args": {"path": "file"}});
+    for (seconds, outcome) in [(400, "completed"), (1100, "exhausted")] {
+        let home = Home::replying(json!([{"calls": [read, read, read]}, bash("true")]));
+        home.write("file", "text");
+        home.shell("agentd start a --ask bash --timeout 1000; agentd send a go")
+            .success();
+        eventually("the question", || home.status("a")["status"] == "waiting");
+        home.shell(&format!(
+            r#"agentd stop a
+            sed -Ei '/"type":"tool_result"/s/"duration_ms":[0-9]+/"duration_ms":{seconds}000/' ../state/agents/a/events.jsonl
+            agentd start a; agentd approve a || true; agentd wait a || true"#
+        ))
+        .success();
+        assert_eq!(
+            column(&home.trace("a"), "result", "outcome"),
+            json!([outcome])
+        );
+    }
+}
