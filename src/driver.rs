@@ -17,7 +17,7 @@ use crate::sys::process::{self, Pid};
 use crate::sys::signals::Signal;
 use crate::trace::{Event, Kind, Suspension};
 
-const START_TIMEOUT: Duration = Duration::from_secs(120);
+pub const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a runner may go on printing once it is asked to stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -14,7 +14,7 @@ use crate::provider::entries::{Entries, Entry};
 use crate::provider::presets::COMPATIBLE;
 use crate::settings::{Given, NO_NAMES, Settings};
 use crate::sys::memory::{self, path_of};
-use crate::tools::{check_name, is_named_by};
+use crate::tools::{check_name, is_named_by, mcp};
 
 /// A hook is answered when pi gets that far, which may wait for a person.
 const HOOK_SECONDS: u64 = 365 * 24 * 3600;
@@ -86,10 +86,15 @@ impl Configuration {
 
     /// The agent refuses a name that none of its tools has, and an extension may switch a tool off.
     fn ask_for_now(&self, own: &Given) -> Result<Vec<String>> {
+        // This list replaces the given one, and does not add to it.
         let mut names = vec![NO_NAMES.to_owned()];
         for name in own.to_group::<Settings>()?.tools_to_ask_about() {
             let is_among = |tools: &[String]| tools.iter().any(|tool| is_named_by(tool, &name));
-            if check_name(&name).is_ok() || is_among(&self.active_tools) {
+            if name.eq_ignore_ascii_case(mcp::ALL) {
+                // To the agent, each of pi's tools is a server's.
+                let active = self.active_tools.iter();
+                names.extend(active.filter(|tool| is_named_by(tool, mcp::ALL)).cloned());
+            } else if check_name(&name).is_ok() || is_among(&self.active_tools) {
                 names.push(name);
             } else {
                 ensure!(

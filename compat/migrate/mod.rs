@@ -21,7 +21,7 @@ use super::pi::convert;
 use super::pi::registry::Registry;
 use super::pi::session::Session;
 use super::pi::setup::{Setup, own_environment};
-use super::runner::kept_session;
+use super::runner::stored;
 use crate::agentd::store::folder::{Folder, trace_of};
 use crate::common::files;
 use crate::trace::read;
@@ -103,7 +103,13 @@ fn import(source: &Path, trace: &Path) -> Result<()> {
     ensure!(source.exists(), "{}: no such file", source.display());
     let session = Session::open(source, Path::new("/"))?;
     create(trace, |draft| convert::import(&session, draft))?;
-    kept_session::keep_imported(&session, trace)
+    let _ = std::fs::remove_file(files::runner_notes(trace));
+    let last = read::event_before(trace, trace.metadata()?.len())?;
+    stored::note(
+        trace,
+        last.and_then(|event| event.seq).unwrap_or(0),
+        &session,
+    )
 }
 
 fn export(trace: &Path, target: &Path) -> Result<()> {
@@ -121,7 +127,7 @@ fn export(trace: &Path, target: &Path) -> Result<()> {
             .min_by_key(|model| model.provider != recorded);
         known.map_or(recorded, |model| &model.provider).into()
     })?;
-    session.append_stored(kept_session::stored_beside(trace)?)?;
+    session.append_stored(stored::entries(trace)?)?;
     create(target, |draft| {
         session.path = Some(draft.into());
         session.save()

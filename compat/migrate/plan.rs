@@ -212,7 +212,9 @@ impl Alone {
 
     /// The `models.yaml` that the agent's runner will read.
     pub fn models_file(&self) -> Result<PathBuf> {
-        let config = files::config_dir_with(|name| self.setup.variable(name).map(String::from));
+        let home = self.setup.variable("HOME").map(PathBuf::from);
+        let config =
+            files::config_dir_with(|name| self.setup.variable(name).map(String::from), home);
         Ok(config
             .context("the agent has no home folder")?
             .join("models.yaml"))

@@ -17,6 +17,8 @@ use crate::common::{files, json, text};
 use crate::sys::stdio::note;
 
 const VERSION: u64 = 3;
+/// The kind of entry in which an extension stores what it likes.
+pub const STORED: &str = "custom";
 
 pub struct Entry {
     pub id: String,
@@ -61,6 +63,10 @@ pub struct Session {
     /// How many entries the file has in today's format. With none, it is written whole.
     written: usize,
     file: Option<Appender>,
+}
+
+fn stored_in(entry: &Value) -> Value {
+    json!({"customType": entry["customType"], "data": entry["data"]})
 }
 
 fn timestamp() -> String {
@@ -259,25 +265,17 @@ impl Session {
         }
     }
 
-    /// Adds those of another session's entries in which an extension has stored something.
-    pub fn append_stored(&mut self, entries: impl IntoIterator<Item = Value>) -> Result<()> {
-        for entry in entries
-            .into_iter()
-            .filter(|entry| entry["type"] == "custom")
-        {
-            let stored = json!({"customType": entry["customType"], "data": entry["data"]});
-            self.append("custom", stored)?;
-        }
-        Ok(())
-    }
-
-    /// The entries of the branch in which an extension has stored something.
+    /// The entries of the branch in which an extension has stored something, without their place.
     pub fn stored(&self) -> Vec<Value> {
         let branch = self.branch_to(self.leaf).into_iter();
-        branch
-            .filter(|entry| entry.kind == "custom")
-            .map(Entry::value)
-            .collect()
+        let own = branch.filter(|entry| entry.kind == STORED);
+        own.map(|entry| stored_in(&entry.value())).collect()
+    }
+
+    pub fn append_stored(&mut self, entries: Vec<Value>) -> Result<()> {
+        entries
+            .iter()
+            .try_for_each(|entry| self.append(STORED, stored_in(entry)))
     }
 
     pub fn append_message(&mut self, mut message: Value) -> Result<()> {

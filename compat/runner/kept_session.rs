@@ -6,20 +6,35 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{PiFlags, marks};
+use super::{PiFlags, stored};
+use crate::common::jsonl::Forward;
 use crate::common::{files, json};
 use crate::compat::pi::registry::Registry;
-use crate::compat::pi::session::Session;
+use crate::compat::pi::session::{STORED, Session};
 use crate::compat::pi::setup::{Environment, Setup, own_environment};
 use crate::compat::pi::{convert, message};
 use crate::trace::*;
 
+const MARK: &str = "mark.json";
 const COMMAND: &str = "command";
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    session: PathBuf,
+    session_bytes: u64,
+    /// The last `result`. Its time tells this trace from one that has been purged and has grown again.
+    seq: u64,
+    time: Timestamp,
+}
 
 pub struct KeptSession {
     pub path: PathBuf,
+    /// Up to here, what extensions have stored in that file is in the notes.
+    noted_bytes: u64,
 }
 
 impl KeptSession {
@@ -32,34 +47,30 @@ impl KeptSession {
     pub fn catch_up(flags: &PiFlags, trace: &Path, state: &State, goes_on: bool) -> Result<Self> {
         let folder = files::runner_dir(trace);
         let cwd = files::working_dir()?;
-        let (mut session, path, offset) = match marks::agreement(trace) {
-            Some(agreed)
-                if agreed.is_latest && !has_since(trace, agreed.trace_bytes, is_history)? =>
-            {
-                (Session::open(&agreed.session, &cwd)?, agreed.session, None)
+        let mark = Mark::read(&folder, trace);
+        let is_made_anew = mark.is_none();
+        let (mut session, offset) = match mark {
+            Some((mark, offset)) if !has_history_since(trace, offset)? => {
+                (Session::open(&mark.session, &cwd)?, None)
             }
-            Some(agreed) => (
-                agreed.session_then(&cwd)?,
-                agreed.session,
-                Some(agreed.trace_bytes),
-            ),
+            Some((mark, offset)) => (mark.session_then(&cwd)?, Some(offset)),
             None => {
                 let _ = std::fs::remove_dir_all(&folder);
-                let session = Session::new(&cwd, None, None);
-                (
-                    session,
-                    Self::first_file(trace),
-                    Some(read::live_start(trace, None)?),
-                )
+                let session = Session::open(&Self::first_file(trace), &cwd)?;
+                (session, Some(read::live_start(trace, None)?))
             }
         };
         // It is written once, and whole.
-        session.path = None;
+        let path = session.path.take().unwrap_or_default();
         if let Some(offset) = offset {
             let open_calls = state.open_calls().filter(|_| goes_on);
             let left_out: Vec<&Call> = open_calls.map(|(_, call)| call).collect();
             export(flags, trace, offset, &mut session, &left_out)?;
         }
+        if is_made_anew {
+            session.append_stored(stored::entries(trace)?)?;
+        }
+        stored::note(trace, state.seq, &session)?;
         // The trace gets these only after `session_start`, and pi needs them now.
         for kind in state.closing(Ending::Crashed).iter().filter(|_| !goes_on) {
             if let Kind::ToolResult(result) = kind {
@@ -73,42 +84,53 @@ impl KeptSession {
         }
         files::create_private_dir(&folder)?;
         std::fs::write(folder.join(COMMAND), command_hash(&own_environment()))?;
-        Ok(Self { path })
+        let noted_bytes = path.metadata().map_or(0, |file| file.len());
+        Ok(Self { path, noted_bytes })
+    }
+
+    fn may_have_stored_more(&self) -> Result<bool> {
+        if !self.path.exists() {
+            return Ok(false);
+        }
+        let mut lines = Forward::open(&self.path, self.noted_bytes)?;
+        while let Some(line) = lines.next_line()? {
+            if line.contains("\"customType\"") {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Between turns, when pi has written all that it will.
     pub fn mark(&mut self, trace: &Path, session_file: Option<&Path>) -> Result<()> {
-        if let Some(path) = session_file {
+        let other_file = session_file.filter(|path| *path != self.path);
+        if let Some(path) = other_file {
             self.path = path.into();
         }
         let result = read::result_of(trace, read::standing(trace)?.totals.turns)?;
-        match result {
-            Some(result) if self.path.exists() => marks::add(trace, &result, &self.path),
-            _ => Ok(()),
+        let Some(result) = result else {
+            return Ok(());
+        };
+        let seq = result.seq.unwrap_or(0);
+        if other_file.is_some() || self.may_have_stored_more()? {
+            stored::note(trace, seq, &Session::open(&self.path, Path::new("/"))?)?;
         }
-    }
-}
-
-/// For a trace that has just been made from this session, if extensions have stored anything in it.
-pub fn keep_imported(session: &Session, trace: &Path) -> Result<()> {
-    let last = read::event_before(trace, trace.metadata()?.len())?;
-    let Some(last) = last.filter(|_| !session.stored().is_empty()) else {
-        return Ok(());
-    };
-    let path = KeptSession::first_file(trace);
-    let mut kept = session.fork(session.leaf, Path::new("/"), None)?;
-    kept.save_whole_as(path.clone())?;
-    marks::add(trace, &last, &path)
-}
-
-/// The entries in which extensions have stored something since the trace's last reset.
-pub fn stored_beside(trace: &Path) -> Result<Vec<Value>> {
-    let is_reset = |kind: &Kind| matches!(kind, Kind::Reset(_));
-    match marks::agreement(trace) {
-        Some(agreed) if !has_since(trace, agreed.trace_bytes, is_reset)? => {
-            Ok(agreed.session_then(Path::new("/"))?.stored())
-        }
-        _ => Ok(Vec::new()),
+        let Ok(file) = self.path.metadata() else {
+            self.noted_bytes = 0;
+            return Ok(());
+        };
+        self.noted_bytes = file.len();
+        let mark = Mark {
+            session: self.path.clone(),
+            session_bytes: file.len(),
+            seq,
+            time: result.timestamp,
+        };
+        // One that is lost only has the session made anew, so it is not synced.
+        Ok(std::fs::write(
+            files::runner_dir(trace).join(MARK),
+            json::line(&mark),
+        )?)
     }
 }
 
@@ -126,16 +148,38 @@ fn command_hash(environment: &Environment) -> String {
     format!("{:x}", xxhash_rust::xxh3::xxh3_64(&json::line(&values)))
 }
 
-fn is_history(kind: &Kind) -> bool {
-    matches!(
-        kind,
-        Kind::AgentStart(_) | Kind::Message(_) | Kind::Compaction(_) | Kind::Reset(_)
-    )
+impl Mark {
+    /// With its place in the trace, if it still holds.
+    fn read(folder: &Path, trace: &Path) -> Option<(Self, u64)> {
+        let mark: Self = json::parse(&std::fs::read(folder.join(MARK)).ok()?).ok()?;
+        let offset = read::offset_after(trace, mark.seq).ok()?;
+        let holds = read::event_before(trace, offset).ok()??.timestamp == mark.time
+            && mark.session.metadata().ok()?.len() >= mark.session_bytes
+            && mark.session.starts_with(folder);
+        holds.then_some((mark, offset))
+    }
+
+    /// Of what came later, only what extensions have stored is kept. The trace has the rest.
+    fn session_then(&self, cwd: &Path) -> Result<Session> {
+        let content = std::fs::read(&self.session)?;
+        let (agreed, later) = content.split_at(self.session_bytes as usize);
+        let mut session = Session::parse(&self.session, agreed.into(), cwd)?;
+        let path = session.path.take();
+        let lines = later.split(|byte| *byte == b'\n');
+        let entries = lines.filter_map(|line| json::parse::<Value>(line).ok());
+        session.append_stored(entries.filter(|entry| entry["type"] == STORED).collect())?;
+        session.path = path;
+        Ok(session)
+    }
 }
 
-fn has_since(trace: &Path, offset: u64, is_wanted: fn(&Kind) -> bool) -> Result<bool> {
+fn has_history_since(trace: &Path, offset: u64) -> Result<bool> {
     for event in read::Events::open(trace, offset)? {
-        if is_wanted(&event?.kind) {
+        let kind = event?.kind;
+        if matches!(
+            kind,
+            Kind::AgentStart(_) | Kind::Message(_) | Kind::Compaction(_) | Kind::Reset(_)
+        ) {
             return Ok(true);
         }
     }

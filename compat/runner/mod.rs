@@ -10,12 +10,12 @@ mod dialog_queue;
 mod dialog_router;
 mod flags;
 pub mod kept_session;
-mod marks;
 mod outage;
 pub mod probe;
 pub mod process;
 mod questions;
 mod settling;
+pub mod stored;
 mod turn;
 mod wakes;
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::approvals::Approvals;
 use super::command_turn::{self, Remarks};
-use super::deltas::{self, Outputs};
+use super::deltas::{Outputs, Replies};
 use super::dialog;
 use super::outage::{GO_ON, Waits, awaits_model};
 use super::process::{Heard, MODEL_CALL_GATE, Pi};
@@ -54,6 +54,7 @@ struct Turn<'a> {
     inferring: Option<Instant>,
     calls: Vec<Call>,
     tools_started: Instant,
+    replies: Replies,
     outputs: Outputs,
     /// The call that pi began on last, until its result.
     begun_call: Option<ToolCall>,
@@ -93,6 +94,7 @@ pub async fn run(
         inferring: None,
         calls: Vec::new(),
         tools_started: Instant::now(),
+        replies: Replies::default(),
         outputs: Outputs::default(),
         begun_call: None,
         has_begun: goes_on,
@@ -239,7 +241,10 @@ impl Turn<'_> {
             }
             "agent_start" => self.has_begun = true,
             "turn_start" => self.announced = true,
-            "message_update" => self.show(deltas::of_reply(event)),
+            "message_update" => {
+                let delta = self.replies.delta(event);
+                self.show(delta);
+            }
             "tool_execution_start" => {
                 let (id, _) = message::split_call_id(&event["toolCallId"]);
                 let call = self.calls.iter().find(|call| call.id == id);

@@ -15,3 +15,5 @@ pub use front::commands::main;
 
 /// The program's name, and the `runner` of the stretches that it adds to a trace itself.
 const NAME: &str = "agentd";
+/// In the trace, it tells a reset that the user has asked for.
+pub const RESET_REASON: &str = "agentd reset";

@@ -85,7 +85,7 @@ pub struct Flags {
     /// In a dry run, start the MCP servers to check the names that --ask has for their tools
     #[arg(long, requires = "dry_run")]
     pub check_ask: bool,
-    /// The same, but always start them, and exit 1 if one fails
+    /// The same, but always start them
     #[arg(long, requires = "dry_run")]
     pub check_servers: bool,
     /// Print the catalogue of models, or those with this in their name

@@ -73,7 +73,8 @@ pub fn secrets_of(
 }
 
 fn config_dir(environment: &Environment) -> Option<PathBuf> {
-    files::config_dir_with(|name| environment.get(name).map(String::from))
+    let home = environment.get("HOME").map(PathBuf::from);
+    files::config_dir_with(|name| environment.get(name).map(String::from), home)
 }
 
 /// The names and the values, as written, in the file that our units read.

@@ -30,7 +30,6 @@ mod turn;
 
 use std::io::Write;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
@@ -55,8 +54,6 @@ pub const NAME: &str = OWN_RUNNER;
 /// A supervisor sets this to its agent's trace. A runner that does not know it loses nothing by that,
 /// and an `agent` that a tool starts has another trace.
 pub const SUPERVISED_TRACE: &str = "AGENTD_TRACE";
-
-const CHECK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What begins a message that the runner, and no user, sends to the model.
 pub const RUNNERS_NOTE: &str = "[Note from the runner] ";
@@ -125,18 +122,14 @@ pub async fn main(flags: Flags) -> Result<u8> {
     }
 }
 
-/// For a dry run. A server that is slow to start has not failed.
+/// For a dry run. A server that fails is no misuse, as it may only refuse to run twice.
 async fn check_servers(mut toolbox: Toolbox, flags: &Flags) -> Result<()> {
     toolbox.ensure_server_programs_exist().map_err(misuse)?;
     if !(flags.check_servers || (flags.check_ask && toolbox.asks_about_server_tools())) {
         return Ok(());
     }
-    match tokio::time::timeout(CHECK_PATIENCE, toolbox.start_servers()).await {
-        Ok(Ok(())) => toolbox.check_ask().map_err(misuse),
-        Ok(Err(error)) if flags.check_servers => Err(error),
-        // A server that is already running may refuse to start twice.
-        Ok(Err(_)) | Err(_) => Ok(()),
-    }
+    toolbox.start_servers().await?;
+    toolbox.check_ask().map_err(misuse)
 }
 
 async fn run_once(mut live: Live, task: Task) -> Result<u8> {

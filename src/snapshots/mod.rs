@@ -10,6 +10,7 @@ mod restore;
 mod take;
 
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -109,21 +110,23 @@ pub fn diff(trace: &Path, before: &Snapshot, after: &Snapshot) -> Result<Vec<u8>
     if !left_out.is_empty() {
         let changed = git.run(&["diff-tree", "-r", "-z", "--name-only", before, after])?;
         for path in git::fields(&changed).flat_map(Path::ancestors) {
-            if left_out.contains(path) {
-                unseen.insert(format!(":(exclude,literal){}", path.display()));
+            if left_out.contains(Path::new(&*path.to_string_lossy())) {
+                let mut pattern = OsString::from(":(exclude,literal)");
+                pattern.push(path);
+                unseen.insert(pattern);
             }
         }
     }
-    let mut arguments = vec![
+    let mut command = git.command();
+    command.args([
         "diff-tree",
         "--patch",
         "--find-renames",
         before,
         after,
         "--",
-    ];
-    arguments.extend(unseen.iter().map(String::as_str));
-    git.run(&arguments)
+    ]);
+    git::finish(git::start(command.args(unseen))?)
 }
 
 /// Forgets the snapshots that were last taken before `cutoff`. Returns how many there were.

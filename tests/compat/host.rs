@@ -452,3 +452,71 @@ fn ask_holds_an_extensions_tool_from_when_it_is_switched_on() {
     home.shell("test ! -e ran; agentd approve a; agentd wait a; test -e ran")
         .success();
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn on_responses_a_delta_names_its_call_as_the_trace_does() {
+    for adapter in ADAPTERS {
+        let home = with_extension(pi_home(json!({"replies": [bash("echo hi")]})), IDLE);
+        let models = home.read("../.pi/agent/models.json");
+        home.write(
+            "../.pi/agent/models.json",
+            models.replace("openai-completions", "openai-responses"),
+        );
+        let events = home.pipe(adapter, &["--deltas"], "go\0").success().events();
+        let id = &named(&events, "tool_call")[0]["call_id"];
+        let deltas = named(&events, "delta")
+            .into_iter()
+            .map(|event| &event["data"]);
+        let of_call: Vec<_> = deltas.filter(|delta| delta["kind"] != "text").collect();
+        assert!(!of_call.is_empty(), "{adapter}");
+        assert!(
+            of_call.iter().all(|delta| delta["call_id"] == *id),
+            "{adapter}: {id} {of_call:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_fork_gets_no_key_that_was_stored_and_nothing_from_after_its_point() {
+    let key = "a-key-that-is-long-enough";
+    let code = COUNTER.replace(
+        r#""tick", {}"#,
+        r#""tick", { key: process.env.OPENAI_API_KEY }"#,
+    );
+    for adapter in ADAPTERS {
+        let home = with_extension(pi_home(json!({})), &code).with("OPENAI_API_KEY", key);
+        home.shell(&format!(
+            "agentd start a --runner {adapter}; agentd send a --wait /count; agentd send a --wait one"
+        ))
+        .success();
+        let results = column(&home.trace("a"), "result", "seq");
+        home.shell(&format!(
+            "agent-migrate export a session.jsonl; agentd reset a; agentd fork a b --at {}",
+            results[1]
+        ))
+        .success();
+        home.shell(&format!("grep -r {key} session.jsonl ../state/agents/b"))
+            .code(1);
+        assert_next_count(&home, "b", 2);
+        home.shell("agentd send b --wait two").success();
+        assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two"]);
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn what_is_stored_in_an_extensions_new_session_outlives_a_restart() {
+    let fresh = r#"export default (pi) => pi.registerCommand("fresh", { handler: (_, context) => context.newSession() });"#;
+    for adapter in ADAPTERS {
+        let home = with_extension(pi_home(json!({})), COUNTER);
+        home.write("../.pi/agent/extensions/fresh.ts", fresh);
+        home.shell(&format!(
+            "agentd start a --runner {adapter}
+            for prompt in one /count /count /fresh two /count; do agentd send a --wait $prompt; done; agentd stop a"
+        ))
+        .success();
+        assert_next_count(&home, "a", 2);
+    }
+}

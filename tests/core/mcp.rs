@@ -408,30 +408,37 @@ fn write_server(home: &Home, file: &str, first: &str) {
 }
 
 #[test]
-fn a_server_that_starts_and_then_fails_is_refused_and_one_that_runs_only_once_is_not() {
-    let home = Home::new(json!({}));
-    for file in ["first.json", "second.json"] {
-        write_server(
-            &home,
-            file,
-            &format!("exec 9>lock; flock -n 9 || exit; touch {file}.ran"),
-        );
-    }
+fn a_server_that_starts_and_then_fails_is_refused_and_the_runner_stays() {
+    let home = Home::replying(json!([bash(GATED)]));
+    write_server(&home, "good.json", "true");
     write_server(&home, "broken.json", "echo no token >&2; exit");
-    home.shell(
-        "agentd start a --mcp first.json; agentd set a mcp=second.json; test -e second.json.ran",
-    )
-    .success();
+    home.shell("agentd start a --mcp good.json; agentd send a work")
+        .success();
+    home.await_file("started");
+    let runner = home.status("a")["pid"].clone();
     home.agentd(&["set", "a", "mcp=broken.json"])
         .failure()
-        .stderr(contains("no token"));
-    home.shell("agentd send a --wait one").stdout("echo: one\n");
+        .stderr(contains("no token").and(contains("stop the agent first")));
+    home.shell("touch go; agentd send a --wait two")
+        .stdout("echo: two\n");
 
-    let runner = home.status("a")["pid"].clone();
-    home.shell("cp broken.json second.json; agentd restart a")
+    home.shell("cp broken.json good.json; agentd restart a")
         .failure()
         .stderr(contains("left as it is").and(contains("no token")));
     assert_eq!(home.status("a")["pid"], runner);
+}
+
+#[test]
+fn a_change_whose_check_a_stop_cuts_short_is_taken_back() {
+    let home = Home::new(json!({}));
+    write_server(&home, "slow.json", "touch checking; sleep 1000");
+    home.agentd(&["start", "a"]).success();
+    let mut set = Process::spawn(home.command("agentd", &["set", "a", "mcp=slow.json"]));
+    home.await_file("checking");
+    home.agentd(&["stop", "a"]).success();
+    assert_eq!(set.exit_status(), Some(1));
+    assert!(!home.read("../state/agents/a/agent.md").contains("slow"));
+    home.await_end_of("sleep 1000");
 }
 
 #[test]
@@ -469,12 +476,16 @@ fn the_check_of_a_change_holds_the_queue_but_no_cancel() {
 
 #[test]
 fn ask_may_name_a_tool_of_a_direct_server() {
-    let home = Home::replying(json!([call("answer", text("ran"))]));
+    let home = Home::new(
+        json!({"rules": [{"when": "go", "calls": call("answer", text("ran"))["calls"]}]}),
+    );
     let server = json!({"command": "python3", "args": [SERVER, "plain"], "direct": true});
     home.write(OWN_FILE, json!({"mcpServers": {"a": server}}).to_string());
     home.agent(&["--ask=anser", "go"])
         .code(2)
         .stderr(contains("ask names anser"));
-    let events = home.converse(&["--ask=answer"], &["go"]);
-    assert_eq!(column(&events, "gate", "decision"), json!(["ask", "deny"]));
+    for flag in ["--ask=answer", "--ask=mcp"] {
+        let events = home.converse(&[flag], &["go"]);
+        assert_eq!(column(&events, "gate", "decision"), json!(["ask", "deny"]));
+    }
 }

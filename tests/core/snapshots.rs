@@ -319,3 +319,10 @@ fn diff_works_with_more_left_out_than_a_command_line_holds() {
         .success()
         .stdout(contains("+changed"));
 }
+
+#[test]
+fn a_file_with_an_odd_name_that_grows_too_large_is_not_shown_as_deleted() {
+    let home = in_repository(&[("grow", r"truncate -s 17M $'\xff.big'; echo changed >kept")]);
+    home.shell(r"echo small >$'\xff.big'; agentd send a --wait 'do grow'; agentd diff a")
+        .stdout(contains("+changed").and(contains("deleted").not()));
+}

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::waiting::wait_while;
 use crate::agentd::socket::Request;
@@ -70,8 +70,16 @@ pub(super) async fn undo(folder: &Folder, before: Before) -> Result<()> {
 /// `agentd set`. It does not wait for a running turn.
 pub async fn set(folder: &Folder, edits: &[Edit]) -> Result<()> {
     let _turn = take_turn(folder).await?;
+    let was_alive = folder.is_alive();
     let before = write(folder, edits)?;
     until_checked(folder).await?;
+    if was_alive && !folder.is_alive() && Report::read(folder).is_checking {
+        undo(folder, before).await?;
+        bail!(
+            "{} stopped while the change was checked, so that is taken back",
+            folder.name
+        );
+    }
     if Report::read(folder).awaits_new_runner && Queue::read(&folder.inbox())?.dispatched.is_some()
     {
         note(format_args!(
@@ -89,7 +97,7 @@ pub async fn set(folder: &Folder, edits: &[Edit]) -> Result<()> {
 }
 
 fn has_seen_spec(report: &Report, folder: &Folder) -> bool {
-    (report.spec == spec::fingerprint(folder) && !report.is_checking) || report.stopping
+    !report.is_checking && (report.spec == spec::fingerprint(folder) || report.stopping)
 }
 
 /// Waits until the supervisor, if there is one, has looked at the present `agent.md`.

@@ -15,6 +15,7 @@ use crate::agentd::store::spec::{self, Spec};
 use crate::common::document::Document;
 use crate::common::files;
 use crate::common::json::string;
+use crate::common::jsonl::Forward;
 use crate::provider::entries::Entries;
 use crate::runner::system_prompt::{APPENDED, BUILT_IN, INSTRUCTIONS};
 use crate::settings::{Given, MODEL_KEYS, Settings};
@@ -61,21 +62,26 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) ->
     let mut copy = files::open_private(&new.trace())?;
     copy.set_len(0)?;
     std::io::copy(&mut File::open(&source)?.take(end), &mut copy)?;
+    let end_seq = read::event_before(&source, end)?.and_then(|event| event.seq);
+    copy_runner_notes(&source, &new.trace(), end_seq)?;
     mark_fork(&new.trace())?;
-    copy_runner_dir(&source, &new.trace())?;
     new.create(spec_text.as_bytes())
 }
 
-/// The runner finds out for itself how much of that is from before the fork.
-fn copy_runner_dir(source: &Path, trace: &Path) -> Result<()> {
-    let [from, to] = [source, trace].map(files::runner_dir);
-    for name in folder::names_in(&from) {
-        if from.join(&name).is_file() {
-            files::create_private_dir(&to)?;
-            std::fs::copy(from.join(&name), to.join(&name))?;
+fn copy_runner_notes(source: &Path, trace: &Path, last_seq: Option<u64>) -> Result<()> {
+    let [from, to] = [source, trace].map(files::runner_notes);
+    if !from.exists() {
+        return Ok(());
+    }
+    let mut lines = Forward::open(&from, 0)?;
+    let mut notes = Vec::new();
+    while let Some(line) = lines.next_line()? {
+        let note: Value = line.parse(|bytes| serde_json::from_slice(bytes))?;
+        if note["seq"].as_u64() <= last_seq {
+            notes.extend([line.bytes, b"\n"].concat());
         }
     }
-    Ok(())
+    files::save(&to, &notes)
 }
 
 /// What was spent before the mark is not the new agent's.

@@ -1,7 +1,6 @@
 //! Asks our own runner, in a dry run, whether it would take some settings.
 
 use std::process::{Output, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::FutureExt;
@@ -9,30 +8,23 @@ use futures_util::future::BoxFuture;
 
 use super::launch::Launch;
 use crate::common::text;
+use crate::driver::START_TIMEOUT;
 use crate::sys::memory;
 use crate::sys::process::{self, Pid};
 
-const PATIENCE: Duration = Duration::from_secs(20);
 const MOST_QUOTED_BYTES: usize = 2000;
 
 /// Each includes those before it. The last two may start the MCP servers, which takes time.
-#[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
     Settings,
     Ask,
     Servers,
 }
 
-pub enum Finding {
-    Sound,
-    /// With the cause. That server may only refuse to run twice.
-    ServerFailed(String),
-}
-
 /// Dropping it ends the dry run.
 pub struct Check {
     pub pid: Option<Pid>,
-    pub finding: BoxFuture<'static, Result<Finding>>,
+    pub verdict: BoxFuture<'static, Result<()>>,
 }
 
 impl Check {
@@ -42,7 +34,7 @@ impl Check {
             launch.ensure_program_exists()?;
             return Ok(Self {
                 pid: None,
-                finding: async { Ok(Finding::Sound) }.boxed(),
+                verdict: async { Ok(()) }.boxed(),
             });
         };
         let flag = match depth {
@@ -60,26 +52,27 @@ impl Check {
             .spawn()
             .with_context(|| format!("cannot run {}", launch.command_line.runner[0]))?;
         let pid = process::pid_of(&child);
-        let ending = tokio::time::timeout(PATIENCE, child.wait_with_output());
-        let finding = async move {
+        let ending = tokio::time::timeout(START_TIMEOUT, child.wait_with_output());
+        let verdict = async move {
             let output = ending
                 .await
                 .context("the runner took too long to check its settings")??;
-            finding_in(output, depth)
+            verdict_in(output)
         };
         Ok(Self {
             pid,
-            finding: finding.boxed(),
+            verdict: verdict.boxed(),
         })
     }
 }
 
-fn finding_in(output: Output, depth: Depth) -> Result<Finding> {
+fn verdict_in(output: Output) -> Result<()> {
     let said = text::decode(output.stderr);
     let cause = text::tail(said.trim().trim_start_matches("agent: "), MOST_QUOTED_BYTES);
     match output.status.code() {
-        Some(0) => Ok(Finding::Sound),
-        Some(1) if depth == Depth::Servers => Ok(Finding::ServerFailed(cause.into())),
+        Some(0) => Ok(()),
+        // Bad settings give 2.
+        Some(1) => bail!("{cause}\nIf that server only refuses to run twice, stop the agent first"),
         _ => bail!("{cause}"),
     }
 }

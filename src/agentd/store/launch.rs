@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
-use super::check::{Check, Depth, Finding};
+use super::check::{Check, Depth};
 use super::folder::Folder;
 use super::spec::Spec;
 use crate::common::{files, text};
@@ -136,12 +136,7 @@ impl Launch {
     /// A check that any runner can sit: it is started on a scratch trace, and stopped again.
     pub async fn rehearse(&self, folder: &Folder) -> Result<()> {
         if self.is_own_runner() {
-            return match Check::start(self, Depth::Servers)?.finding.await? {
-                Finding::Sound => Ok(()),
-                Finding::ServerFailed(cause) => bail!(
-                    "{cause}\nIf that server only refuses to run twice, use `agentd stop` and `agentd start`"
-                ),
-            };
+            return Check::start(self, Depth::Servers)?.verdict.await;
         }
         // A runner in a sandbox may be able to write nowhere else.
         let trace = tempfile::NamedTempFile::new_in(&folder.path)?;

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::folder::Folder;
 use super::inbox::{self, Queue};
 use super::undo;
-use crate::agentd::NAME;
+use crate::agentd::{NAME, RESET_REASON};
 use crate::common::files;
 use crate::common::jsonl::Backward;
 use crate::snapshots;
@@ -52,6 +52,7 @@ pub async fn recover(
         // trace and of a full disk.
         files::open_private(&trace)?.set_len(0)?;
         let _ = std::fs::remove_dir_all(files::runner_dir(&trace));
+        let _ = std::fs::remove_file(files::runner_notes(&trace));
         let _ = std::fs::remove_dir_all(snapshots::store_of(&trace));
     }
     let resets = std::fs::remove_file(folder.reset_request()).is_ok();
@@ -98,7 +99,7 @@ pub async fn recover(
         }
         if resets {
             log.record(Reset {
-                reason: "agentd reset".into(),
+                reason: RESET_REASON.into(),
             })?;
         }
     }

@@ -67,12 +67,13 @@ impl Status {
     pub fn list(all: bool) -> Result<Vec<Self>> {
         let agents: Vec<Self> = Folder::all()?.iter().map(Self::of_agent).collect();
         let runs_dir = files::runs_dir()?;
-        let ids = folder::run_ids(all)?.into_iter();
+        let ids = folder::run_ids(all)?
+            .into_iter()
+            .filter(|id| files::check_name(id).is_ok());
         let mut runs: Vec<(String, Option<Self>)> = ids.map(|id| (id, None)).collect();
         sys::thread::for_each(&mut runs, |(id, status)| {
             let trace = runs_dir.join(&id).join(files::TRACE);
             *status = match Self::read_run(&trace) {
-                _ if files::check_name(id).is_err() => None,
                 Err(_) if !trace.is_file() => None,
                 read => Some(Self::or_damaged(id, read)),
             };

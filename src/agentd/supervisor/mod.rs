@@ -152,6 +152,7 @@ impl Supervisor {
         Report {
             error,
             spec: self.report.spec,
+            is_checking: self.report.is_checking,
             ..Report::default()
         }
         .save(&self.folder)

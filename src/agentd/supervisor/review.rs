@@ -1,31 +1,38 @@
 //! The check of an edited `agent.md`. It holds the queue, and nothing else: a cancel, an answer or a
 //! stop is taken meanwhile. A bad edit goes on holding the queue, and leaves the runner be.
 
+use std::pin::Pin;
+
 use anyhow::Result;
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 
 use super::Supervisor;
-use crate::agentd::store::check::{Check, Depth, Finding};
+use crate::agentd::store::check::{Check, Depth};
 use crate::agentd::store::launch::Launch;
 use crate::agentd::store::spec::{self, Spec};
 use crate::sys::process::Pid;
 
 pub struct Review {
     launch: Launch,
-    check: Check,
-    finding: Option<Result<Finding>>,
+    pid: Option<Pid>,
+    verdict: MaybeDone<BoxFuture<'static, Result<()>>>,
 }
 
 impl Review {
+    fn is_under_way(&self) -> bool {
+        matches!(self.verdict, MaybeDone::Future(_))
+    }
+
     pub fn pid(&self) -> Option<Pid> {
-        self.check.pid.filter(|_| self.finding.is_none())
+        self.pid.filter(|_| self.is_under_way())
     }
 
     /// Returns once, when the check ends. Dropping this future loses nothing.
     pub async fn end(&mut self) {
-        if self.finding.is_some() {
+        if !self.is_under_way() {
             return std::future::pending().await;
         }
-        self.finding = Some(self.check.finding.as_mut().await);
+        (&mut self.verdict).await
     }
 }
 
@@ -50,31 +57,26 @@ impl Supervisor {
         } else {
             Depth::Settings
         };
+        let Check { pid, verdict } = Check::start(&launch, depth)?;
         self.review = Some(Review {
-            check: Check::start(&launch, depth)?,
             launch,
-            finding: None,
+            pid,
+            verdict: maybe_done(verdict),
         });
         Ok(())
     }
 
     /// Takes up the edit, if its check has ended.
     pub(super) fn conclude_review(&mut self) -> Result<()> {
-        let ended = self.review.take_if(|review| review.finding.is_some());
-        let Some((
-            Review {
-                launch,
-                finding: Some(finding),
-                ..
-            },
-            runner,
-        )) = ended.zip(self.runner.as_mut())
-        else {
+        let Some(mut review) = self.review.take_if(|review| !review.is_under_way()) else {
             return Ok(());
         };
-        // Only a new runner can show whether a server failed because the old one has it running.
-        let is_sound = matches!(finding?, Finding::Sound);
-        if is_sound && launch.command_line == runner.command_line {
+        Pin::new(&mut review.verdict).take_output().transpose()?;
+        let Some(runner) = &mut self.runner else {
+            return Ok(());
+        };
+        let launch = review.launch;
+        if launch.command_line == runner.command_line {
             launch.publish_settings(&self.folder)?;
             runner.accepted_spec = self.report.spec;
             runner.gates = launch.gates;

@@ -32,7 +32,8 @@ impl Supervisor {
         let end_of_review = OptionFuture::from(self.review.as_mut().map(Review::end));
         tokio::select! {
             notice = notice => self.hear(notice).await,
-            Some(()) = end_of_review => {}
+            // Until now, its process may have stood in the way of others that have died.
+            Some(()) = end_of_review => self.reap(),
             Some(request) = self.clients.next_request() => self.obey(request),
             signal = self.signals.next() => return self.take_signal(signal),
             () = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {

@@ -39,19 +39,15 @@ pub fn finds_program(program: &Path, cwd: &Path, search_path: Option<&str>) -> b
 }
 
 pub fn config_dir() -> Option<PathBuf> {
-    config_dir_with(env)
+    config_dir_with(env, home())
 }
 
-/// That of a process with these variables.
-pub fn config_dir_with(variable: impl Fn(&str) -> Option<String>) -> Option<PathBuf> {
-    let in_home = || {
-        Some(
-            variable("HOME")
-                .map(PathBuf::from)
-                .or_else(home)?
-                .join(".config"),
-        )
-    };
+/// That of a process with these variables and this home folder.
+pub fn config_dir_with(
+    variable: impl Fn(&str) -> Option<String>,
+    home: Option<PathBuf>,
+) -> Option<PathBuf> {
+    let in_home = || Some(home?.join(".config"));
     let general = variable("XDG_CONFIG_HOME")
         .map(PathBuf::from)
         .or_else(in_home)?;
@@ -111,9 +107,14 @@ pub fn agent_dir(name: &str) -> Result<PathBuf> {
     Ok(state_dir()?.join("agents").join(check_name(name)?))
 }
 
-/// Where another runner may keep its own copy of the history, so that a fork and a purge find that too.
+/// Where another runner may keep its own copy of the history, so that a purge finds that too.
 pub fn runner_dir(trace: &Path) -> PathBuf {
     trace.with_added_extension("runner")
+}
+
+/// Where it may keep more than the history: JSON lines, each with the `seq` that a fork must reach to get it.
+pub fn runner_notes(trace: &Path) -> PathBuf {
+    trace.with_added_extension("notes")
 }
 
 pub fn random_hex(digits: usize) -> String {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{ToolSettings, Toolbox, Valid};
 use crate::tools::hooks::{Hooks, Moment, Setting, Verdict, dialect};
-use crate::tools::is_named_by;
+use crate::tools::{is_named_by, mcp};
 use crate::trace::{Call, Decider, Decision, Gate, State, ToolResult};
 
 const ONE_EDIT_AT_A_TIME: &str = "It rewrites edits, and can do so only for a call with one edit.";
@@ -57,11 +57,7 @@ impl Toolbox {
                 json!({"name": name, "arguments": inner})
             }
         });
-        let is_listed = self
-            .settings
-            .ask
-            .iter()
-            .any(|pattern| is_named_by(name, pattern));
+        let is_listed = self.is_to_ask_about(name);
         let is_changed = arguments
             .as_ref()
             .is_some_and(|new| *new != gated.arguments);
@@ -87,6 +83,19 @@ impl Toolbox {
             arguments: arguments.or(earlier.arguments),
             context: [earlier.context, verdict.context].concat(),
         })
+    }
+
+    fn is_to_ask_about(&self, name: &str) -> bool {
+        // Its name does not show that it is a server's.
+        let is_direct = self
+            .servers
+            .direct_tools
+            .iter()
+            .any(|tool| tool.spec.name == name);
+        let names_it = |pattern: &String| {
+            is_named_by(name, pattern) || (is_direct && pattern.eq_ignore_ascii_case(mcp::ALL))
+        };
+        self.settings.ask.iter().any(names_it)
     }
 
     /// Why the open turn must end, if a hook has said so.
