@@ -113,8 +113,10 @@ impl Supervisor {
         let Some(mut runner) = self.runner.take() else {
             return;
         };
-        // The next runner is the judge of the edit.
-        self.review = None;
+        // The next runner is the judge of the edit. If there is to be none, the last report says so.
+        if !self.report.stopping {
+            self.review = None;
+        }
         let status = runner.driver.wait().await;
         process::kill_children(&self.hooks.running);
         self.has_left_turn_waiting = runner.is_suspended();
