@@ -44,7 +44,7 @@ def columns(
     comparisons: list[Comparison], figures: dict[Program, Figures], workload: Workload
 ) -> dict[str, str]:
     """A figure is shown once, however many ratios it is in."""
-    cells = {}
+    cells: dict[str, str] = {}
     for each in comparisons:
         ratio_title = f"{each.title} ÷ {each.ours.title}"
         ours = figures[each.ours].get(workload)

@@ -79,8 +79,8 @@ class Runner(ABC):
 class Agent(Runner):
     title = "`agent`"
     starts = 21
-    keeping_all = ("--context-budget=0",)
-    streaming = ("--deltas",)
+    keeping_all: tuple[str, ...] = ("--context-budget=0",)
+    streaming: tuple[str, ...] = ("--deltas",)
 
     def __init__(self, stage: Stage, *flags: str | Path) -> None:
         super().__init__(stage, "agent", *flags)
