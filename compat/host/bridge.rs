@@ -234,6 +234,9 @@ impl Holder {
                 self.correct_history(&messages, replaces).await?;
             }
             Ok(Order::Configure(from_pi)) => {
+                let tools = from_pi.free_tools(&self.options.settings)?;
+                self.link
+                    .send(json!({"type": "free_tools", "tools": tools}));
                 done = self
                     .files
                     .write(&from_pi, &self.options.settings, &self.keys);

@@ -92,8 +92,9 @@ impl Configuration {
             let is_among = |tools: &[String]| tools.iter().any(|tool| is_named_by(tool, &name));
             if name.eq_ignore_ascii_case(mcp::ALL) {
                 // To the agent, each of pi's tools is a server's.
-                let active = self.active_tools.iter();
-                names.extend(active.filter(|tool| is_named_by(tool, mcp::ALL)).cloned());
+                if is_among(&self.active_tools) {
+                    names.push(format!("{}*", mcp::ALL));
+                }
             } else if check_name(&name).is_ok() || is_among(&self.active_tools) {
                 names.push(name);
             } else {
@@ -104,6 +105,13 @@ impl Configuration {
             }
         }
         Ok(names)
+    }
+
+    /// Those that one tool may call from within itself, where no approval can be asked. `None` means all.
+    pub fn free_tools(&self, own: &Given) -> Result<Option<Vec<&String>>> {
+        let names = own.to_group::<Settings>()?.tools_to_ask_about();
+        let is_free = |tool: &&String| !names.iter().any(|name| is_named_by(tool, name));
+        Ok((!names.is_empty()).then(|| self.known_tools.iter().filter(is_free).collect()))
     }
 
     fn servers(&self) -> Value {

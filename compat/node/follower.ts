@@ -30,6 +30,7 @@ export class Follower {
   private opening?: Promise<void>;
   private configuration = "";
   private call?: Call;
+  private freeTools: string[] | null = null;
   /** An agent that goes on with an old turn may call before we have heard of that. */
   private readonly early: Request[] = [];
   /** How many `message` events will only repeat what we have sent. */
@@ -100,6 +101,10 @@ export class Follower {
     const text = JSON.stringify(order);
     if (text !== this.configuration) await this.link.order(order);
     this.configuration = text;
+  }
+
+  needsApproval(tool: string): boolean {
+    return this.freeTools !== null && !this.freeTools.includes(tool);
   }
 
   cancel(): void {
@@ -187,6 +192,10 @@ export class Follower {
   private hear(notice: Notice): void {
     if (notice.type === "event") return this.hearEvent(notice.event);
     if (notice.type === "in_step") return this.transcript.assumeEqual();
+    if (notice.type === "free_tools") {
+      this.freeTools = notice.tools;
+      return;
+    }
     if (notice.type === "resume") return this.resume(notice.calls);
     const asking = Promise.resolve(this.call?.ask(notice.text));
     void asking.then((is_approved) => this.link.order({ type: "verdict", id: notice.id, is_approved }));

@@ -21,6 +21,11 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
   const started = await once("host", start);
   let ending: Promise<void> | undefined;
   pi.on("agent_settled", (event) => (ending = started.follower?.endTurn(event.aborted)));
+  // The agent never hears of a call that one tool makes of another, and so could not hold it.
+  pi.on("tool_call", (event) => {
+    if (event.parentToolCallId === undefined || !started.follower?.needsApproval(event.toolName)) return undefined;
+    return { block: true, reason: `Not run: ${event.toolName} needs approval, so only the model may call it.` };
+  });
   pi.on("session_shutdown", async (event) => {
     if (event.reason !== "quit") return;
     // A client may leave at `agent_end`, which is before the agent has heard that its turn is over.

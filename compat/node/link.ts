@@ -38,6 +38,8 @@ export type Notice =
   | { type: "in_step" }
   /** An earlier process has left a turn waiting, perhaps in the middle of a reply's calls. */
   | { type: "resume"; calls: OpenCall[] }
+  /** The tools that need no approval. Without a list, none does. */
+  | { type: "free_tools"; tools: string[] | null }
   | { type: "dialog"; id: string; text: string };
 
 /** Half of a surrogate pair is no Unicode, and the other side would refuse the whole message for it. */

@@ -155,7 +155,8 @@ impl Mark {
         let offset = read::offset_after(trace, mark.seq).ok()?;
         let holds = read::event_before(trace, offset).ok()??.timestamp == mark.time
             && mark.session.metadata().ok()?.len() >= mark.session_bytes
-            && mark.session.starts_with(folder);
+            && mark.session.starts_with(folder)
+            && !stored::was_reset_since(trace, offset).ok()?;
         holds.then_some((mark, offset))
     }
 

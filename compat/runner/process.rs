@@ -83,6 +83,10 @@ impl Pi {
             .args(flags.for_pi())
             .arg("--session")
             .arg(&session.path);
+        // A session that an extension begins must be found by the next start, and by a purge.
+        command
+            .arg("--session-dir")
+            .arg(files::parent(&session.path));
         Ok(command)
     }
 

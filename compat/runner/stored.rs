@@ -13,6 +13,7 @@ use crate::common::jsonl::{Appender, Forward};
 use crate::common::{files, json};
 use crate::compat::pi::keys;
 use crate::compat::pi::session::Session;
+use crate::sys::stdio;
 use crate::trace::{Kind, read};
 
 #[derive(Serialize, Deserialize)]
@@ -34,7 +35,14 @@ pub fn entries(trace: &Path) -> Result<Vec<Value>> {
     let mut lines = Forward::open(&path, 0)?;
     let mut last_seq = 0;
     while let Some(line) = lines.next_line()? {
-        let note: Note = line.parse(json::parse)?;
+        let note: Note = match line.parse(json::parse) {
+            Ok(note) => note,
+            Err(error) => {
+                // The kept session may well have those entries still.
+                stdio::note(format_args!("passing over a note: {error:#}"));
+                continue;
+            }
+        };
         if note.replaces {
             entries.clear();
         }
@@ -47,7 +55,7 @@ pub fn entries(trace: &Path) -> Result<Vec<Value>> {
     Ok(entries)
 }
 
-/// A reset that only corrects the history leaves the entries. A trace that lacks the event is another one.
+/// A trace that lacks the event is another one.
 fn is_gone_since(trace: &Path, seq: u64) -> Result<bool> {
     let offset = read::offset_after(trace, seq)?;
     if read::event_before(trace, offset)?
@@ -57,6 +65,11 @@ fn is_gone_since(trace: &Path, seq: u64) -> Result<bool> {
     {
         return Ok(true);
     }
+    was_reset_since(trace, offset)
+}
+
+/// By the user. A reset that only corrects the history leaves the entries.
+pub fn was_reset_since(trace: &Path, offset: u64) -> Result<bool> {
     let mut lines = Forward::open(trace, offset)?;
     while let Some(line) = lines.next_line()? {
         let kind = read::parse_if(&line, "\"reset\"")?.map(|event| event.kind);

@@ -518,5 +518,44 @@ fn what_is_stored_in_an_extensions_new_session_outlives_a_restart() {
         ))
         .success();
         assert_next_count(&home, "a", 2);
+        assert!(
+            !home.root.join(".pi/agent/sessions").exists(),
+            "a purge would miss it"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn no_tool_gets_past_ask_by_calling_another() {
+    let code = r#"export default (pi) => pi.registerTool({
+      name: "batch", label: "", description: "Runs more", parameters: { type: "object" },
+      execute: async (_id, _args, _signal, _update, context) => {
+        await context.executeTool("write", { path: "free", content: "" });
+        await context.executeTool("bash", { command: "touch held" });
+        return { content: [] };
+      },
+    });"#;
+    let home = started(
+        "pi-host",
+        code,
+        json!({"replies": [call("batch", json!({}))]}),
+    );
+    home.shell("agentd set a ask=bash; agentd send a --wait go; test -e free; test ! -e held")
+        .success();
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_damaged_note_stops_nothing_and_a_reset_drops_every_entry() {
+    for adapter in ADAPTERS {
+        let home = started(adapter, COUNTER, json!({}));
+        home.shell("agentd send a --wait one; agentd send a --wait /count; agentd stop a; echo junk >>../state/agents/a/events.jsonl.notes")
+            .success();
+        assert_next_count(&home, "a", 2);
+        home.shell("agentd stop a; agentd fork a b; agentd reset a")
+            .success();
+        assert_next_count(&home, "b", 3);
+        assert_next_count(&home, "a", 1);
     }
 }

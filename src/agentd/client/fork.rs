@@ -14,7 +14,7 @@ use crate::agentd::store::launch::Launch;
 use crate::agentd::store::spec::{self, Spec};
 use crate::common::document::Document;
 use crate::common::files;
-use crate::common::json::string;
+use crate::common::json::{self, string};
 use crate::common::jsonl::Forward;
 use crate::provider::entries::Entries;
 use crate::runner::system_prompt::{APPENDED, BUILT_IN, INSTRUCTIONS};
@@ -76,8 +76,11 @@ fn copy_runner_notes(source: &Path, trace: &Path, last_seq: Option<u64>) -> Resu
     let mut lines = Forward::open(&from, 0)?;
     let mut notes = Vec::new();
     while let Some(line) = lines.next_line()? {
-        let note: Value = line.parse(|bytes| serde_json::from_slice(bytes))?;
-        if note["seq"].as_u64() <= last_seq {
+        let note = json::parse::<Value>(line.bytes).unwrap_or_default();
+        if note["seq"]
+            .as_u64()
+            .is_some_and(|seq| Some(seq) <= last_seq)
+        {
             notes.extend([line.bytes, b"\n"].concat());
         }
     }
