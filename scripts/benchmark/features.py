@@ -78,10 +78,9 @@ def inbox(count: int) -> Measured:
                 for record in records:
                     renumbered = {name: own.get(name, value) for name, value in record.items()}
                     out.write(json.dumps(renumbered, separators=(",", ":")) + "\n")
-        yield (
-            "`send --key`, after {} prompts",
-            ms(stage.run("agentd", "send", "a", "--key=new", "hi")),
-        )
+        first, later = (stage.run("agentd", "send", "a", f"--key={key}", "hi") for key in "xy")
+        yield "`send --key`, after {} prompts", ms(later)
+        yield "The first such, which makes the cache of {} keys", ms(first)
         yield "`queue`, after {} prompts", ms(stage.run("agentd", "queue", "a"))
 
 
