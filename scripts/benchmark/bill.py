@@ -59,7 +59,8 @@ def set_up(root: Path, meter: Meter, clock: Clock) -> Stage:
         "AGENT_BASE_URL": f"{meter.url}/v1",
         "AGENT_PROVIDER": API.provider,
         "AGENT_MODEL": API.model,
-        "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))),
+        # Node reads the clock on several threads, and aborts if it runs backwards.
+        "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
         "FAKETIME_TIMESTAMP_FILE": str(clock.file),
         "FAKETIME_NO_CACHE": "1",
     }
