@@ -81,12 +81,11 @@ impl Pi {
         command
             .args(["--mode", "rpc"])
             .args(flags.for_pi())
+            // A session that an extension begins must be found by the next start, and by a purge.
+            .arg("--session-dir")
+            .arg(files::parent(&session.path))
             .arg("--session")
             .arg(&session.path);
-        // A session that an extension begins must be found by the next start, and by a purge.
-        command
-            .arg("--session-dir")
-            .arg(files::parent(&session.path));
         Ok(command)
     }
 
