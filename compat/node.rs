@@ -11,7 +11,7 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("node/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 15] = sources![
+const SOURCES: [(&str, &str); 16] = sources![
     "calls.ts",
     "chat.ts",
     "dialogs.ts",
@@ -24,6 +24,7 @@ const SOURCES: [(&str, &str); 15] = sources![
     "once.ts",
     "probe.ts",
     "replies.ts",
+    "session_file.ts",
     "transcript.ts",
     "turn.ts",
     "wakes.ts"

@@ -221,7 +221,8 @@ impl Runner {
         while !self.has_agent_ended {
             let progress = &mut self.progress;
             if progress.has_settled && progress.has_result {
-                return self.kept.mark(&self.trace, self.pi.session_file());
+                // The host has seen to it that the trace follows.
+                return self.kept.mark(self.pi.session_file(), |_| Ok(()));
             }
             if let Some(prompt) = progress.prompt.take_if(|_| progress.has_settled) {
                 let ending = unless_cancelled(control, progress.remarks.ending());

@@ -21,7 +21,7 @@ use super::pi::convert;
 use super::pi::registry::Registry;
 use super::pi::session::Session;
 use super::pi::setup::{Setup, own_environment};
-use super::runner::stored;
+use super::runner::notes::Notes;
 use crate::agentd::store::folder::{Folder, trace_of};
 use crate::common::files;
 use crate::trace::read;
@@ -104,12 +104,8 @@ fn import(source: &Path, trace: &Path) -> Result<()> {
     let session = Session::open(source, Path::new("/"))?;
     create(trace, |draft| convert::import(&session, draft))?;
     let _ = std::fs::remove_file(files::runner_notes(trace));
-    let last = read::event_before(trace, trace.metadata()?.len())?;
-    stored::note(
-        trace,
-        last.and_then(|event| event.seq).unwrap_or(0),
-        &session,
-    )
+    let seq = read::seq_before(trace, trace.metadata()?.len())?;
+    Notes::read(trace)?.set(seq, session.stored())
 }
 
 fn export(trace: &Path, target: &Path) -> Result<()> {
@@ -127,7 +123,7 @@ fn export(trace: &Path, target: &Path) -> Result<()> {
             .min_by_key(|model| model.provider != recorded);
         known.map_or(recorded, |model| &model.provider).into()
     })?;
-    session.append_stored(stored::entries(trace)?)?;
+    session.append_stored(&Notes::read(trace)?.entries)?;
     create(target, |draft| {
         session.path = Some(draft.into());
         session.save()

@@ -51,12 +51,15 @@ export class Follower {
     session.bindExtensions = async (bindings) => {
       await link.withoutKeepingAlive(() => bind(bindings));
       await this.open();
-      // A restart before the next turn would otherwise bring back the session that was left.
-      if (isSuccessor && link.hasOneTrace) {
-        this.transcript.beginRun();
-        await this.correctHistory();
-      }
+      if (isSuccessor) await this.catchUp();
     };
+  }
+
+  /** A restart or a fork before the next turn would otherwise miss what an extension has done outside one. */
+  async catchUp(): Promise<void> {
+    if (!this.link.hasOneTrace || this.turn || this.session.isStreaming) return;
+    this.transcript.beginRun();
+    await this.correctHistory();
   }
 
   /** Gives the agent its prompt, with any history that it lacks. */

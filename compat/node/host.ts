@@ -1,7 +1,7 @@
 // The host for pi's extensions. It is itself an extension, so pi reads the user's set-up just as it
 // always does. docs/pi-host.md says how it works with `agent`.
 
-import { AgentSessionRuntime, type ExtensionAPI, VERSION } from "@mariozechner/pi-coding-agent";
+import { type AgentSession, AgentSessionRuntime, type ExtensionAPI, VERSION } from "@mariozechner/pi-coding-agent";
 
 import type { Follower } from "./follower.ts";
 import { once } from "./once.ts";
@@ -56,6 +56,8 @@ async function start(): Promise<Host> {
     AgentSessionRuntime.prototype.setRebindSession = setRebindSession;
     const follow = () => {
       started.follower = new Follower(this.session, link, doors, started.follower !== undefined);
+      // By then, the command may have put another session in the place of this one.
+      afterCommands(this.session, () => (link.hasOneTrace ? started.follower?.catchUp() : undefined));
     };
     follow();
     setRebindSession.call(this, async (session) => {
@@ -64,4 +66,20 @@ async function start(): Promise<Host> {
     });
   };
   return started;
+}
+
+/** pi says that it is done with a command only after the work that `finish` returns. */
+function afterCommands(session: AgentSession, finish: () => Promise<void> | undefined): void {
+  const prompt = session.prompt.bind(session);
+  session.prompt = (text, options) => {
+    return prompt(text, {
+      ...options,
+      preflightResult(disposition) {
+        const report = () => options?.preflightResult?.(disposition);
+        const work = disposition === "handled" ? finish() : undefined;
+        if (work) void work.then(report, report);
+        else report();
+      },
+    });
+  };
 }

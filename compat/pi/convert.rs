@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::context::Context;
-use super::message;
 use super::session::Session;
+use super::{message, stored};
 use crate::common::json::string;
 use crate::common::secrets::Secrets;
 use crate::trace::content::parse_prompt;
@@ -141,7 +141,7 @@ pub fn follow_withdrawals(session: &mut Session, held: &History, secrets: &Secre
         .unwrap_or_default();
 
     session.leaf = fork_point;
-    session.append("custom", json!({"customType": "withdrawal"}))?;
+    session.append(stored::KIND, json!({"customType": stored::WITHDRAWAL}))?;
     for mut setting in settings {
         let kind = string(&setting["type"]).to_owned();
         if let Some(fields) = setting.as_object_mut() {
@@ -245,7 +245,7 @@ pub fn export(
             }
             Kind::Reset(_) => {
                 session.leaf = None;
-                session.append("custom", json!({"customType": "reset"}))?;
+                session.append(stored::KIND, json!({"customType": stored::RESET}))?;
                 continue;
             }
             _ => continue,

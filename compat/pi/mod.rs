@@ -23,6 +23,7 @@ mod scan;
 pub mod session;
 pub mod setting_names;
 pub mod setup;
+pub mod stored;
 mod thinking;
 mod tools;
 

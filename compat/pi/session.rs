@@ -6,19 +6,19 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::message;
 use super::message::split_call_id;
+use super::stored::{self, Stored};
 use crate::common::json::{items, string};
 use crate::common::jsonl::Appender;
 use crate::common::{files, json, text};
 use crate::sys::stdio::note;
 
 const VERSION: u64 = 3;
-/// The kind of entry in which an extension stores what it likes.
-pub const STORED: &str = "custom";
+pub const HEADER_OPENING: &str = "{\"type\":\"session\"";
 
 pub struct Entry {
     pub id: String,
@@ -65,8 +65,12 @@ pub struct Session {
     file: Option<Appender>,
 }
 
-fn stored_in(entry: &Value) -> Value {
-    json!({"customType": entry["customType"], "data": entry["data"]})
+#[derive(Serialize)]
+struct Placed<'a> {
+    #[serde(flatten)]
+    place: Value,
+    #[serde(flatten)]
+    stored: &'a Stored,
 }
 
 fn timestamp() -> String {
@@ -136,9 +140,8 @@ impl Session {
                 session.header = header
             }
             _ => {
-                let opening = "{\"type\":\"session\"";
                 let is_torn = !content.contains('\n')
-                    && (opening.starts_with(first) || first.starts_with(opening));
+                    && (HEADER_OPENING.starts_with(first) || first.starts_with(HEADER_OPENING));
                 ensure!(
                     is_torn,
                     "{}: line 1 is not the header of a pi session",
@@ -253,11 +256,19 @@ impl Session {
 
     /// Adds an entry under the leaf. `fields` may set its id.
     pub fn append(&mut self, kind: &str, fields: Value) -> Result<()> {
-        let mut entry = json!({"type": kind, "id": self.unused_id(), "parentId": self.leaf_id(), "timestamp": timestamp()});
+        let mut entry = self.next_place(kind);
         if let (Value::Object(entry), Value::Object(fields)) = (&mut entry, fields) {
             entry.extend(fields);
         }
-        self.adopt(entry.to_string())?;
+        self.append_text(kind, entry.to_string())
+    }
+
+    fn next_place(&self, kind: &str) -> Value {
+        json!({"type": kind, "id": self.unused_id(), "parentId": self.leaf_id(), "timestamp": timestamp()})
+    }
+
+    fn append_text(&mut self, kind: &str, text: String) -> Result<()> {
+        self.adopt(text)?;
         if kind == "message" || self.written > 0 {
             self.save()
         } else {
@@ -265,17 +276,23 @@ impl Session {
         }
     }
 
-    /// The entries of the branch in which an extension has stored something, without their place.
-    pub fn stored(&self) -> Vec<Value> {
+    /// What extensions have stored on the branch.
+    pub fn stored(&self) -> Vec<Stored> {
         let branch = self.branch_to(self.leaf).into_iter();
-        let own = branch.filter(|entry| entry.kind == STORED);
-        own.map(|entry| stored_in(&entry.value())).collect()
+        branch
+            .filter(|entry| entry.kind == stored::KIND)
+            .filter_map(|entry| Stored::in_line(entry.text.as_bytes()))
+            .filter(|entry| !entry.is_ours())
+            .collect()
     }
 
-    pub fn append_stored(&mut self, entries: Vec<Value>) -> Result<()> {
-        entries
-            .iter()
-            .try_for_each(|entry| self.append(STORED, stored_in(entry)))
+    pub fn append_stored(&mut self, entries: &[Stored]) -> Result<()> {
+        for stored in entries {
+            let place = self.next_place(stored::KIND);
+            let text = serde_json::to_string(&Placed { place, stored })?;
+            self.append_text(stored::KIND, text)?;
+        }
+        Ok(())
     }
 
     pub fn append_message(&mut self, mut message: Value) -> Result<()> {

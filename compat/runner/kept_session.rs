@@ -6,35 +6,36 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{PiFlags, stored};
+use super::PiFlags;
+use super::mark::{self, Mark};
+use super::notes::Notes;
 use crate::common::jsonl::Forward;
 use crate::common::{files, json};
 use crate::compat::pi::registry::Registry;
-use crate::compat::pi::session::{STORED, Session};
+use crate::compat::pi::session::{HEADER_OPENING, Session};
 use crate::compat::pi::setup::{Environment, Setup, own_environment};
+use crate::compat::pi::stored::Stored;
 use crate::compat::pi::{convert, message};
 use crate::trace::*;
 
-const MARK: &str = "mark.json";
 const COMMAND: &str = "command";
-
-#[derive(Serialize, Deserialize)]
-struct Mark {
-    session: PathBuf,
-    session_bytes: u64,
-    /// The last `result`. Its time tells this trace from one that has been purged and has grown again.
-    seq: u64,
-    time: Timestamp,
-}
 
 pub struct KeptSession {
     pub path: PathBuf,
+    trace: PathBuf,
+    notes: Notes,
     /// Up to here, what extensions have stored in that file is in the notes.
     noted_bytes: u64,
+}
+
+/// What the file has gained.
+#[derive(Default)]
+struct Growth {
+    stored: Vec<Stored>,
+    /// With its first reply, pi 0.x writes all that the file has once more.
+    has_repeats: bool,
 }
 
 impl KeptSession {
@@ -47,10 +48,10 @@ impl KeptSession {
     pub fn catch_up(flags: &PiFlags, trace: &Path, state: &State, goes_on: bool) -> Result<Self> {
         let folder = files::runner_dir(trace);
         let cwd = files::working_dir()?;
-        let mark = Mark::read(&folder, trace);
+        let mark = Mark::read(trace);
         let is_made_anew = mark.is_none();
         let (mut session, offset) = match mark {
-            Some((mark, offset)) if !has_history_since(trace, offset)? => {
+            Some((mark, _)) if mark::last_change(trace)?.seq == mark.event.seq => {
                 (Session::open(&mark.session, &cwd)?, None)
             }
             Some((mark, offset)) => (mark.session_then(&cwd)?, Some(offset)),
@@ -62,15 +63,20 @@ impl KeptSession {
         };
         // It is written once, and whole.
         let path = session.path.take().unwrap_or_default();
+        let stored = session.stored();
         if let Some(offset) = offset {
             let open_calls = state.open_calls().filter(|_| goes_on);
             let left_out: Vec<&Call> = open_calls.map(|(_, call)| call).collect();
             export(flags, trace, offset, &mut session, &left_out)?;
         }
+        let mut notes = Notes::read(trace)?;
         if is_made_anew {
-            session.append_stored(stored::entries(trace)?)?;
+            session.append_stored(&notes.entries)?;
+        } else if let Some(left_behind) = stored.strip_prefix(&session.stored()[..]) {
+            // A correction of the history may have begun a new branch.
+            session.append_stored(left_behind)?;
         }
-        stored::note(trace, state.seq, &session)?;
+        notes.set(state.seq, session.stored())?;
         // The trace gets these only after `session_start`, and pi needs them now.
         for kind in state.closing(Ending::Crashed).iter().filter(|_| !goes_on) {
             if let Kind::ToolResult(result) = kind {
@@ -84,54 +90,68 @@ impl KeptSession {
         }
         files::create_private_dir(&folder)?;
         std::fs::write(folder.join(COMMAND), command_hash(&own_environment()))?;
-        let noted_bytes = path.metadata().map_or(0, |file| file.len());
-        Ok(Self { path, noted_bytes })
+        let noted_bytes = length_of(&path);
+        if state.open_turn.is_none() {
+            Mark::write(trace, &path, noted_bytes, mark::last_change(trace)?)?;
+        }
+        Ok(Self {
+            path,
+            trace: trace.into(),
+            notes,
+            noted_bytes,
+        })
     }
 
-    fn may_have_stored_more(&self) -> Result<bool> {
+    /// Between turns, when pi has written all that it will. If an extension has gone to another
+    /// session or another branch, `follow` must first give the trace that history.
+    pub fn mark(
+        &mut self,
+        session_file: Option<&Path>,
+        follow: impl FnOnce(&Session) -> Result<()>,
+    ) -> Result<()> {
+        let other_file = session_file.filter(|path| *path != self.path);
+        let growth = match other_file {
+            Some(path) => {
+                self.path = path.into();
+                Growth::default()
+            }
+            None => self.growth()?,
+        };
+        let has_moved = other_file.is_some() || growth.stored.iter().any(Stored::is_move);
+        let whole = (has_moved || growth.has_repeats)
+            .then(|| Session::open(&self.path, Path::new("/")))
+            .transpose()?;
+        if let Some(session) = whole.as_ref().filter(|_| has_moved) {
+            follow(session)?;
+        }
+        let event = mark::last_change(&self.trace)?;
+        match whole {
+            Some(session) => self.notes.set(event.seq, session.stored())?,
+            None => self.notes.add(event.seq, growth.stored)?,
+        }
+        self.noted_bytes = length_of(&self.path);
+        Mark::write(&self.trace, &self.path, self.noted_bytes, event)
+    }
+
+    fn growth(&self) -> Result<Growth> {
+        let mut growth = Growth::default();
         if !self.path.exists() {
-            return Ok(false);
+            return Ok(growth);
         }
         let mut lines = Forward::open(&self.path, self.noted_bytes)?;
         while let Some(line) = lines.next_line()? {
+            growth.has_repeats |= line.bytes.starts_with(HEADER_OPENING.as_bytes());
             if line.contains("\"customType\"") {
-                return Ok(true);
+                growth.stored.extend(Stored::in_line(line.bytes));
             }
         }
-        Ok(false)
+        Ok(growth)
     }
+}
 
-    /// Between turns, when pi has written all that it will.
-    pub fn mark(&mut self, trace: &Path, session_file: Option<&Path>) -> Result<()> {
-        let other_file = session_file.filter(|path| *path != self.path);
-        if let Some(path) = other_file {
-            self.path = path.into();
-        }
-        let result = read::result_of(trace, read::standing(trace)?.totals.turns)?;
-        let Some(result) = result else {
-            return Ok(());
-        };
-        let seq = result.seq.unwrap_or(0);
-        if other_file.is_some() || self.may_have_stored_more()? {
-            stored::note(trace, seq, &Session::open(&self.path, Path::new("/"))?)?;
-        }
-        let Ok(file) = self.path.metadata() else {
-            self.noted_bytes = 0;
-            return Ok(());
-        };
-        self.noted_bytes = file.len();
-        let mark = Mark {
-            session: self.path.clone(),
-            session_bytes: file.len(),
-            seq,
-            time: result.timestamp,
-        };
-        // One that is lost only has the session made anew, so it is not synced.
-        Ok(std::fs::write(
-            files::runner_dir(trace).join(MARK),
-            json::line(&mark),
-        )?)
-    }
+/// pi 0.x makes a new session's file only with its first reply.
+fn length_of(session: &Path) -> u64 {
+    session.metadata().map_or(0, |file| file.len())
 }
 
 /// Whether the last runner on this trace started pi as it would be started in that environment.
@@ -146,45 +166,6 @@ pub fn ran_as_in(environment: &Environment, trace: &Path) -> bool {
 fn command_hash(environment: &Environment) -> String {
     let values = ["PI_COMMAND", "PI_CODING_AGENT_DIR"].map(|name| environment.get(name));
     format!("{:x}", xxhash_rust::xxh3::xxh3_64(&json::line(&values)))
-}
-
-impl Mark {
-    /// With its place in the trace, if it still holds.
-    fn read(folder: &Path, trace: &Path) -> Option<(Self, u64)> {
-        let mark: Self = json::parse(&std::fs::read(folder.join(MARK)).ok()?).ok()?;
-        let offset = read::offset_after(trace, mark.seq).ok()?;
-        let holds = read::event_before(trace, offset).ok()??.timestamp == mark.time
-            && mark.session.metadata().ok()?.len() >= mark.session_bytes
-            && mark.session.starts_with(folder)
-            && !stored::was_reset_since(trace, offset).ok()?;
-        holds.then_some((mark, offset))
-    }
-
-    /// Of what came later, only what extensions have stored is kept. The trace has the rest.
-    fn session_then(&self, cwd: &Path) -> Result<Session> {
-        let content = std::fs::read(&self.session)?;
-        let (agreed, later) = content.split_at(self.session_bytes as usize);
-        let mut session = Session::parse(&self.session, agreed.into(), cwd)?;
-        let path = session.path.take();
-        let lines = later.split(|byte| *byte == b'\n');
-        let entries = lines.filter_map(|line| json::parse::<Value>(line).ok());
-        session.append_stored(entries.filter(|entry| entry["type"] == STORED).collect())?;
-        session.path = path;
-        Ok(session)
-    }
-}
-
-fn has_history_since(trace: &Path, offset: u64) -> Result<bool> {
-    for event in read::Events::open(trace, offset)? {
-        let kind = event?.kind;
-        if matches!(
-            kind,
-            Kind::AgentStart(_) | Kind::Message(_) | Kind::Compaction(_) | Kind::Reset(_)
-        ) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 fn export(

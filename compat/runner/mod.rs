@@ -10,16 +10,15 @@ mod dialog_queue;
 mod dialog_router;
 mod flags;
 pub mod kept_session;
+mod mark;
+pub mod notes;
 mod outage;
 pub mod probe;
 pub mod process;
 mod questions;
 mod settling;
-pub mod stored;
 mod turn;
 mod wakes;
-
-use std::path::Path;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
@@ -106,10 +105,7 @@ pub async fn main(Flags { common: flags }: Flags) -> Result<u8> {
             // It is left waiting for the next runner.
             break;
         }
-        if let Some(file) = pi.session_file().filter(|file| *file != kept.path) {
-            follow_to(file, &mut session)?;
-        }
-        kept.mark(&trace, pi.session_file())?;
+        kept.mark(pi.session_file(), |other| follow_to(other, &mut session))?;
     }
     pi.close().await?;
     session.shut_down().await
@@ -170,10 +166,9 @@ async fn next_prompt(
     }
 }
 
-/// An extension has put another session in the place of ours.
-fn follow_to(file: &Path, session: &mut Session) -> Result<()> {
-    let other = super::pi::session::Session::open(file, Path::new("/"))?;
-    let history = Context::of(&other).history(session.secrets());
+/// An extension has gone to another session, or to another branch.
+fn follow_to(other: &super::pi::session::Session, session: &mut Session) -> Result<()> {
+    let history = Context::of(other).history(session.secrets());
     session.record(Reset {
         reason: "an extension changed the pi session".into(),
     })?;

@@ -71,9 +71,12 @@ impl Pi {
         let words = program::command_words(files::env("PI_COMMAND").as_deref())?;
         let (program, own_flags) = program::split(&words);
         let mut command = Command::new(&program[0]);
-        command
-            .args(&program[1..])
-            .args(node::flags_for(&["dialogs.ts", "wakes.ts", extension])?);
+        command.args(&program[1..]).args(node::flags_for(&[
+            "dialogs.ts",
+            "session_file.ts",
+            "wakes.ts",
+            extension,
+        ])?);
         match &flags.probe {
             Some(probe) => probe.add_to(&mut command, own_flags)?,
             None => _ = command.args(own_flags),

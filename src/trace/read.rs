@@ -75,8 +75,9 @@ pub fn offset_after(path: &Path, seq: u64) -> Result<u64> {
 /// The same for a `seq` that a user has named, or else the end of the last event.
 pub fn offset_after_named(path: &Path, seq: Option<u64>) -> Result<u64> {
     let offset = offset_after(path, seq.unwrap_or(u64::MAX))?;
-    anyhow::ensure!(
-        seq.is_none() || event_before(path, offset)?.and_then(|event| event.seq) == seq,
+    let found = seq_before(path, offset)?;
+    ensure!(
+        seq.is_none_or(|seq| seq > 0 && seq == found),
         "the trace has no event with that seq; `agentd replay` lists them"
     );
     Ok(offset)
@@ -200,6 +201,12 @@ pub fn event_before(path: &Path, end: u64) -> Result<Option<Event>> {
         .next_line()?
         .map(|line| parse(&line))
         .transpose()
+}
+
+/// Its `seq`, or 0 if there is none.
+pub fn seq_before(path: &Path, end: u64) -> Result<u64> {
+    let event = event_before(path, end)?;
+    Ok(event.and_then(|event| event.seq).unwrap_or(0))
 }
 
 /// How things stand, from the last `result` on.

@@ -5,11 +5,6 @@ use crate::pi::*;
 use crate::support::*;
 
 pub const ADAPTERS: [&str; 2] = ["pi-runner", "pi-host"];
-const COUNTER: &str = r#"export default (pi) => pi.registerCommand("count", { handler: async (_, context) => {
-  pi.appendEntry("tick", {});
-  const ticks = context.sessionManager.getEntries().filter((entry) => entry.customType === "tick");
-  context.ui.notify(`ticks: ${ticks.length}`);
-} });"#;
 const WAKER: &str = r#"import { existsSync } from "node:fs";
 export default (pi) => pi.on("session_start", () => {
   const timer = setInterval(() => {
@@ -37,20 +32,6 @@ pub fn await_event(home: &Home, wanted: &str, count: usize) {
 
 pub fn outcomes(home: &Home) -> Value {
     column(&home.trace("a"), "result", "outcome")
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn a_command_needs_no_model_and_what_it_stores_outlives_a_restart() {
-    for adapter in ADAPTERS {
-        let home = started(adapter, COUNTER, json!({}));
-        home.shell("agentd send a --wait /count; agentd restart a; agentd send a --wait /count")
-            .success()
-            .stdout(contains("ticks: 1").and(contains("ticks: 2")));
-        home.shell("agentd send a --wait one").stdout("echo: one\n");
-        assert_eq!(texts(&home.last_received()), ["one"], "{adapter}");
-        assert_eq!(home.requests().len(), 1);
-    }
 }
 
 #[test]
@@ -371,63 +352,6 @@ fn the_host_takes_a_prompt_at_once_after_a_turn_that_crashed() {
     }
 }
 
-fn assert_next_count(home: &Home, agent: &str, count: usize) {
-    home.shell(&format!(
-        "agentd start {agent}; agentd send {agent} --wait /count"
-    ))
-    .success()
-    .stdout(format!("ticks: {count}\n"));
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn a_fork_has_what_extensions_had_stored_by_then() {
-    for adapter in ADAPTERS {
-        let home = started(adapter, COUNTER, json!({}));
-        home.shell(
-            "for prompt in one /count two /count /count; do agentd send a --wait $prompt; done",
-        )
-        .success();
-        let results = column(&home.trace("a"), "result", "seq");
-        home.shell(&format!(
-            "agentd fork a whole; agentd fork a early --at {}; mkdir a-longer-path; agentd set whole cwd=a-longer-path",
-            results[2]
-        ))
-        .success();
-        assert_next_count(&home, "whole", 4);
-        assert_next_count(&home, "early", 2);
-        home.shell("agentd send early --wait three").success();
-        assert_eq!(
-            texts(&home.last_received()),
-            ["one", "echo: one", "two", "echo: two", "three"]
-        );
-
-        home.shell(&format!("agentd fork whole again --at {}", results[3]))
-            .success();
-        assert_next_count(&home, "again", 3);
-        assert_next_count(&home, "a", 4);
-    }
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn what_extensions_have_stored_is_exported_and_imported_until_a_reset() {
-    for adapter in ADAPTERS {
-        let home = started(adapter, COUNTER, json!({}));
-        home.shell(&format!(
-            "for prompt in one /count /count; do agentd send a --wait $prompt; done
-            agent-migrate export a session.jsonl; agent-migrate import session.jsonl trace.jsonl
-            agentd fork trace.jsonl b; agentd set b runner={adapter}
-            agentd reset a; agent-migrate export a empty.jsonl"
-        ))
-        .success();
-        assert_next_count(&home, "b", 3);
-        home.shell("agentd send b --wait two").success();
-        assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two"]);
-        assert!(!home.read("empty.jsonl").contains("tick"), "{adapter}");
-    }
-}
-
 #[test]
 #[ignore = "needs real pi"]
 fn ask_holds_an_extensions_tool_from_when_it_is_switched_on() {
@@ -479,54 +403,6 @@ fn on_responses_a_delta_names_its_call_as_the_trace_does() {
 
 #[test]
 #[ignore = "needs real pi"]
-fn a_fork_gets_no_key_that_was_stored_and_nothing_from_after_its_point() {
-    let key = "a-key-that-is-long-enough";
-    let code = COUNTER.replace(
-        r#""tick", {}"#,
-        r#""tick", { key: process.env.OPENAI_API_KEY }"#,
-    );
-    for adapter in ADAPTERS {
-        let home = with_extension(pi_home(json!({})), &code).with("OPENAI_API_KEY", key);
-        home.shell(&format!(
-            "agentd start a --runner {adapter}; agentd send a --wait /count; agentd send a --wait one"
-        ))
-        .success();
-        let results = column(&home.trace("a"), "result", "seq");
-        home.shell(&format!(
-            "agent-migrate export a session.jsonl; agentd reset a; agentd fork a b --at {}",
-            results[1]
-        ))
-        .success();
-        home.shell(&format!("grep -r {key} session.jsonl ../state/agents/b"))
-            .code(1);
-        assert_next_count(&home, "b", 2);
-        home.shell("agentd send b --wait two").success();
-        assert_eq!(texts(&home.last_received()), ["one", "echo: one", "two"]);
-    }
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn what_is_stored_in_an_extensions_new_session_outlives_a_restart() {
-    let fresh = r#"export default (pi) => pi.registerCommand("fresh", { handler: (_, context) => context.newSession() });"#;
-    for adapter in ADAPTERS {
-        let home = with_extension(pi_home(json!({})), COUNTER);
-        home.write("../.pi/agent/extensions/fresh.ts", fresh);
-        home.shell(&format!(
-            "agentd start a --runner {adapter}
-            for prompt in one /count /count /fresh two /count; do agentd send a --wait $prompt; done; agentd stop a"
-        ))
-        .success();
-        assert_next_count(&home, "a", 2);
-        assert!(
-            !home.root.join(".pi/agent/sessions").exists(),
-            "a purge would miss it"
-        );
-    }
-}
-
-#[test]
-#[ignore = "needs real pi"]
 fn no_tool_gets_past_ask_by_calling_another() {
     let code = r#"export default (pi) => pi.registerTool({
       name: "batch", label: "", description: "Runs more", parameters: { type: "object" },
@@ -543,19 +419,4 @@ fn no_tool_gets_past_ask_by_calling_another() {
     );
     home.shell("agentd set a ask=bash; agentd send a --wait go; test -e free; test ! -e held")
         .success();
-}
-
-#[test]
-#[ignore = "needs real pi"]
-fn a_damaged_note_stops_nothing_and_a_reset_drops_every_entry() {
-    for adapter in ADAPTERS {
-        let home = started(adapter, COUNTER, json!({}));
-        home.shell("agentd send a --wait one; agentd send a --wait /count; agentd stop a; echo junk >>../state/agents/a/events.jsonl.notes")
-            .success();
-        assert_next_count(&home, "a", 2);
-        home.shell("agentd stop a; agentd fork a b; agentd reset a")
-            .success();
-        assert_next_count(&home, "b", 3);
-        assert_next_count(&home, "a", 1);
-    }
 }

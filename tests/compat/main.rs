@@ -18,5 +18,6 @@ mod sessions;
 mod set_up;
 mod shim;
 mod steering;
+mod stored_entries;
 #[path = "../support/mod.rs"]
 mod support;

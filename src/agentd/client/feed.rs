@@ -63,11 +63,10 @@ struct Streamed {
 impl Feed {
     /// From that offset in the trace on.
     pub async fn open(folder: &Folder, offset: u64) -> Result<Self> {
-        let before = read::event_before(&folder.trace(), offset)?;
         let mut feed = Self {
             folder: folder.clone(),
             lines: Forward::open(&folder.trace(), offset)?,
-            seq: before.and_then(|event| event.seq).unwrap_or(0),
+            seq: read::seq_before(&folder.trace(), offset)?,
             due: Due::All,
             held: None,
             stream: None,
@@ -84,8 +83,7 @@ impl Feed {
 
     async fn join(&mut self) -> Result<()> {
         self.stream = Stream::open(&self.folder).await;
-        let last = read::event_before(&self.folder.trace(), self.trace_bytes());
-        self.joined_at = last.ok().flatten().and_then(|event| event.seq);
+        self.joined_at = read::seq_before(&self.folder.trace(), self.trace_bytes()).ok();
         self.due = Due::All;
         self.is_report_due = true;
         Ok(())

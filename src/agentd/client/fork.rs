@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::agentd::store::changes;
@@ -62,13 +63,16 @@ pub fn fork(id: &str, new: &Folder, at: Option<u64>, new_root: Option<&Path>) ->
     let mut copy = files::open_private(&new.trace())?;
     copy.set_len(0)?;
     std::io::copy(&mut File::open(&source)?.take(end), &mut copy)?;
-    let end_seq = read::event_before(&source, end)?.and_then(|event| event.seq);
-    copy_runner_notes(&source, &new.trace(), end_seq)?;
+    copy_runner_notes(&source, &new.trace(), read::seq_before(&source, end)?)?;
     mark_fork(&new.trace())?;
     new.create(spec_text.as_bytes())
 }
 
-fn copy_runner_notes(source: &Path, trace: &Path, last_seq: Option<u64>) -> Result<()> {
+fn copy_runner_notes(source: &Path, trace: &Path, last_seq: u64) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Note {
+        seq: u64,
+    }
     let [from, to] = [source, trace].map(files::runner_notes);
     if !from.exists() {
         return Ok(());
@@ -76,11 +80,7 @@ fn copy_runner_notes(source: &Path, trace: &Path, last_seq: Option<u64>) -> Resu
     let mut lines = Forward::open(&from, 0)?;
     let mut notes = Vec::new();
     while let Some(line) = lines.next_line()? {
-        let note = json::parse::<Value>(line.bytes).unwrap_or_default();
-        if note["seq"]
-            .as_u64()
-            .is_some_and(|seq| Some(seq) <= last_seq)
-        {
+        if json::parse::<Note>(line.bytes).is_ok_and(|note| note.seq <= last_seq) {
             notes.extend([line.bytes, b"\n"].concat());
         }
     }
