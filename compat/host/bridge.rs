@@ -18,7 +18,8 @@ use crate::compat::pi::{convert, keys, message};
 use crate::compat::runner::command_turn;
 use crate::driver::{Driver, Printed, frameable};
 use crate::provider::entries::Entry;
-use crate::settings::Given;
+use crate::settings::{Given, Settings};
+use crate::tools::ask::Ask;
 use crate::trace::{Call, Ending, History, Kind, read};
 
 /// The agent calls only the host, which must not be looked for behind a proxy.
@@ -126,6 +127,10 @@ async fn serve(
         secrets: keys::secrets(keys.clone()),
         keys,
         files: Files::new()?,
+        ask: Ask(options
+            .settings
+            .to_group::<Settings>()?
+            .tools_to_ask_about()),
         may_take_turn: options.trace.is_none(),
         options,
         session: None,
@@ -142,6 +147,7 @@ struct Holder {
     link: Link,
     notify: UnboundedSender<Notice>,
     options: Options,
+    ask: Ask,
     files: Files,
     keys: Vec<Entry>,
     secrets: Secrets,
@@ -234,12 +240,12 @@ impl Holder {
                 self.correct_history(&messages, replaces).await?;
             }
             Ok(Order::Configure(from_pi)) => {
-                let tools = from_pi.free_tools(&self.options.settings)?;
+                let tools = from_pi.free_tools(&self.ask);
                 self.link
                     .send(json!({"type": "free_tools", "tools": tools}));
                 done = self
                     .files
-                    .write(&from_pi, &self.options.settings, &self.keys);
+                    .write(&from_pi, &self.options.settings, &self.ask, &self.keys);
             }
             Ok(Order::Prompt { text }) => done = self.prompt(text),
             Ok(Order::Cancel) => self.agent.iter_mut().for_each(Driver::cancel),

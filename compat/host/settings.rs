@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
@@ -12,9 +12,10 @@ use crate::compat::pi::{agent_settings, message};
 use crate::compat::settings_files::{SettingsFiles, overwrite};
 use crate::provider::entries::{Entries, Entry};
 use crate::provider::presets::COMPATIBLE;
-use crate::settings::{Given, NO_NAMES, Settings};
+use crate::settings::{Given, NO_NAMES};
 use crate::sys::memory::{self, path_of};
-use crate::tools::{check_name, is_named_by, mcp};
+use crate::tools::ask::Ask;
+use crate::tools::{is_named_by, mcp};
 
 /// A hook is answered when pi gets that far, which may wait for a person.
 const HOOK_SECONDS: u64 = 365 * 24 * 3600;
@@ -85,33 +86,32 @@ impl Configuration {
     }
 
     /// The agent refuses a name that none of its tools has, and an extension may switch a tool off.
-    fn ask_for_now(&self, own: &Given) -> Result<Vec<String>> {
+    fn ask_for_now(&self, ask: &Ask) -> Result<Vec<String>> {
+        ensure!(
+            !self.active_tools.iter().any(|name| name == "codemode"),
+            "the setting ask cannot hold the calls that codemode makes; gate them in an extension"
+        );
+        if let Some(name) = ask.names_beyond(&self.known_tools).first() {
+            bail!("ask names {name}, which neither pi nor an extension has");
+        }
+        let switched_off = ask.names_beyond(&self.active_tools);
         // This list replaces the given one, and does not add to it.
         let mut names = vec![NO_NAMES.to_owned()];
-        for name in own.to_group::<Settings>()?.tools_to_ask_about() {
-            let is_among = |tools: &[String]| tools.iter().any(|tool| is_named_by(tool, &name));
-            if name.eq_ignore_ascii_case(mcp::ALL) {
+        for name in ask.0.iter().filter(|name| !switched_off.contains(name)) {
+            if !name.eq_ignore_ascii_case(mcp::ALL) {
+                names.push(name.clone());
+            } else if self.active_tools.iter().any(|tool| is_named_by(tool, name)) {
                 // To the agent, each of pi's tools is a server's.
-                if is_among(&self.active_tools) {
-                    names.push(format!("{}*", mcp::ALL));
-                }
-            } else if check_name(&name).is_ok() || is_among(&self.active_tools) {
-                names.push(name);
-            } else {
-                ensure!(
-                    is_among(&self.known_tools),
-                    "ask names {name}, which neither pi nor an extension has"
-                );
+                names.push(format!("{}*", mcp::ALL));
             }
         }
         Ok(names)
     }
 
     /// Those that one tool may call from within itself, where no approval can be asked. `None` means all.
-    pub fn free_tools(&self, own: &Given) -> Result<Option<Vec<&String>>> {
-        let names = own.to_group::<Settings>()?.tools_to_ask_about();
-        let is_free = |tool: &&String| !names.iter().any(|name| is_named_by(tool, name));
-        Ok((!names.is_empty()).then(|| self.known_tools.iter().filter(is_free).collect()))
+    pub fn free_tools(&self, ask: &Ask) -> Option<Vec<&String>> {
+        let free = self.known_tools.iter().filter(|tool| !ask.holds(tool));
+        (!ask.0.is_empty()).then(|| free.collect())
     }
 
     fn servers(&self) -> Value {
@@ -151,12 +151,13 @@ impl Files {
     }
 
     /// `own` has the last word. `keys` are entries that only name keys to mask.
-    pub fn write(&mut self, from_pi: &Configuration, own: &Given, keys: &[Entry]) -> Result<()> {
-        ensure!(
-            !own.fields().contains_key("ask")
-                || !from_pi.active_tools.iter().any(|name| name == "codemode"),
-            "the setting ask cannot hold the calls that codemode makes; gate them in an extension"
-        );
+    pub fn write(
+        &mut self,
+        from_pi: &Configuration,
+        own: &Given,
+        ask: &Ask,
+        keys: &[Entry],
+    ) -> Result<()> {
         overwrite(&self.servers, &json::line(&from_pi.servers()))?;
         overwrite(&self.hooks, &json::line(&from_pi.hooks()))?;
         overwrite(&self.system_prompt, from_pi.system_prompt.as_bytes())?;
@@ -182,9 +183,9 @@ impl Files {
             "stall_timeout": 0,
         }))?);
         settings.overlay(own);
-        if own.fields().contains_key("ask") {
+        if !ask.0.is_empty() {
             settings.overlay(&agent_settings::given(
-                json!({"ask": from_pi.ask_for_now(own)?}),
+                json!({"ask": from_pi.ask_for_now(ask)?}),
             )?);
         }
         let entry = from_pi.entry();

@@ -16,6 +16,12 @@ import { Replies } from "./replies.ts";
 import { Transcript } from "./transcript.ts";
 import { isRequest, Turn } from "./turn.ts";
 
+/** Node would bury the cause in a stack trace. */
+function refuseToStart(error: Error): never {
+  console.error(error.message);
+  process.exit(2);
+}
+
 export class Follower {
   readonly session: AgentSession;
   readonly transcript: Transcript;
@@ -50,8 +56,9 @@ export class Follower {
     const bind = session.bindExtensions.bind(session);
     session.bindExtensions = async (bindings) => {
       await link.withoutKeepingAlive(() => bind(bindings));
+      if (!isSuccessor) return this.open().catch(refuseToStart);
       await this.open();
-      if (isSuccessor) await this.catchUp();
+      await this.catchUp();
     };
   }
 

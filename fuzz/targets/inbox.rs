@@ -1,12 +1,12 @@
-//! An inbox. No reader may panic, and a search that skips blocks must miss no line.
+//! An inbox. No reader may panic, a damaged cache of keys must change no answer, and a search that skips blocks must miss no line.
 #![no_main]
 
-use omni_agent::agentd::store::inbox::{self, Queue, ledger};
+use omni_agent::agentd::store::inbox::{self, Queue, keys, ledger};
 use omni_agent::common::jsonl::Backward;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let path = file.path();
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("inbox.jsonl");
     std::fs::write(path, bytes).unwrap();
     let _ = Queue::read(path);
     let _ = inbox::to_await(path);
@@ -14,6 +14,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = inbox::gone_wrong(path, &(1..=9));
     let _ = ledger::text_of(path, 1);
     let _ = ledger::label_of_recent(path, 1);
+
+    let uncached = keys::prompt_with(path, "k").ok();
+    std::fs::write(path.with_extension("keys"), bytes).unwrap();
+    assert_eq!(keys::prompt_with(path, "k").ok(), uncached);
 
     let hint = memchr::memmem::Finder::new("key");
     let matches = |skips: bool| {

@@ -31,7 +31,7 @@ mod turn;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
 use crate::common::files;
 use crate::piped;
@@ -128,7 +128,9 @@ async fn check_servers(mut toolbox: Toolbox, flags: &Flags) -> Result<()> {
     if !(flags.check_servers || (flags.check_ask && toolbox.asks_about_server_tools())) {
         return Ok(());
     }
-    toolbox.start_servers().await?;
+    if let Err(error) = toolbox.start_servers().await {
+        bail!("{error:#}\nIf that server only refuses to run twice, stop the agent first");
+    }
     toolbox.check_ask().map_err(misuse)
 }
 

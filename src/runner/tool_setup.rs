@@ -6,6 +6,7 @@ use crate::common::files;
 use crate::common::secrets::Environment;
 use crate::provider::entries::Entries;
 use crate::settings::{Layers, Settings};
+use crate::tools::ask::Ask;
 use crate::tools::hooks::{Hooks, Moment};
 use crate::tools::pipeline::ToolSettings;
 use crate::tools::sandbox::{Mode, Policy, Sandbox};
@@ -48,12 +49,10 @@ pub(super) fn tool_settings(
     let environment = Environment::own();
     let server_files = files_of((!is_narrowed).then_some("mcp.json"), &settings.mcp, cwd);
     let servers = mcp::config::read(&server_files, &environment, |path| inheritance.read(path))?;
-    let ask = settings.tools_to_ask_about();
+    let ask = Ask(settings.tools_to_ask_about());
     // The tools of a direct server may have any name, and are checked once it has started.
     if !servers.iter().any(|server| server.is_direct) {
-        for name in ask.iter().filter(|name| !name.starts_with(mcp::PREFIX)) {
-            tools::check_name(name).context("ask")?;
-        }
+        ask.check_unprefixed()?;
     }
     let hook_files = files_of(Some("hooks.json"), &settings.hooks, cwd);
     let mut hooks = Hooks::read(&hook_files, |path| inheritance.read(path))?;

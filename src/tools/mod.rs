@@ -3,6 +3,7 @@
 //! A tool's failure is data for the model, and never an error of the runner.
 
 mod arguments;
+pub mod ask;
 mod bash;
 mod context;
 mod diff;

@@ -159,7 +159,7 @@ fn on_the_host_a_person_approves_the_arguments_that_will_run() {
         .stdout(contains("touch rewritten").and(contains("original").not()));
     home.shell(r#"sed -i 's/^{/{"defaultTools": ["+codemode"],/' ../.pi/agent/settings.json; agentd restart a"#)
         .failure()
-        .stderr(contains("codemode"));
+        .stderr(contains("cannot hold the calls that codemode makes").and(contains("link.ts").not()));
 }
 
 #[test]

@@ -240,3 +240,12 @@ fn the_older_pi_does_not_double_a_forks_entries_with_its_first_reply() {
         .success();
     assert_next_count(&home, "c", 2);
 }
+
+#[test]
+fn notes_of_format_1_open() {
+    let home = pi_home(json!({}));
+    home.write("t.jsonl", include_str!("fixtures/trace-1-with-notes.jsonl"));
+    home.write("t.jsonl.notes", include_str!("fixtures/notes-1.jsonl"));
+    home.shell(r#"agentd fork t.jsonl a; agent-migrate export a s.jsonl; grep -o '"data":{[^}]*}' s.jsonl"#)
+        .stdout("\"data\":{\"text\":\"first\"}\n\"data\":{\"text\":\"second\"}\n");
+}

@@ -180,6 +180,21 @@ fn whoever_narrows_the_tools_gets_only_the_servers_that_they_name() {
 }
 
 #[test]
+fn details_reach_the_trace_up_to_their_limit() {
+    let with_details =
+        |bytes| answer(json!({"content": [], "_meta": {"omni-agent/details": "x".repeat(bytes)}}));
+    let home = serving(json!([with_details(3), with_details(1 << 20)]), "");
+    let events = home.converse(
+        &["--context-budget=0", "--context-window=10000000"],
+        &["go"],
+    );
+    assert_eq!(
+        column(&events, "tool_result", "details"),
+        json!(["xxx", null])
+    );
+}
+
+#[test]
 fn a_server_that_cannot_start_is_named_with_its_last_words() {
     let home = Home::new(json!({}));
     let server = json!({"command": "sh", "args": ["-c", "echo no database >&2; sleep 0.1"]});
@@ -187,9 +202,9 @@ fn a_server_that_cannot_start_is_named_with_its_last_words() {
         "servers.json",
         json!({"mcpServers": {"db": server}}).to_string(),
     );
-    home.agent(&["--mcp=servers.json", "go"])
-        .code(2)
-        .stderr(contains("server db").and(contains("no database")));
+    home.agent(&["--mcp=servers.json", "go"]).code(2).stderr(
+        contains("server db: it ended before it had answered").and(contains("no database")),
+    );
     home.shell("agentd start a; sed -i '1a mcp: servers.json' ../state/agents/a/agent.md; agentd send a hi")
         .success();
     eventually("the report", || {

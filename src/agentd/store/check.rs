@@ -2,7 +2,7 @@
 
 use std::process::{Output, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
@@ -69,10 +69,6 @@ impl Check {
 fn verdict_in(output: Output) -> Result<()> {
     let said = text::decode(output.stderr);
     let cause = text::tail(said.trim().trim_start_matches("agent: "), MOST_QUOTED_BYTES);
-    match output.status.code() {
-        Some(0) => Ok(()),
-        // Bad settings give 2.
-        Some(1) => bail!("{cause}\nIf that server only refuses to run twice, stop the agent first"),
-        _ => bail!("{cause}"),
-    }
+    ensure!(output.status.success(), "{cause}");
+    Ok(())
 }

@@ -4,12 +4,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::common::json::{items, string};
+use crate::sys::stdio::note;
 use crate::tools::images::{self, Fitted};
 use crate::tools::output::{Output, ToolOutcome};
 
 const MOST_IMAGES: usize = 8;
 /// Under this key, a server may give what the trace is to keep and the model is not to see.
 const DETAILS: &str = "omni-agent/details";
+/// They stay in memory for as long as the result does.
+const MOST_DETAILS_BYTES: usize = 1 << 20;
 
 pub fn outcome_of(result: &Value) -> ToolOutcome {
     let mut texts = Vec::new();
@@ -45,9 +48,18 @@ pub fn outcome_of(result: &Value) -> ToolOutcome {
         Ok(Output {
             text,
             images,
-            details: result["_meta"].get(DETAILS).cloned(),
+            details: details_in(result),
         })
     }
+}
+
+fn details_in(result: &Value) -> Option<Value> {
+    let details = result["_meta"].get(DETAILS)?;
+    if details.to_string().len() > MOST_DETAILS_BYTES {
+        note("a result's details are over 1 MiB, and are left out of the trace");
+        return None;
+    }
+    Some(details.clone())
 }
 
 /// Most servers say the same in both forms, perhaps with the text as the only field.

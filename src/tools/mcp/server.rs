@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use rmcp::ServiceError;
 use rmcp::model::{
     CallToolRequestParams, ClientRequest, ListToolsRequest, PaginatedRequestParams, ProtocolVersion,
 };
@@ -77,7 +78,7 @@ impl Server {
                 let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params));
                 let page = match connection.service.send_request(request).await {
                     // It serves only prompts or resources.
-                    Err(rmcp::ServiceError::McpError(error))
+                    Err(ServiceError::McpError(error))
                         if error.code == rmcp::model::ErrorCode::METHOD_NOT_FOUND =>
                     {
                         break;
@@ -109,7 +110,7 @@ impl Server {
             // The call may have had its effect, so it is not made again. The next starts afresh.
             if called
                 .as_ref()
-                .is_err_and(|error| !matches!(error, rmcp::ServiceError::McpError(_)))
+                .is_err_and(|error| !matches!(error, ServiceError::McpError(_)))
             {
                 self.connection.take();
             }
@@ -121,8 +122,9 @@ impl Server {
     fn explained<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| {
             let said = self.last_words.take();
+            let error = self.in_plain_words(&error);
             let words = format!(
-                "the MCP server {}: {error:#}. {}",
+                "the MCP server {}: {error}. {}",
                 self.config.name,
                 said.trim()
             );
@@ -133,6 +135,24 @@ impl Server {
             };
             anyhow!("{}", self.secrets.borrow().mask(words.trim_end()))
         })
+    }
+
+    /// The library names its own types in an error of the transport.
+    fn in_plain_words(&self, error: &anyhow::Error) -> String {
+        let is_program = matches!(self.config.transport, Transport::Stdio { .. });
+        let ended = "it ended before it had answered";
+        let cause = match (error.downcast_ref(), error.downcast_ref()) {
+            (Some(ClientInitializeError::TransportError { error, .. }), _)
+            | (_, Some(ServiceError::TransportSend(error))) => &error.error,
+            (Some(ClientInitializeError::ConnectionClosed(_)), _)
+            | (_, Some(ServiceError::TransportClosed)) => return ended.into(),
+            _ => return format!("{error:#}"),
+        };
+        if is_program {
+            ended.into()
+        } else {
+            cause.to_string()
+        }
     }
 
     async fn connection(&self) -> Result<Rc<Connection>> {

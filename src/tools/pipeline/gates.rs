@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::{ToolSettings, Toolbox, Valid};
 use crate::tools::hooks::{Hooks, Moment, Setting, Verdict, dialect};
-use crate::tools::{is_named_by, mcp};
 use crate::trace::{Call, Decider, Decision, Gate, State, ToolResult};
 
 const ONE_EDIT_AT_A_TIME: &str = "It rewrites edits, and can do so only for a call with one edit.";
@@ -28,7 +27,7 @@ impl Toolbox {
             Some(_) => Moment::AfterApproval,
             None => Moment::PreToolUse,
         };
-        if self.settings.ask.is_empty() && !self.settings.hooks.has(moment) {
+        if self.settings.ask.0.is_empty() && !self.settings.hooks.has(moment) {
             return None;
         }
         let gated = state.as_gated(call);
@@ -92,10 +91,8 @@ impl Toolbox {
             .direct_tools
             .iter()
             .any(|tool| tool.spec.name == name);
-        let names_it = |pattern: &String| {
-            is_named_by(name, pattern) || (is_direct && pattern.eq_ignore_ascii_case(mcp::ALL))
-        };
-        self.settings.ask.iter().any(names_it)
+        let ask = &self.settings.ask;
+        ask.holds(name) || (is_direct && ask.holds_all_servers())
     }
 
     /// Why the open turn must end, if a hook has said so.

@@ -10,10 +10,11 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use super::ask::Ask;
 use super::context::{Context, OutputListener, Workspace};
 use super::hooks::{Hooks, Moment, dialect};
 use super::mcp::config::ServerConfig;
@@ -23,7 +24,7 @@ use super::sandbox::Sandbox;
 use super::search_history::SearchHistory;
 use super::shell::{Shell, ShellSetup};
 use super::versions::SeenFiles;
-use super::{Effect, OfferedTool, Tool, is_named_by, offer};
+use super::{Effect, OfferedTool, Tool, offer};
 use crate::common::json::string;
 use crate::common::secrets::{MASK, Secrets};
 use crate::common::text;
@@ -43,8 +44,7 @@ pub struct ToolSettings {
     pub shell_setup: Rc<ShellSetup>,
     pub sandbox: Rc<Sandbox>,
     pub hooks: Rc<Hooks>,
-    /// The tools whose calls need a person's approval.
-    pub ask: Vec<String>,
+    pub ask: Ask,
     pub takes_snapshots: bool,
 }
 
@@ -114,22 +114,19 @@ impl Toolbox {
         Ok(())
     }
 
-    fn asked_server_tools(&self) -> impl Iterator<Item = &String> {
-        let has_servers = !self.settings.servers.is_empty();
-        let names = self.settings.ask.iter();
-        names.filter(move |name| has_servers && super::check_name(name).is_err())
-    }
-
     pub fn asks_about_server_tools(&self) -> bool {
-        self.asked_server_tools().next().is_some()
+        !self.settings.servers.is_empty() && self.settings.ask.outside_names().next().is_some()
     }
 
-    /// A slip in a name must not leave its gate open. The servers have started.
+    /// The servers have started.
     pub fn check_ask(&self) -> Result<()> {
-        for name in self.asked_server_tools() {
-            let mut tools = self.servers.tools.iter().chain(&self.servers.direct_tools);
-            let is_known = tools.any(|tool| is_named_by(&tool.spec.name, name));
-            ensure!(is_known, "ask names {name}, which no MCP server has");
+        if !self.asks_about_server_tools() {
+            return Ok(());
+        }
+        let tools = self.servers.tools.iter().chain(&self.servers.direct_tools);
+        let tools: Vec<_> = tools.map(|tool| &tool.spec.name).collect();
+        if let Some(name) = self.settings.ask.names_beyond(&tools).first() {
+            bail!("ask names {name}, which no MCP server has");
         }
         Ok(())
     }

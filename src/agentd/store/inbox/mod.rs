@@ -3,7 +3,7 @@
 //! A prompt is synced before it is acknowledged. The turn that it is to become is synced before the
 //! runner gets it, so after any crash the trace tells whether it ran. Writers hold the file's lock.
 
-mod keys;
+pub mod keys;
 pub mod ledger;
 mod queue;
 
