@@ -15,7 +15,6 @@ use crate::provider::presets::COMPATIBLE;
 use crate::settings::{Given, NO_NAMES};
 use crate::sys::memory::{self, path_of};
 use crate::tools::ask::Ask;
-use crate::tools::{is_named_by, mcp};
 
 /// A hook is answered when pi gets that far, which may wait for a person.
 const HOOK_SECONDS: u64 = 365 * 24 * 3600;
@@ -97,20 +96,18 @@ impl Configuration {
         let switched_off = ask.names_beyond(&self.active_tools);
         // This list replaces the given one, and does not add to it.
         let mut names = vec![NO_NAMES.to_owned()];
-        for name in ask.0.iter().filter(|name| !switched_off.contains(name)) {
-            if !name.eq_ignore_ascii_case(mcp::ALL) {
-                names.push(name.clone());
-            } else if self.active_tools.iter().any(|tool| is_named_by(tool, name)) {
-                // To the agent, each of pi's tools is a server's.
-                names.push(format!("{}*", mcp::ALL));
-            }
-        }
+        names.extend(
+            ask.0
+                .iter()
+                .filter(|name| !switched_off.contains(name))
+                .cloned(),
+        );
         Ok(names)
     }
 
     /// Those that one tool may call from within itself, where no approval can be asked. `None` means all.
     pub fn free_tools(&self, ask: &Ask) -> Option<Vec<&String>> {
-        let free = self.known_tools.iter().filter(|tool| !ask.holds(tool));
+        let free = self.known_tools.iter().filter(|tool| !ask.holds(&[tool]));
         (!ask.0.is_empty()).then(|| free.collect())
     }
 
@@ -122,7 +119,7 @@ impl Configuration {
             xxh3_64(self.tools.as_bytes())
         );
         let headers = json!({"authorization": format!("Bearer {}", self.token)});
-        json!({"mcpServers": {"pi": {"url": url, "headers": headers, "direct": true}}})
+        json!({"mcpServers": {"pi": {"url": url, "headers": headers, "builtIn": true}}})
     }
 
     fn hooks(&self) -> Value {

@@ -40,7 +40,7 @@ pub struct Choice {
 pub fn models(settings: &Settings, entries: &Entries, layers: &mut Layers) -> Result<Vec<Model>> {
     let first = choose(settings, entries, layers)?;
     let mut models = vec![model_facts::resolve(&first, settings, layers)?];
-    for name in &settings.fallback_models {
+    for name in &settings.fallback_names() {
         let fallback = fallback(name, &first, settings, entries);
         models.push(fallback.with_context(|| format!("the fallback model {name}"))?);
     }

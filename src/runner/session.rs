@@ -86,7 +86,10 @@ impl Session {
         let outcome = outcome.unwrap_or(Outcome::Cancelled);
         self.control.forget_steering();
         self.flush().await?;
-        Ok(outcome.exit_status())
+        Ok(match self.control.requests().exit {
+            Some(cause @ ExitCause::HungUp) if outcome == Outcome::Cancelled => cause.status(),
+            _ => outcome.exit_status(),
+        })
     }
 
     /// A slow reader, such as a pager, may take its time until a signal says otherwise.

@@ -83,7 +83,12 @@ pub(super) fn tool_settings(
         tools,
         servers,
         cwd: cwd.into(),
-        secrets: known_keys::secrets(entries, server_keys, &environment, &settings.keep_env),
+        secrets: known_keys::secrets(
+            entries,
+            server_keys,
+            &environment,
+            &settings.kept_variables(),
+        ),
         bash_timeout: settings.bash_timeout.as_limit(),
         shell_setup: Rc::new(shell_setup(settings, cwd)?),
         sandbox: Rc::new(Sandbox::new(policy, inheritance.places())?),

@@ -236,6 +236,23 @@ impl Settings {
         let Ok(Names(names)) = self.ask.join(",").parse();
         names
     }
+
+    pub fn fallback_names(&self) -> Vec<String> {
+        split_at_commas(&self.fallback_models)
+    }
+
+    pub fn kept_variables(&self) -> Vec<String> {
+        split_at_commas(&self.keep_env)
+    }
+}
+
+fn split_at_commas(lists: &[String]) -> Vec<String> {
+    let names = lists.iter().flat_map(|list| list.split(','));
+    names
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(String::from)
+        .collect()
 }
 
 impl Default for Settings {

@@ -267,7 +267,10 @@ pub fn make_folder(
         run(&["init", "--quiet"])?;
     }
     let by_then = format!("--before={}", time.as_second());
-    let commit = text::decode(run(&["rev-list", "-1", &by_then, "HEAD"]).unwrap_or_default());
+    // A commit's time has only whole seconds, so it serves only if the snapshot names none that is still there.
+    let found = run(&["rev-list", "-1", "--end-of-options", &snapshot.commit, "--"])
+        .or_else(|_| run(&["rev-list", "-1", &by_then, "HEAD"]));
+    let commit = text::decode(found.unwrap_or_default());
     if !commit.is_empty() {
         run(&["reset", "--quiet", "--hard", commit.trim()])?;
     }

@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, access};
 
 use super::git::{self, Git, fields};
 use super::{KEPT_REFS, LATEST_REFS, WorkTree};
-use crate::common::files;
+use crate::common::{files, text};
 use crate::trace::{Snapshot, Stage};
 
 const LARGEST_FILE: u64 = 16 << 20;
@@ -45,7 +45,10 @@ impl WorkTree {
             let _ = std::fs::remove_file(self.rules_stamp());
         }
         let ignored = (stage == Stage::Before).then(|| self.start_listing_ignored());
+        let commit = (stage == Stage::Before).then(|| self.start_finding_commit());
         let (new, modified) = self.list()?;
+        // A new repository has none.
+        let commit = commit.and_then(|finding| git::finish(finding.ok()?).ok());
         let ignored = ignored.map(|listing| self.save_ignored(listing?));
         let changes = self.sort(&new, &modified)?;
         let tree = match latest {
@@ -59,9 +62,20 @@ impl WorkTree {
             folder: self.folder.display().to_string(),
             tree,
             ignored: ignored.transpose()?.unwrap_or_default(),
+            commit: text::decode(commit.unwrap_or_default()).trim().into(),
             left_out: changes.left_out,
             error: None,
         })
+    }
+
+    fn start_finding_commit(&self) -> Result<Child> {
+        let mut command = git::plain_command();
+        git::start(
+            command
+                .arg("-C")
+                .arg(&self.root)
+                .args(["rev-parse", "--verify", "HEAD"]),
+        )
     }
 
     pub(super) fn latest_ref(&self) -> PathBuf {

@@ -9,14 +9,10 @@ use super::{check_name, is_named_by, mcp};
 pub struct Ask(pub Vec<String>);
 
 impl Ask {
-    pub fn holds(&self, tool: &str) -> bool {
-        self.0.iter().any(|name| is_named_by(tool, name))
-    }
-
-    pub fn holds_all_servers(&self) -> bool {
-        self.0
-            .iter()
-            .any(|name| name.eq_ignore_ascii_case(mcp::ALL))
+    /// A tool may have several names.
+    pub fn holds(&self, tool: &[&str]) -> bool {
+        let names_it = |name: &String| tool.iter().any(|own| is_named_by(own, name));
+        self.0.iter().any(names_it)
     }
 
     /// Those that stand for no tool of our own, and no group.

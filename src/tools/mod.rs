@@ -67,10 +67,20 @@ type Running = LocalBoxFuture<'static, ToolOutcome>;
 /// A tool as the model is offered it, whatever the type of its arguments.
 pub struct OfferedTool {
     pub spec: ToolSpec,
+    /// `mcp__SERVER__TOOL` in full, where the name that the model gets may be shortened, or lack the server.
+    full_name: Option<String>,
     effect: Effect,
     /// Gives the arguments as the tool will read them, which is also how the gate sees them.
     check: fn(&ToolSpec, &Value) -> Result<Value, String>,
     run: Box<dyn Fn(Value, Context) -> Running>,
+}
+
+impl OfferedTool {
+    /// All by which `ask` and a hook's matcher know it.
+    fn names(&self) -> Vec<&str> {
+        let own = [&self.spec.name, hooks::dialect::name(&self.spec.name)];
+        own.into_iter().chain(self.full_name.as_deref()).collect()
+    }
 }
 
 fn spec_for<A: JsonSchema>(name: &str, description: &str) -> ToolSpec {
@@ -84,6 +94,7 @@ fn spec_for<A: JsonSchema>(name: &str, description: &str) -> ToolSpec {
 fn offer<T: Tool>() -> OfferedTool {
     OfferedTool {
         spec: spec_for::<T::Arguments>(T::NAME, T::DESCRIPTION),
+        full_name: None,
         effect: T::EFFECT,
         check: |spec, given| arguments::mended::<T::Arguments>(spec, given, T::repair),
         run: typed(|arguments, context| T::run(arguments, context).boxed_local()),
@@ -96,6 +107,7 @@ pub fn offer_delegation<A: DeserializeOwned + JsonSchema + 'static>(
 ) -> OfferedTool {
     OfferedTool {
         spec: spec_for::<A>(DELEGATE, description),
+        full_name: None,
         effect: Effect::Delegates,
         check: |spec, given| arguments::mended::<A>(spec, given, |_| ()),
         run: typed(run),

@@ -17,6 +17,9 @@ pub struct Snapshot {
     /// Before a change, the name of the store's list of what git ignored then.
     #[serde(skip_serializing_if = "is_default")]
     pub ignored: String,
+    /// Before a change, the commit that the user's repository was at.
+    #[serde(skip_serializing_if = "is_default")]
+    pub commit: String,
     /// Very large files, unreadable ones, and other repositories.
     #[serde(skip_serializing_if = "is_default")]
     pub left_out: Vec<String>,

@@ -384,3 +384,18 @@ fn a_guard_is_not_lost_to_a_repeated_event_or_to_swapped_letters() {
         .code(2)
         .stderr(contains("is Bash meant"));
 }
+
+#[test]
+fn before_the_model_plain_text_blocks_and_a_reason_to_stop_is_shown() {
+    for (command, said) in [
+        ("echo Traceback", "no JSON"),
+        (
+            r#"echo '{"continue": false, "stopReason": "out of hours"}'"#,
+            "out of hours",
+        ),
+    ] {
+        let home = hooked(json!([]), "BeforeModel", "", command);
+        home.agent(&["go"]).stderr(contains(said));
+        assert!(home.requests().is_empty());
+    }
+}

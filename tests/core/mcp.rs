@@ -499,8 +499,61 @@ fn ask_may_name_a_tool_of_a_direct_server() {
     home.agent(&["--ask=anser", "go"])
         .code(2)
         .stderr(contains("ask names anser"));
-    for flag in ["--ask=answer", "--ask=mcp"] {
+    for flag in ["--ask=answer", "--ask=mcp", "--ask=mcp__a"] {
         let events = home.converse(&[flag], &["go"]);
         assert_eq!(column(&events, "gate", "decision"), json!(["ask", "deny"]));
     }
+}
+
+#[test]
+fn a_hook_knows_a_tool_by_its_server_whatever_the_model_calls_it() {
+    let long = "s".repeat(64);
+    for (name, kind, is_blocked) in [
+        ("a", "direct", true),
+        (&long, "enabled", true),
+        ("a", "builtIn", false),
+    ] {
+        let home = Home::new(json!({}));
+        let server = json!({"command": "python3", "args": [SERVER, "plain"], kind: true});
+        home.write(OWN_FILE, json!({"mcpServers": {name: server}}).to_string());
+        let tools = home.converse(&["--tools=mcp"], &["list"])[0]["data"]["tools"].clone();
+        for matcher in [
+            "mcp".into(),
+            format!("mcp__{name}"),
+            format!("mcp__{name}__.*"),
+        ] {
+            let home = Home::replying(json!([call(
+                tools[0]["name"].as_str().unwrap(),
+                text("ran")
+            )]));
+            home.write(OWN_FILE, json!({"mcpServers": {name: server}}).to_string());
+            let hook = json!({"matcher": matcher, "hooks": [{"command": "exit 2"}]});
+            home.write(
+                "hooks.json",
+                json!({"hooks": {"PreToolUse": [hook]}}).to_string(),
+            );
+            let events = home.converse(&["--hooks=hooks.json"], &["go"]);
+            assert_eq!(
+                named(&events, "gate").len(),
+                usize::from(is_blocked),
+                "{kind} {matcher}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_server_that_is_down_is_named_with_the_cause() {
+    let released = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let home = Home::new(json!({}));
+    let server = json!({"url": format!("http://{released}/mcp")});
+    home.write(OWN_FILE, json!({"mcpServers": {"far": server}}).to_string());
+    home.agent(&["go"]).code(2).stderr(
+        contains("server far")
+            .and(contains("Connection refused"))
+            .and(contains("rmcp").not()),
+    );
 }

@@ -286,3 +286,17 @@ fn a_server_that_begins_a_stream_and_says_nothing_uses_up_no_turn() {
     home.shell("agentd start a --timeout 1 --retry-delay 0; agentd send a --wait hi")
         .stdout("echo: hi\n");
 }
+
+#[test]
+fn a_reset_that_ends_a_waiting_turn_says_how_to_send_it_again() {
+    for flag in ["", "--purge"] {
+        let home = parked_for_long();
+        home.shell(&format!(
+            "agentd stop a; agentd queue a; agentd reset a {flag}"
+        ))
+        .success()
+        .stdout(contains("queued"))
+        .stderr(contains("`agentd retry a 1`"));
+        home.agentd(&["reset", "a"]).success().stderr("");
+    }
+}

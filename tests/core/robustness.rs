@@ -118,9 +118,10 @@ fn no_client_waits_on_a_dead_supervisor() {
             .contains("prompt 2 is still queued, but the supervisor died")
     );
     assert_eq!(sender.exit_status(), Some(1));
-    home.agentd(&["wait", "a"])
-        .code(1)
-        .stderr(contains("supervisor died"));
+    home.agentd(&["wait", "a"]).code(1).stderr(contains(
+        "prompt 1 has begun, and will not run again, but the supervisor died",
+    ));
+    home.shell("agentd queue a | grep -c queued").stdout("1\n");
     let daemon = Daemon::start(&home);
     assert_eq!(
         daemon

@@ -145,7 +145,12 @@ fn the_network_is_open_unless_it_is_closed() {
     for sandbox in ["--sandbox=workspace", "--sandbox=off"] {
         let results = results(&commands(&[reach, datagram]), &["--no-network", sandbox]);
         assert_all(false, &results);
-        assert!(results[1].1.contains("--no-network"), "{results:?}");
+        assert!(
+            results
+                .iter()
+                .all(|(_, output)| output.contains("--no-network")),
+            "{results:?}"
+        );
     }
 }
 

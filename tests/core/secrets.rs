@@ -68,7 +68,7 @@ fn a_key_reaches_neither_tools_nor_the_trace_nor_the_model() {
 fn keep_env_lets_a_tool_use_a_key() {
     let home = Home::replying(json!([bash("echo ${#GROQ_API_KEY} $GROQ_API_KEY")]))
         .with("GROQ_API_KEY", KEY);
-    home.agent(&["--keep-env", "GROQ_API_KEY", "go"])
+    home.agent(&["--keep-env", "HF_TOKEN,GROQ_API_KEY", "go"])
         .stdout(format!("echo: {} [masked key]\n", KEY.len()));
 }
 

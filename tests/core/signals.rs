@@ -176,3 +176,13 @@ fn a_driven_runner_never_runs_half_a_frame_and_ends_with_its_driver() {
         json!(["cancelled"])
     );
 }
+
+#[test]
+fn a_one_shot_run_that_is_hung_up_exits_as_any_other() {
+    let home = Home::replying(json!([{"end": "hang"}]));
+    let mut agent =
+        Process::spawn(home.command("bash", &["-c", "exec agent --json go </dev/null"]));
+    agent.until("infer_start");
+    agent.signal(Signal::SIGHUP);
+    assert_eq!(agent.exit_status(), Some(129));
+}

@@ -210,12 +210,17 @@ fn a_fork_gets_the_folder_as_it_was_and_leaves_the_original_alone() {
     let home = in_repository(&[
         ("first", "echo first >../kept; echo 1 >made"),
         ("second", "echo 2 >made; rm old"),
+        // In the same second as the turn's start, or before it.
+        (
+            "commit",
+            "GIT_COMMITTER_DATE='1 Jan 2020 00:00' git -c user.name=a -c user.email=a@example.com commit -qm later --allow-empty",
+        ),
     ]);
     home.shell("mkdir sub; echo old >sub/old; agentd set a cwd=sub writable=..; agentd send a --wait 'do first'; echo hand >sub/hand")
         .success();
     let (seq, then) = (home.trace("a").len(), fingerprint(&home, "sub"));
     home.shell(&format!(
-        "agentd send a --wait 'do second'; agentd fork a b --at {seq} --folder ../again"
+        "agentd send a --wait 'do second'; agentd send a --wait 'do commit'; git log -1 | grep later && agentd fork a b --at {seq} --folder ../again"
     ))
     .success();
     assert_eq!(fingerprint(&home, "../again/sub"), then);

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::mail::ensure_sent;
 use crate::agentd::socket::{Request, Subscription};
 use crate::agentd::store::folder::{Folder, Refusal};
-use crate::agentd::store::inbox::{self, Done, Queue};
+use crate::agentd::store::inbox::{self, Done, Queue, ledger};
 use crate::agentd::store::report::Report;
 use crate::runner::approval;
 use crate::trace::{Event, Kind, Outcome, read};
@@ -62,9 +62,11 @@ async fn wait_until_done(
             let n = *n;
             queue.refresh()?;
             if queue.open.contains_key(&n) {
-                bail!(Refusal::Down(format!(
-                    "prompt {n} is still queued, but {cause}"
-                )));
+                let state = match ledger::left_behind(folder) {
+                    Some((sent, Some(_))) if sent == n => "has begun, and will not run again",
+                    _ => "is still queued",
+                };
+                bail!(Refusal::Down(format!("prompt {n} {state}, but {cause}")));
             }
             continue;
         }

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use super::waiting::wait_while;
 use crate::agentd::socket::{Request, Subscription};
 use crate::agentd::store::folder::Folder;
-use crate::agentd::store::inbox::Queue;
+use crate::agentd::store::inbox::{Queue, ledger};
 use crate::agentd::store::recovery::{self, WaitingTurn};
 use crate::agentd::store::report::Report;
 use crate::common::files;
@@ -18,7 +18,15 @@ use crate::trace::Kind;
 use crate::trace::read::Events;
 
 /// Waits for a running turn. The queue stays, and so does the trace unless purged.
-pub async fn reset(folder: &Folder, purge: bool) -> Result<()> {
+///
+/// Returns the prompt whose turn this has ended, as that was only waiting for the next start.
+pub async fn reset(folder: &Folder, purge: bool) -> Result<Option<u64>> {
+    let waiting = ledger::left_waiting(folder);
+    empty_history(folder, purge).await?;
+    Ok(waiting)
+}
+
+async fn empty_history(folder: &Folder, purge: bool) -> Result<()> {
     // An empty file takes no space, so this works on a full disk.
     let request = if purge {
         folder.purge_request()

@@ -164,7 +164,13 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
             folders.retain(|folder| !agents.all || folder.is_alive());
             return several::each(&folders, async |folder| start::restart(folder, now).await).await;
         }
-        Command::Reset { name, purge } => reset::reset(&Folder::existing(&name)?, purge).await?,
+        Command::Reset { name, purge } => {
+            if let Some(n) = reset::reset(&Folder::existing(&name)?, purge).await? {
+                note(format_args!(
+                    "agentd: that has ended the waiting turn of prompt {n}; `agentd retry {name} {n}` sends it again"
+                ));
+            }
+        }
         Command::Rm { name, now, purge } => {
             if let Some(id) = stop::remove(&Folder::existing(&name)?, now, purge).await? {
                 writeln!(out, "{id}")?;

@@ -19,7 +19,11 @@ pub fn named(agents: &Agents, find: fn(&str) -> Result<Folder>) -> Result<Vec<Fo
     let mut names = agents.names.clone();
     names.sort();
     names.dedup();
-    names.iter().map(|name| find(name)).collect()
+    let folders: Result<Vec<Folder>> = names.iter().map(|name| find(name)).collect();
+    if folders.is_err() && names.len() > 1 {
+        note("agentd: nothing was done, as a name is wrong");
+    }
+    folders
 }
 
 /// One that fails or takes long holds up no other. Returns the exit status.

@@ -49,8 +49,13 @@ impl Folder {
     pub fn existing(name: &str) -> Result<Self> {
         let folder = Self::named(name)?;
         if !folder.exists() {
+            let advice = if folder.ensure_name_is_free().is_ok() {
+                format!("`agentd start {name}` creates it")
+            } else {
+                format!("that is a run, and `agentd fork {name} NEW` makes an agent of it")
+            };
             bail!(Refusal::Missing(format!(
-                "there is no agent named {name}; `agentd start {name}` creates it"
+                "there is no agent named {name}; {advice}"
             )));
         }
         Ok(folder)

@@ -5,6 +5,7 @@ use crate::runner::approval;
 use crate::runner::caller::{self};
 use crate::runner::turn::{Consent, Interruption, Review, World};
 use crate::snapshots;
+use crate::sys::stdio::note;
 use crate::tools::hooks::Moment;
 use crate::trace::spending::{Charge, LastDay};
 use crate::trace::*;
@@ -132,6 +133,12 @@ impl World for Live {
             return Ok(Review::default());
         }
         let mut review = self.review(Moment::BeforeModel, &[], json!({})).await;
+        if let Some(reason) = &review.objection
+            && review.halts
+            && !reason.is_empty()
+        {
+            note(format_args!("agent: a hook has ended the turn: {reason}"));
+        }
         if review.objection.is_none()
             && let Err(error) = self.take_up_settings(self.model_in_use).await?
         {

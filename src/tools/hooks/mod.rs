@@ -171,10 +171,10 @@ impl Verdict {
                 Moment::SessionStart | Moment::UserPromptSubmit => {
                     self.context.push(printed.into())
                 }
-                Moment::PreToolUse | Moment::AfterApproval => {
+                Moment::PreToolUse | Moment::AfterApproval | Moment::BeforeModel => {
                     bail!("it printed no JSON, but {}", text::preview(printed, 200))
                 }
-                Moment::BeforeModel | Moment::PostToolUse | Moment::Stop => {}
+                Moment::PostToolUse | Moment::Stop => {}
             }
             return Ok(());
         }

@@ -17,6 +17,8 @@ pub struct ServerConfig {
     pub transport: Transport,
     /// Its tools are offered just as it lists them.
     pub is_direct: bool,
+    /// And gates take them for the runner's own, and not for a server's.
+    pub is_built_in: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -59,6 +61,8 @@ struct Written {
     enabled: Option<bool>,
     #[serde(deserialize_with = "some_switch")]
     direct: Option<bool>,
+    #[serde(rename = "builtIn", deserialize_with = "some_switch")]
+    built_in: Option<bool>,
 }
 
 /// In the order of their names. Of two with one name, the later file's wins.
@@ -78,7 +82,8 @@ pub fn read(
     }
     all.retain(|_, (_, written)| written.disabled != Some(true) && written.enabled != Some(false));
     let config = |(name, (path, written)): (String, (&Path, Written))| {
-        let is_direct = written.direct == Some(true);
+        let is_built_in = written.built_in == Some(true);
+        let is_direct = is_built_in || written.direct == Some(true);
         let transport = written
             .transport(environment)
             .with_context(|| format!("{}: {name}", path.display()))?;
@@ -86,6 +91,7 @@ pub fn read(
             name,
             transport,
             is_direct,
+            is_built_in,
         })
     };
     all.into_iter().map(config).collect()

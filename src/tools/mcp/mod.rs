@@ -128,6 +128,8 @@ fn offer(server: Rc<Server>, described: &Value) -> OfferedTool {
         } else {
             specs::spec_of(&server.config.name, described)
         },
+        full_name: (!server.config.is_built_in)
+            .then(|| specs::full_name(&server.config.name, &own_name)),
         // What a server says of its own effects is only a hint.
         effect: Effect::MayChange,
         // The server is the judge of its arguments.
@@ -177,6 +179,7 @@ fn offer_search(configs: &[ServerConfig], specs: Vec<ToolSpec>) -> OfferedTool {
             ),
             parameters: json!({"type": "object", "properties": {"query": query}, "required": ["query"]}),
         },
+        full_name: None,
         effect: Effect::ReadsOnly,
         check: arguments::any_object,
         run: Box::new(move |arguments, _| {

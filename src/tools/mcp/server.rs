@@ -18,7 +18,9 @@ use rmcp::service::{
 };
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -122,7 +124,7 @@ impl Server {
     fn explained<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| {
             let said = self.last_words.take();
-            let error = self.in_plain_words(&error);
+            let error = in_plain_words(&error);
             let words = format!(
                 "the MCP server {}: {error}. {}",
                 self.config.name,
@@ -135,24 +137,6 @@ impl Server {
             };
             anyhow!("{}", self.secrets.borrow().mask(words.trim_end()))
         })
-    }
-
-    /// The library names its own types in an error of the transport.
-    fn in_plain_words(&self, error: &anyhow::Error) -> String {
-        let is_program = matches!(self.config.transport, Transport::Stdio { .. });
-        let ended = "it ended before it had answered";
-        let cause = match (error.downcast_ref(), error.downcast_ref()) {
-            (Some(ClientInitializeError::TransportError { error, .. }), _)
-            | (_, Some(ServiceError::TransportSend(error))) => &error.error,
-            (Some(ClientInitializeError::ConnectionClosed(_)), _)
-            | (_, Some(ServiceError::TransportClosed)) => return ended.into(),
-            _ => return format!("{error:#}"),
-        };
-        if is_program {
-            ended.into()
-        } else {
-            cause.to_string()
-        }
     }
 
     async fn connection(&self) -> Result<Rc<Connection>> {
@@ -289,6 +273,26 @@ impl Server {
             Ok((name.parse()?, value))
         };
         headers.into_iter().map(parse).collect()
+    }
+}
+
+/// The library names its own types in an error of the transport.
+fn in_plain_words(error: &anyhow::Error) -> String {
+    let ended = "it ended before it had answered";
+    let cause = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(ClientInitializeError::TransportError { error, .. }), _)
+        | (_, Some(ServiceError::TransportSend(error))) => &error.error,
+        (Some(ClientInitializeError::ConnectionClosed(_)), _)
+        | (_, Some(ServiceError::TransportClosed)) => return ended.into(),
+        _ => return format!("{error:#}"),
+    };
+    match cause.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::Client(error)) => {
+            let causes = anyhow::Chain::new(error).map(ToString::to_string);
+            causes.collect::<Vec<_>>().join(": ")
+        }
+        Some(error) => error.to_string(),
+        None => ended.into(),
     }
 }
 

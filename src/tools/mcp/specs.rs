@@ -40,9 +40,13 @@ pub fn spec_of(server: &str, tool: &Value) -> ToolSpec {
     }
 }
 
+pub fn full_name(server: &str, tool: &str) -> String {
+    format!("{}{server}__{tool}", super::PREFIX)
+}
+
 /// A name that has to be changed gains a hash, so that no two become one.
 fn name_of(server: &str, tool: &str) -> String {
-    let whole = format!("{}{server}__{tool}", super::PREFIX);
+    let whole = full_name(server, tool);
     let plain = whole.replace(
         |c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-',
         "_",

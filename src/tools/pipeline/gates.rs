@@ -38,9 +38,7 @@ impl Toolbox {
             fields["question"] = json!(approval.reason);
         }
         let given_edit = (name == "edit").then(|| fields["tool_input"].clone());
-        let mut verdict = self
-            .run_hooks(moment, &[name, dialect::name(name)], fields, state)
-            .await;
+        let mut verdict = self.run_hooks(moment, &tool.names(), fields, state).await;
         let is_ambiguous = |input: &mut Value| {
             given_edit.is_some_and(|given| dialect::changes_only_joined_edits(&given, input))
         };
@@ -56,7 +54,7 @@ impl Toolbox {
                 json!({"name": name, "arguments": inner})
             }
         });
-        let is_listed = self.is_to_ask_about(name);
+        let is_listed = self.settings.ask.holds(&tool.names());
         let is_changed = arguments
             .as_ref()
             .is_some_and(|new| *new != gated.arguments);
@@ -82,17 +80,6 @@ impl Toolbox {
             arguments: arguments.or(earlier.arguments),
             context: [earlier.context, verdict.context].concat(),
         })
-    }
-
-    fn is_to_ask_about(&self, name: &str) -> bool {
-        // Its name does not show that it is a server's.
-        let is_direct = self
-            .servers
-            .direct_tools
-            .iter()
-            .any(|tool| tool.spec.name == name);
-        let ask = &self.settings.ask;
-        ask.holds(name) || (is_direct && ask.holds_all_servers())
     }
 
     /// Why the open turn must end, if a hook has said so.

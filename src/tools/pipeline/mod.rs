@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ask::Ask;
 use super::context::{Context, OutputListener, Workspace};
-use super::hooks::{Hooks, Moment, dialect};
+use super::hooks::{Hooks, Moment};
 use super::mcp::config::ServerConfig;
 use super::mcp::{self, Servers};
 use super::output::{ABORTED, MAX_BYTES, Output, ToolOutcome};
@@ -124,7 +124,7 @@ impl Toolbox {
             return Ok(());
         }
         let tools = self.servers.tools.iter().chain(&self.servers.direct_tools);
-        let tools: Vec<_> = tools.map(|tool| &tool.spec.name).collect();
+        let tools: Vec<_> = tools.flat_map(OfferedTool::names).collect();
         if let Some(name) = self.settings.ask.names_beyond(&tools).first() {
             bail!("ask names {name}, which no MCP server has");
         }
@@ -231,7 +231,7 @@ impl Toolbox {
         let delegated = context.delegated.clone();
         let started = self.validate(call).map(|Valid { tool, arguments }| {
             let name = &tool.spec.name;
-            let review = self.hooks_at(Moment::PostToolUse, &[name, dialect::name(name)], state);
+            let review = self.hooks_at(Moment::PostToolUse, &tool.names(), state);
             let review = review.map(|hooks| (hooks, self.hook_fields(name, &arguments, call)));
             let is_own = self.settings.tools.iter().any(|own| own.spec.name == *name);
             let is_confined = is_own && tool.effect != Effect::Delegates;

@@ -22,6 +22,14 @@ pub use places::Places;
 const LEVEL_VARIABLE: &str = "AGENT_LANDLOCK_LEVEL";
 /// What the usual programs print when a right is missing.
 const SIGNS_OF_DENIAL: [&str; 3] = ["Permission denied", "permission denied", "EACCES"];
+/// Most of those that use the network do not pass on why they could not.
+const SIGNS_OF_NO_NETWORK: [&str; 5] = [
+    "Couldn't connect",
+    "Could not connect",
+    "Could not resolve",
+    "failure in name resolution",
+    "EAI_AGAIN",
+];
 /// What ssh prints, before the ways to log in.
 const REFUSED_LOGIN: &str = "Permission denied (publickey";
 
@@ -139,7 +147,9 @@ impl Sandbox {
     /// For a result that may be the sandbox's doing.
     pub fn explanation(&self, output: &str) -> Option<String> {
         let output = output.replace(REFUSED_LOGIN, "");
-        if !SIGNS_OF_DENIAL.iter().any(|sign| output.contains(sign)) {
+        let shows = |signs: &[&str]| signs.iter().any(|sign| output.contains(sign));
+        let lacks_network = !self.policy.network && shows(&SIGNS_OF_NO_NETWORK);
+        if !shows(&SIGNS_OF_DENIAL) && !lacks_network {
             return None;
         }
         let mut limits = Vec::new();

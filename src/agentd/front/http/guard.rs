@@ -44,22 +44,24 @@ fn may_use_webhook(uri: &Uri, in_header: Option<&str>) -> bool {
 /// What rules a request out before its body is read.
 fn objection(request: &Request, token: &str) -> Option<Response> {
     let header = |name: &str| request.headers().get(name)?.to_str().ok();
+    let is_webhook = request.uri().path().ends_with("/webhook");
     let given = header("authorization")
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let given = given.map(|(_, given)| given.trim());
     if !given.is_some_and(|given| are_equal(given, token)) && !may_use_webhook(request.uri(), given)
     {
-        let refusal = refuse(
-            StatusCode::UNAUTHORIZED,
-            "send the header Authorization: Bearer TOKEN, with the token from the state folder",
-        );
+        let advice = if is_webhook {
+            "add ?token=TOKEN, with the token that `agentd token NAME` prints"
+        } else {
+            "send the header Authorization: Bearer TOKEN, with the token from the state folder"
+        };
+        let refusal = refuse(StatusCode::UNAUTHORIZED, advice);
         return Some(([("www-authenticate", "Bearer")], refusal).into_response());
     }
     // `POST /gc?dry_run=true` must not be taken for the real thing.
     let has_query = request.uri().query().is_some_and(|query| !query.is_empty());
-    if request.method() == Method::POST && has_query && !request.uri().path().ends_with("/webhook")
-    {
+    if request.method() == Method::POST && has_query && !is_webhook {
         let advice = "this route takes its options in the JSON body, and none in the query";
         return Some(refuse(StatusCode::BAD_REQUEST, advice));
     }

@@ -7,10 +7,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Record, find_last, parse};
+use super::{Queue, Record, find_last, parse};
 use crate::agentd::store::folder::Folder;
 use crate::common::jsonl::Forward;
 use crate::common::{json, text};
+use crate::trace::{Outcome, read};
 
 const FIRST_BYTES: usize = 100;
 const QUEUED: &str = "queued";
@@ -92,18 +93,37 @@ impl Ledger {
     }
 }
 
-/// The oldest first. With no supervisor, nothing runs: what was dispatched waits for the next one.
+/// The oldest first.
 pub fn list(folder: &Folder) -> Result<Vec<Listed>> {
-    let mut prompts: Vec<Listed> = Ledger::read(&folder.inbox())?
-        .prompts
-        .into_values()
-        .collect();
-    if !folder.is_alive() {
-        for listed in prompts.iter_mut().filter(|one| one.state == RUNNING) {
-            listed.state = QUEUED.into();
-        }
+    let mut ledger = Ledger::read(&folder.inbox())?;
+    if let Some((n, outcome)) = left_behind(folder) {
+        ledger.set_state(n, outcome.as_ref().map_or(QUEUED.into(), json::name));
     }
-    Ok(prompts)
+    Ok(ledger.prompts.into_values().collect())
+}
+
+/// With no supervisor, the prompt that the last one had dispatched, and its outcome unless it will yet run.
+pub fn left_behind(folder: &Folder) -> Option<(u64, Option<Outcome>)> {
+    if folder.is_alive() {
+        return None;
+    }
+    let sent = Queue::read(&folder.inbox()).ok()?.dispatched?;
+    let standing = read::standing(&folder.trace()).unwrap_or_default();
+    let outcome = match standing.open_prompt {
+        _ if standing.totals.turns != sent.turn => None,
+        Some(_) => (!standing.is_waiting).then_some(Outcome::Crashed),
+        None => standing.result.map(|result| result.outcome),
+    };
+    Some((sent.n, outcome))
+}
+
+/// That prompt, if its turn has begun and is to go on.
+pub fn left_waiting(folder: &Folder) -> Option<u64> {
+    let (n, _) = left_behind(folder)?;
+    read::standing(&folder.trace())
+        .ok()?
+        .is_waiting
+        .then_some(n)
 }
 
 /// [`Ledger::label_of`] for one recent turn, without reading the whole inbox.
