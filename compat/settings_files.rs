@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::common::json;
+use crate::common::{json, text};
 use crate::provider::entries::Entries;
-use crate::settings::{Given, Settings};
+use crate::settings::Given;
 use crate::sys::memory::{self, path_of};
 
 pub struct SettingsFiles {
@@ -34,14 +34,13 @@ impl SettingsFiles {
     }
 
     /// The agent must have no prompt on its way.
-    pub fn write(&mut self, mut settings: Given, thinking: &str, models: &Entries) -> Result<()> {
+    pub fn write(&mut self, settings: Given, thinking: &str, models: &Entries) -> Result<()> {
         self.revision += 1;
-        let own = json!({"thinking": thinking, "models_file": path_of(&self.models)});
-        settings.overlay(&Given::from_json::<Settings>(&serde_json::from_value(
-            own,
-        )?)?);
-        let comment = format!("---\n# revision {}\n", self.revision);
-        let document = settings.to_document("").replacen("---\n", &comment, 1);
+        let mut fields = settings.into_fields();
+        fields.insert("thinking".into(), thinking.into());
+        fields.insert("models_file".into(), json!(path_of(&self.models)));
+        let front_matter = text::decode(json::line(&fields));
+        let document = format!("---\n# revision {}\n{front_matter}---\n", self.revision);
         overwrite(&self.settings, document.as_bytes())?;
         overwrite(&self.models, &json::line(models))
     }

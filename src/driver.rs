@@ -6,6 +6,7 @@
 //! cancel can safely be sent early as well. One that asks a [question](Driver::question) gets each
 //! signal at once, as its `agent_start` may wait for the answer.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
@@ -58,7 +59,18 @@ pub fn frameable(prompt: String) -> Result<String> {
 impl Driver {
     /// Returns once the runner is ready, with its `session_start`.
     pub async fn start(mut command: Command) -> Result<(Self, Printed)> {
-        process::detach(command.arg("--driven"));
+        process::detach(&mut command);
+        Self::start_apart(command).await
+    }
+
+    /// The same for our own `agent`, which sets up its signals itself. That spares us a fork.
+    pub async fn start_own(mut command: Command) -> Result<(Self, Printed)> {
+        command.process_group(0);
+        Self::start_apart(command).await
+    }
+
+    async fn start_apart(mut command: Command) -> Result<(Self, Printed)> {
+        command.arg("--driven");
         let mut driver = Self {
             pipes: Pipes::spawn(command)?,
             phase: Phase::Idle,

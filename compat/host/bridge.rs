@@ -342,7 +342,7 @@ impl Holder {
             command.env_remove(variable);
         }
         let has_open_turn = read::standing(&trace.path).is_ok_and(|one| one.open_prompt.is_some());
-        let (mut agent, first) = Driver::start(command).await?;
+        let (mut agent, first) = Driver::start_own(command).await?;
         let goes_on = matches!(&first.0.kind, Kind::SessionStart(start) if start.continues_turn);
         if goes_on {
             let calls = std::mem::take(&mut self.options.open_calls);

@@ -34,19 +34,18 @@ pub fn given(settings: Value) -> Result<Given> {
 
 /// All but the model and its level.
 pub fn of(setup: &Setup, choices: &Choices) -> Result<Given> {
-    let mut settings = given(without_our_limits())?;
+    let mut settings = without_our_limits();
     let parts = [
         json!({"tools": tools::as_setting(setup)}),
         instructions::settings(setup),
         retries(setup),
         compaction(setup, choices.model),
-        shell(setup),
-        json!({"command_env": session_variables(choices)}),
+        shell(setup, session_variables(choices)),
     ];
     for part in parts {
-        settings.overlay(&given(part)?);
+        json_patch::merge(&mut settings, &part);
     }
-    Ok(settings)
+    given(settings)
 }
 
 /// pi has none of these.
@@ -100,7 +99,7 @@ fn compaction(setup: &Setup, model: &Model) -> Value {
 }
 
 /// For the model's commands, and for the caller's own.
-pub fn shell(setup: &Setup) -> Value {
+pub fn shell(setup: &Setup, session_variables: Vec<String>) -> Value {
     let text = |pointer| {
         setup
             .setting(pointer)
@@ -114,6 +113,7 @@ pub fn shell(setup: &Setup) -> Value {
         let path = setup.variable("PATH").unwrap_or_default();
         variables.push(format!("PATH={}:{path}", own_programs.display()));
     }
+    variables.extend(session_variables);
     json!({
         "shell": text("/shellPath"),
         "command_prefix": text("/shellCommandPrefix"),

@@ -129,13 +129,14 @@ pub fn assistant(end: &InferEnd, provider: &str, prices: &Value) -> Value {
         StopReason::Cancelled => Some("Request was aborted"),
         _ => end.error.as_ref().map(|failure| &*failure.message),
     };
-    without_nulls(json!({
+    // The macro would copy the two large fields.
+    let mut message = without_nulls(json!({
         "role": "assistant",
-        "content": content(&end.content),
+        "content": [],
         "api": if provider == "openai-codex" { CODEX_API } else { api_name(end.origin.api) },
         "provider": provider,
         "model": end.origin.model,
-        "usage": usage,
+        "usage": {},
         "stopReason": STOPS.iter().find(|(ours, _)| *ours == end.stop_reason).map_or("stop", |(_, name)| name),
         "timestamp": now(),
         "responseId": end.response_id,
@@ -143,7 +144,10 @@ pub fn assistant(end: &InferEnd, provider: &str, prices: &Value) -> Value {
         "rawStopReason": raw_stop_reason(end),
         "providerThinkingLevel": end.origin.effort,
         "durationMs": end.duration_ms,
-    }))
+    }));
+    message["content"] = content(&end.content);
+    message["usage"] = usage;
+    message
 }
 
 /// Each is there only where that API has reported some usage.

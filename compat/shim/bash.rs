@@ -50,7 +50,7 @@ impl Shim {
     pub(super) fn start_bash(&mut self, command: Value) {
         let shell = self.bash.shell.clone();
         let cwd = self.setup.cwd.clone();
-        let shell_setup = agent_settings::given(agent_settings::shell(&self.setup))
+        let shell_setup = agent_settings::given(agent_settings::shell(&self.setup, Vec::new()))
             .and_then(|given| tool_setup::shell_setup(&given.to_group()?, &cwd));
         let secrets = self.engine.secrets.clone();
         let cancel = self.bash.cancel.clone();

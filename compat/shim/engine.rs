@@ -157,7 +157,7 @@ impl Engine {
         command
             .args(compact_flag)
             .envs(agent_settings::environment(setup));
-        let (driver, first) = Driver::start(command).await?;
+        let (driver, first) = Driver::start_own(command).await?;
         self.driver = Some(driver);
         out.relay(&first);
         Ok(())

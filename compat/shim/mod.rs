@@ -9,6 +9,7 @@ mod commands;
 mod dialect;
 mod engine;
 mod hosted;
+mod lifecycle;
 mod outcome;
 mod output;
 mod print;

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::lifecycle::{Lifecycle, spelt};
 use super::output::Output;
 use crate::common::text;
 use crate::compat::pi::message;
@@ -103,7 +104,9 @@ impl Reply {
         if let Some(fields) = partial.as_object_mut() {
             fields.shift_remove("durationMs");
         }
-        out.event(json!({"type": "message_start", "message": partial}));
+        out.event(Lifecycle::MessageStart {
+            message: &spelt(&partial),
+        });
         Self {
             partial,
             indexes: Vec::new(),
@@ -116,9 +119,7 @@ impl Reply {
     }
 
     fn update(&self, stage: &str, place: usize, fields: Value, out: &Output) {
-        let Ok(partial) = &serde_json::value::to_raw_value(&self.partial) else {
-            return;
-        };
+        let partial = &spelt(&self.partial);
         let step = Step {
             r#type: format!("{}_{stage}", parts(&self.partial["content"][place]).0),
             content_index: place,
@@ -162,7 +163,7 @@ impl Reply {
             _ => json!({"type": "text", "text": ""}),
         };
         if let Some(content) = self.partial["content"].as_array_mut() {
-            content.push(block.clone());
+            content.push(block);
         }
         self.indexes.push(delta.index);
         self.update("start", self.indexes.len() - 1, json!({}), out);

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::lifecycle::{Lifecycle, Spelt, spelt};
 use super::outcome;
 use super::output::{Compacted, Output};
 use super::stream::{Reply, ToolOutput};
@@ -25,11 +26,11 @@ pub struct Translator {
     pub last_stop: Option<StopReason>,
     prompt: Option<Value>,
     /// Those since pi's `agent_start`, while that is open.
-    messages: Option<Vec<Value>>,
+    messages: Option<Vec<Spelt>>,
     turn_is_open: bool,
     streaming: Option<Reply>,
     /// The reply whose tools are running, their output so far, and their results.
-    tools: Option<(Value, Vec<ToolOutput>, Vec<Value>)>,
+    tools: Option<(Spelt, Vec<ToolOutput>, Vec<Spelt>)>,
     /// A failed reply. It joins the session only if no retry follows.
     failed: Option<Value>,
     /// Whether the agent tries a refused request in another form. Clients hear of that only if it works.
@@ -74,40 +75,42 @@ impl Translator {
     fn ensure_open(&mut self) {
         if self.messages.is_none() {
             self.messages = Some(Vec::new());
-            self.out.event(json!({"type": "agent_start"}));
+            self.out.event(Lifecycle::AgentStart);
         }
         if !std::mem::replace(&mut self.turn_is_open, true) {
-            self.out.event(json!({"type": "turn_start"}));
+            self.out.event(Lifecycle::TurnStart);
         }
     }
 
-    fn close_turn(&mut self, reply: &Value, results: &[Value]) {
+    fn close_turn(&mut self, message: &Spelt, tool_results: &[Spelt]) {
         self.turn_is_open = false;
-        self.out
-            .event(json!({"type": "turn_end", "message": reply, "toolResults": results}));
+        self.out.event(Lifecycle::TurnEnd {
+            message,
+            tool_results,
+        });
     }
 
     fn close_agent(&mut self, will_retry: bool) {
-        if let Some(messages) = self.messages.take() {
-            self.out
-                .event(json!({"type": "agent_end", "messages": messages, "willRetry": will_retry}));
+        if let Some(messages) = &self.messages.take() {
+            self.out.event(Lifecycle::AgentEnd {
+                messages,
+                will_retry,
+            });
         }
     }
 
-    fn end_message(&mut self, message: &Value) {
-        self.out
-            .event(json!({"type": "message_end", "message": message}));
+    fn end_message(&mut self, message: &Spelt) {
+        self.out.event(Lifecycle::MessageEnd { message });
         self.messages.get_or_insert_default().push(message.clone());
     }
 
-    fn whole_message(&mut self, message: &Value) {
-        self.out
-            .event(json!({"type": "message_start", "message": message}));
+    fn whole_message(&mut self, message: &Spelt) {
+        self.out.event(Lifecycle::MessageStart { message });
         self.end_message(message);
     }
 
     pub fn user(&mut self, message: &Value) {
-        self.whole_message(message);
+        self.whole_message(&spelt(message));
         self.prompt = Some(message.clone());
     }
 
@@ -233,22 +236,23 @@ impl Translator {
     fn end_reply(&mut self, end: &InferEnd, session: &mut Session) -> Result<()> {
         let mut reply = message::assistant(end, &self.model.provider, &self.model.cost);
         reply["thinkingLevel"] = self.thinking.into();
+        let message = spelt(&reply);
         match self.streaming.take() {
             None if end.content.is_empty() => self
                 .out
-                .event(json!({"type": "message_start", "message": reply})),
+                .event(Lifecycle::MessageStart { message: &message }),
             streamed => streamed
                 .unwrap_or_else(|| Reply::start(&self.model, &self.out))
                 .finish(end, &reply, &self.out),
         }
         // The session is written first: a client may read it as soon as it sees the event.
-        let stored = message::stored(reply.clone(), end);
+        let stored = message::stored(reply, end);
         if end.stop_reason == StopReason::Error {
             self.failed = Some(stored)
         } else {
             session.append_message(stored)?
         }
-        self.end_message(&reply);
+        self.end_message(&message);
         self.last_stop = Some(end.stop_reason);
         if end.stop_reason != StopReason::Error && self.retries > 0 {
             self.out.event(json!({"type": "auto_retry_end", "success": true, "attempt": std::mem::take(&mut self.retries)}));
@@ -262,9 +266,9 @@ impl Translator {
             output.greet(&self.out);
         }
         if outputs.is_empty() {
-            self.close_turn(&reply, &[])
+            self.close_turn(&message, &[])
         } else {
-            self.tools = Some((reply, outputs, Vec::new()))
+            self.tools = Some((message, outputs, Vec::new()))
         }
         Ok(())
     }
@@ -284,7 +288,7 @@ impl Translator {
             "isError": !result.success,
             "durationMs": message["durationMs"],
         })));
-        results.push(message);
+        results.push(spelt(&message));
         if results.len() < outputs.len() {
             self.tools = Some((reply, outputs, results));
         } else {

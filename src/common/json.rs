@@ -1,7 +1,6 @@
 //! JSON lines that JavaScript programs can both read and write safely.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -9,44 +8,29 @@ use serde_json::Value;
 
 /// Also escapes U+2028 and U+2029, at which Node's `readline` would split the line, and the C1
 /// controls, which a terminal may obey.
-struct OneLine;
-
-impl serde_json::ser::Formatter for OneLine {
-    fn write_string_fragment<W: Write + ?Sized>(
-        &mut self,
-        out: &mut W,
-        text: &str,
-    ) -> io::Result<()> {
-        let bytes = text.as_bytes();
-        let mut written = 0;
-        for at in memchr::memchr2_iter(0xc2, 0xe2, bytes) {
-            if let Some(special @ ('\u{80}'..='\u{9f}' | '\u{2028}' | '\u{2029}')) =
-                text[at..].chars().next()
-            {
-                out.write_all(&bytes[written..at])?;
-                write!(out, "\\u{:04x}", special as u32)?;
-                written = at + special.len_utf8();
-            }
-        }
-        out.write_all(&bytes[written..])
-    }
-
-    fn write_raw_fragment<W: Write + ?Sized>(&mut self, out: &mut W, json: &str) -> io::Result<()> {
-        self.write_string_fragment(out, json)
-    }
-}
-
-pub fn write(out: &mut impl Write, value: &impl Serialize) {
-    value
-        .serialize(&mut serde_json::Serializer::with_formatter(out, OneLine))
-        .expect("our types serialise, and memory takes every write");
-}
-
 pub fn line(value: &impl Serialize) -> Vec<u8> {
-    let mut line = Vec::with_capacity(256);
-    write(&mut line, value);
-    line.push(b'\n');
-    line
+    let mut plain = Vec::with_capacity(512);
+    serde_json::to_writer(&mut plain, value).expect("our types serialise");
+    plain.push(b'\n');
+
+    let mut escaped = Vec::new();
+    let mut copied = 0;
+    for at in memchr::memchr2_iter(0xc2, 0xe2, &plain) {
+        let (escape, length) = match plain[at..] {
+            [0xc2, control @ 0x80..=0x9f, ..] => (format!("\\u00{control:02x}"), 2),
+            [0xe2, 0x80, 0xa8, ..] => ("\\u2028".into(), 3),
+            [0xe2, 0x80, 0xa9, ..] => ("\\u2029".into(), 3),
+            _ => continue,
+        };
+        escaped.extend(&plain[copied..at]);
+        escaped.extend(escape.as_bytes());
+        copied = at + length;
+    }
+    if copied == 0 {
+        return plain;
+    }
+    escaped.extend(&plain[copied..]);
+    escaped
 }
 
 /// The text as it stands between the quotes in one of our lines.

@@ -40,21 +40,18 @@ pub fn read_authored(path: &Path) -> Result<String> {
     );
     // UTF-16 can pass for UTF-8, but for its NULs.
     let line_with_nul = || {
-        Some(
-            bytes
-                .split(|byte| *byte == b'\n')
-                .position(|line| line.contains(&0))?
-                + 1,
-        )
+        let before = &bytes[..memchr::memchr(0, &bytes)?];
+        Some(memchr::memchr_iter(b'\n', before).count() + 1)
     };
     if let Some(line) = first_line_not_utf8(&bytes).or_else(line_with_nul) {
         bail!("{name}: line {line}: not UTF-8 text; save it as UTF-8");
     }
     let text = decode(bytes);
-    Ok(text
-        .trim_start_matches(BYTE_ORDER_MARK)
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    let text = text.trim_start_matches(BYTE_ORDER_MARK);
+    if !text.contains('\r') {
+        return Ok(text.into());
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn is_blank(text: &str) -> bool {

@@ -1,6 +1,6 @@
 //! One model call: encode the request, post it, and read the reply or the refusal.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use reqwest::header::HeaderMap;
 use serde::de::IgnoredAny;
@@ -22,6 +22,7 @@ const MAX_ERROR_BODY: usize = 64 << 10;
 pub struct Client {
     model: Model,
     http: reqwest::Client,
+    url: reqwest::Url,
     /// Holds the conversation as it was last sent.
     encoder: Encoder,
     /// Whether the key has been renewed since a server last answered.
@@ -38,6 +39,7 @@ impl Client {
     pub fn new(model: Model) -> Result<Self> {
         let http = http::client(&model.base_url, model.timeouts.connect)?;
         Ok(Self {
+            url: url_of(&model)?,
             model,
             http,
             encoder: Encoder::default(),
@@ -113,10 +115,6 @@ impl Client {
     }
 
     async fn post(&self, request: Encoded) -> Result<reqwest::Response, Failure> {
-        let (base, query) = self.model.base_url.split_once('?').unzip();
-        let base = base.unwrap_or(&self.model.base_url).trim_end_matches('/');
-        let query = query.map(|query| format!("?{query}")).unwrap_or_default();
-        let url = format!("{base}/{}{query}", encode::path(&self.model));
         let headers = self
             .headers(request.cache_key)
             .map_err(failure::transport)?;
@@ -124,7 +122,7 @@ impl Client {
         let parts = futures_util::stream::iter(request.body.into_iter().map(anyhow::Ok));
         let sending = self
             .http
-            .post(url)
+            .post(self.url.clone())
             .headers(headers)
             .header("content-length", length)
             .body(reqwest::Body::wrap_stream(parts))
@@ -210,6 +208,14 @@ impl Client {
         }
         failure
     }
+}
+
+fn url_of(model: &Model) -> Result<reqwest::Url> {
+    let (base, query) = model.base_url.split_once('?').unzip();
+    let base = base.unwrap_or(&model.base_url).trim_end_matches('/');
+    let query = query.map(|query| format!("?{query}")).unwrap_or_default();
+    let url = format!("{base}/{}{query}", encode::path(model));
+    url.parse().context("the base URL")
 }
 
 /// The header by which requests that begin alike reach the machine that has them cached.

@@ -24,7 +24,7 @@ pub struct Pipes {
 }
 
 impl Pipes {
-    /// The command must be [`process::detach`]ed, so that no signal from our terminal reaches it.
+    /// The command must leave our process group, so that no signal from our terminal reaches it.
     pub fn spawn(mut command: Command) -> Result<Self> {
         let program = command.get_program().display().to_string();
         command.stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -79,7 +79,7 @@ impl Open<'_> {
             if self.rest.last() != Some(&b'[') {
                 self.rest.put_u8(b',');
             }
-            json::write(&mut (&mut self.rest).writer(), &message);
+            self.rest.put_slice(json::line(&message).trim_ascii_end());
         }
     }
 
