@@ -31,6 +31,8 @@ pub struct Options {
     pub trace: Option<PathBuf>,
     /// The calls that a waiting turn in that trace has yet to make.
     pub open_calls: Vec<Call>,
+    /// Whether pi's session has history that the trace lacks.
+    pub is_session_ahead: bool,
     pub settings: Given,
     pub deltas: bool,
 }
@@ -261,7 +263,8 @@ impl Holder {
     async fn open(&mut self, id: &str, is_saved: bool, cwd: PathBuf) -> Result<()> {
         self.stop_agent().await?;
         if self.is_runner() && self.session.is_none() {
-            self.link.send(json!({"type": "in_step"}));
+            self.link
+                .send(json!({"type": "one_trace", "is_in_step": !self.options.is_session_ahead}));
         }
         let trace = match &self.options.trace {
             Some(path) => TraceFile::at(path.clone()),

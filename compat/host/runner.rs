@@ -160,6 +160,7 @@ impl Runner {
         let options = Options {
             trace: Some(trace.clone()),
             open_calls: state.open_calls().map(|(_, call)| call.clone()).collect(),
+            is_session_ahead: kept.is_ahead,
             settings: flags.settings()?,
             deltas: flags.common.deltas,
         };

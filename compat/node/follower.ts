@@ -56,8 +56,7 @@ export class Follower {
     const bind = session.bindExtensions.bind(session);
     session.bindExtensions = async (bindings) => {
       await link.withoutKeepingAlive(() => bind(bindings));
-      if (!isSuccessor) return this.open().catch(refuseToStart);
-      await this.open();
+      await (isSuccessor ? this.open() : this.open().catch(refuseToStart));
       await this.catchUp();
     };
   }
@@ -201,7 +200,7 @@ export class Follower {
 
   private hear(notice: Notice): void {
     if (notice.type === "event") return this.hearEvent(notice.event);
-    if (notice.type === "in_step") return this.transcript.assumeEqual();
+    if (notice.type === "one_trace") return notice.is_in_step ? this.transcript.assumeEqual() : undefined;
     if (notice.type === "free_tools") {
       this.freeTools = notice.tools;
       return;

@@ -34,8 +34,8 @@ export interface OpenCall {
 
 export type Notice =
   | { type: "event"; event: TraceEvent }
-  /** The session has just been made from the trace. */
-  | { type: "in_step" }
+  /** A runner has started pi. Unless an extension had got ahead, the session has just what the trace has. */
+  | { type: "one_trace"; is_in_step: boolean }
   /** An earlier process has left a turn waiting, perhaps in the middle of a reply's calls. */
   | { type: "resume"; calls: OpenCall[] }
   /** The tools that need no approval. Without a list, none does. */
@@ -82,7 +82,7 @@ export class Link {
   }
 
   private hear(message: Notice | { type: "done"; error?: string }): void {
-    this.hasOneTrace ||= message.type === "in_step";
+    this.hasOneTrace ||= message.type === "one_trace";
     if (message.type !== "done") return this.onNotice(message);
     const waiting = this.unanswered.shift();
     if (message.error) waiting?.reject(new Error(message.error));

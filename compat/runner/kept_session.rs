@@ -21,9 +21,19 @@ use crate::compat::pi::{convert, message};
 use crate::trace::*;
 
 const COMMAND: &str = "command";
+/// How the entries begin that change what the model gets.
+const HISTORY_OPENINGS: [&str; 5] = [
+    r#"{"type":"message""#,
+    r#"{"type":"custom_message""#,
+    r#"{"type":"branch_summary""#,
+    r#"{"type":"compaction""#,
+    r#"{"type":"context_edit""#,
+];
 
 pub struct KeptSession {
     pub path: PathBuf,
+    /// Whether an extension had changed its history after the last turn, and the trace has yet to follow.
+    pub is_ahead: bool,
     trace: PathBuf,
     notes: Notes,
     /// Up to here, what extensions have stored in that file is in the notes.
@@ -36,6 +46,30 @@ struct Growth {
     stored: Vec<Stored>,
     /// With its first reply, pi 0.x writes all that the file has once more.
     has_repeats: bool,
+    has_history: bool,
+}
+
+impl Growth {
+    fn of(session: &Path, offset: u64) -> Result<Self> {
+        let mut growth = Self::default();
+        if !session.exists() {
+            return Ok(growth);
+        }
+        let mut lines = Forward::open(session, offset)?;
+        while let Some(line) = lines.next_line()? {
+            let begins_with = |opening: &str| line.bytes.starts_with(opening.as_bytes());
+            growth.has_repeats |= begins_with(HEADER_OPENING);
+            growth.has_history |= HISTORY_OPENINGS.into_iter().any(begins_with);
+            if line.contains("\"customType\"") {
+                growth.stored.extend(Stored::in_line(line.bytes));
+            }
+        }
+        Ok(growth)
+    }
+
+    fn has_move(&self) -> bool {
+        self.stored.iter().any(Stored::is_move)
+    }
 }
 
 impl KeptSession {
@@ -50,8 +84,11 @@ impl KeptSession {
         let cwd = files::working_dir()?;
         let mark = Mark::read(trace);
         let is_made_anew = mark.is_none();
+        let mut is_ahead = false;
         let (mut session, offset) = match mark {
             Some((mark, _)) if mark::last_change(trace)?.seq == mark.event.seq => {
+                let growth = Growth::of(&mark.session, mark.session_bytes)?;
+                is_ahead = growth.has_history || growth.has_move();
                 (Session::open(&mark.session, &cwd)?, None)
             }
             Some((mark, offset)) => (mark.session_then(&cwd)?, Some(offset)),
@@ -91,11 +128,12 @@ impl KeptSession {
         files::create_private_dir(&folder)?;
         std::fs::write(folder.join(COMMAND), command_hash(&own_environment()))?;
         let noted_bytes = length_of(&path);
-        if state.open_turn.is_none() {
+        if state.open_turn.is_none() && !is_ahead {
             Mark::write(trace, &path, noted_bytes, mark::last_change(trace)?)?;
         }
         Ok(Self {
             path,
+            is_ahead,
             trace: trace.into(),
             notes,
             noted_bytes,
@@ -115,9 +153,10 @@ impl KeptSession {
                 self.path = path.into();
                 Growth::default()
             }
-            None => self.growth()?,
+            None => Growth::of(&self.path, self.noted_bytes)?,
         };
-        let has_moved = other_file.is_some() || growth.stored.iter().any(Stored::is_move);
+        let was_ahead = std::mem::take(&mut self.is_ahead);
+        let has_moved = was_ahead || other_file.is_some() || growth.has_move();
         let whole = (has_moved || growth.has_repeats)
             .then(|| Session::open(&self.path, Path::new("/")))
             .transpose()?;
@@ -131,21 +170,6 @@ impl KeptSession {
         }
         self.noted_bytes = length_of(&self.path);
         Mark::write(&self.trace, &self.path, self.noted_bytes, event)
-    }
-
-    fn growth(&self) -> Result<Growth> {
-        let mut growth = Growth::default();
-        if !self.path.exists() {
-            return Ok(growth);
-        }
-        let mut lines = Forward::open(&self.path, self.noted_bytes)?;
-        while let Some(line) = lines.next_line()? {
-            growth.has_repeats |= line.bytes.starts_with(HEADER_OPENING.as_bytes());
-            if line.contains("\"customType\"") {
-                growth.stored.extend(Stored::in_line(line.bytes));
-            }
-        }
-        Ok(growth)
     }
 }
 

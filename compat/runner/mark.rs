@@ -16,7 +16,7 @@ use crate::trace::{Kind, read};
 #[derive(Serialize, Deserialize)]
 pub struct Mark {
     pub session: PathBuf,
-    session_bytes: u64,
+    pub session_bytes: u64,
     #[serde(flatten)]
     pub event: Place,
 }

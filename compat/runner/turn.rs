@@ -20,7 +20,7 @@ use crate::provider::failure;
 use crate::runner::Interruption;
 use crate::runner::control::Requests;
 use crate::runner::session::Session;
-use crate::trace::content::{calls_of, text_of};
+use crate::trace::content::{calls_of, parse_prompt, text_of};
 use crate::trace::*;
 
 #[derive(Clone, Copy)]
@@ -61,6 +61,10 @@ struct Turn<'a> {
     has_begun: bool,
     /// Whether pi has repeated the prompt, which the trace already has.
     has_had_prompt: bool,
+    /// The prompt, if it may be a command.
+    command: Option<String>,
+    /// Whether that has begun a run with a message of its own.
+    is_prompt_unsent: bool,
     /// Whether pi has kept its latest reply.
     has_reply: bool,
 }
@@ -76,7 +80,9 @@ pub async fn run(
 ) -> Result<()> {
     let goes_on = prompt.is_none();
     pi.prompt(prompt.as_ref().map_or(GO_ON, |prompt| &prompt.given));
+    let mut command = None;
     if let Some(Prompt { given, expanded }) = prompt {
+        command = (given.starts_with('/') && expanded.is_none()).then(|| given.clone());
         session.record(AgentStart::new(expanded.unwrap_or(given)))?;
     }
     let iteration = session.state().open_turn.map_or(0, |turn| turn.iteration);
@@ -99,6 +105,8 @@ pub async fn run(
         begun_call: None,
         has_begun: goes_on,
         has_had_prompt: false,
+        command,
+        is_prompt_unsent: false,
         has_reply: goes_on,
     };
     let mut waits = Waits::new(super::is_supervised(place.trace));
@@ -221,15 +229,16 @@ impl Turn<'_> {
             self.approvals.refuse_all(self.session, self.pi)?;
         }
         self.approvals.carry_over(self.session, self.pi)?;
-        if !self.has_begun {
-            let ending = self.stopped_by.unwrap_or(self.remarks.ending());
-            let mut events = command_turn::closing(self.session.state(), ending).into_iter();
-            return events.try_for_each(|kind| self.session.record(kind));
-        }
-        self.session.end_turn(match (self.stopped_by, self.ending) {
+        let ending = match (self.stopped_by, self.ending) {
+            (stop, _) if !self.has_begun => stop.unwrap_or(self.remarks.ending()),
             (Some(stop), ending) if !matches!(ending, Ending::Completed(_)) => stop,
             (_, ending) => ending,
-        })
+        };
+        if self.has_begun && !self.is_prompt_unsent {
+            return self.session.end_turn(ending);
+        }
+        let mut events = command_turn::closing(self.session.state(), ending).into_iter();
+        events.try_for_each(|kind| self.session.record(kind))
     }
 
     fn take(&mut self, event: &Value) -> Result<()> {
@@ -287,6 +296,14 @@ impl Turn<'_> {
             "system" => Ok(()),
             _ if self.has_begun && !self.has_had_prompt => {
                 self.has_had_prompt = true;
+                let repeats = |command: &String| {
+                    matches!(message::for_model(message), Some(Message::User { content })
+                        if text_of(&content) == text_of(&parse_prompt(command)))
+                };
+                self.is_prompt_unsent = !self.command.as_ref().is_none_or(repeats);
+                if self.is_prompt_unsent {
+                    record_added(message, self.session)?;
+                }
                 Ok(())
             }
             _ => record_added(message, self.session),

@@ -207,7 +207,7 @@ impl Shim {
             tokio::select! {
                 biased;
                 signal = signals.next() => match signal {
-                    Signal::SIGTERM if self.leaving.is_some() => self.bash.abort(),
+                    Signal::SIGTERM if self.leaving.is_some() && self.setup.flags.is_rpc() => self.bash.abort(),
                     signal => self.leave_at_once(128 + signal as u8),
                 },
                 line = async { lines.as_mut()?.next().await.ok()? }, if lines.is_some() && stdout.backlog() < MAX_BACKLOG => match line {

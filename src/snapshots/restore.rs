@@ -271,7 +271,9 @@ pub fn make_folder(
     let found = run(&["rev-list", "-1", "--end-of-options", &snapshot.commit, "--"])
         .or_else(|_| run(&["rev-list", "-1", &by_then, "HEAD"]));
     let commit = text::decode(found.unwrap_or_default());
-    if !commit.is_empty() {
+    if commit.is_empty() {
+        run(&["update-ref", "-d", "HEAD"])?;
+    } else {
         run(&["reset", "--quiet", "--hard", commit.trim()])?;
     }
     let folder = root.join(Path::new(&snapshot.folder).strip_prefix(&snapshot.root)?);

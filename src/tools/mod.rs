@@ -163,19 +163,20 @@ pub fn all_names() -> Vec<&'static str> {
 
 /// Whether a name in a setting stands for this tool: its own, an older one, or that of a group.
 pub fn is_named_by(tool: &str, name: &str) -> bool {
-    let is_in_group = |group: &str| {
-        tool.strip_prefix(group)
-            .is_some_and(|rest| rest.starts_with("__"))
+    let after = |start: &str| {
+        let (head, rest) = tool.split_at_checked(start.len())?;
+        head.eq_ignore_ascii_case(start).then_some(rest)
     };
+    let is_in_group = after(name).is_some_and(|rest| rest.starts_with("__"));
     let is_older_name = BUILT_IN
         .iter()
         .any(|one| one.name == tool && one.answers_to(name));
     let fits_pattern = name
         .strip_suffix('*')
-        .is_some_and(|start| tool.starts_with(start));
+        .is_some_and(|start| after(start).is_some());
     tool.eq_ignore_ascii_case(name)
         || name.eq_ignore_ascii_case("all")
-        || is_in_group(name)
+        || is_in_group
         || is_older_name
         || fits_pattern
         || mcp::without_hash(tool) == Some(name)

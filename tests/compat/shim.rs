@@ -391,3 +391,13 @@ fn sizes_and_prices_in_models_json_are_read_however_they_are_written() {
         .failure()
         .stderr(contains("contextWindow").and(contains("models.json")));
 }
+
+#[test]
+fn sigterm_cancels_a_printed_run() {
+    let home = pi_home(json!({"replies": [bash(GATED)]}));
+    let mut shim = Process::spawn(home.command("bash", &["-c", "exec pi-shim -p go </dev/null"]));
+    home.await_file("started");
+    shim.signal(Signal::SIGTERM);
+    assert_eq!(shim.exit_status(), Some(143));
+    assert_eq!(home.requests().len(), 1);
+}

@@ -4,7 +4,8 @@ use crate::host::{ADAPTERS, started, with_extension};
 use crate::pi::*;
 use crate::support::*;
 
-const COUNTER: &str = r#"export default (pi) => {
+const COUNTER: &str = r#"import { existsSync } from "node:fs";
+export default (pi) => {
   const command = (name, handler) => pi.registerCommand(name, { handler: async (text, context) => handler(context, text) });
   pi.on("tool_call", () => pi.appendEntry("tick", {}));
   command("count", ({ sessionManager, ui }) => {
@@ -14,6 +15,14 @@ const COUNTER: &str = r#"export default (pi) => {
   command("deep", () => pi.appendEntry("tick", JSON.parse("[".repeat(500) + "]".repeat(500))));
   command("fresh", (context) => context.newSession());
   command("add", (_, content) => pi.sendMessage({ customType: "added", content, display: false }));
+  command("run", (_, text) => pi.sendUserMessage(text));
+  command("later", () => {
+    const timer = setInterval(() => {
+      if (!existsSync("go")) return;
+      clearInterval(timer);
+      pi.sendMessage({ customType: "added", content: "late", display: false });
+    }, 10);
+  });
   command("back", (context) => {
     const reply = context.sessionManager.getBranch().find((entry) => entry.message?.role === "assistant");
     return context.navigateTree(reply.id);
@@ -248,4 +257,38 @@ fn notes_of_format_1_open() {
     home.write("t.jsonl.notes", include_str!("fixtures/notes-1.jsonl"));
     home.shell(r#"agentd fork t.jsonl a; agent-migrate export a s.jsonl; grep -o '"data":{[^}]*}' s.jsonl"#)
         .stdout("\"data\":{\"text\":\"first\"}\n\"data\":{\"text\":\"second\"}\n");
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_fork_has_the_message_with_which_a_command_began_a_run() {
+    for adapter in ADAPTERS {
+        let home = started(adapter, COUNTER, json!({}));
+        send_all(&home, &["/run work", "/no-command"]);
+        home.shell("agentd fork a b; agentd start b").success();
+        assert_next_request(
+            &home,
+            "b",
+            &["work", "echo: work", "/no-command", "echo: /no-command"],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_message_from_a_timer_reaches_the_trace_across_a_restart() {
+    for adapter in ADAPTERS {
+        let home = started(adapter, COUNTER, json!({}));
+        send_all(&home, &["one", "/later"]);
+        home.write("go", "");
+        eventually("the message", || {
+            home.read("../state/agents/a/events.jsonl.runner/session.jsonl")
+                .contains(r#""late""#)
+        });
+        home.shell("agentd restart a; agentd fork a b; agentd start b")
+            .success();
+        for agent in ["a", "b"] {
+            assert_next_request(&home, agent, &["one", "echo: one", "late"]);
+        }
+    }
 }

@@ -499,7 +499,7 @@ fn ask_may_name_a_tool_of_a_direct_server() {
     home.agent(&["--ask=anser", "go"])
         .code(2)
         .stderr(contains("ask names anser"));
-    for flag in ["--ask=answer", "--ask=mcp", "--ask=mcp__a"] {
+    for flag in ["--ask=answer", "--ask=mcp", "--ask=MCP", "--ask=mcp__a"] {
         let events = home.converse(&[flag], &["go"]);
         assert_eq!(column(&events, "gate", "decision"), json!(["ask", "deny"]));
     }
