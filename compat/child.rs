@@ -6,7 +6,6 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::settings_files::SettingsFiles;
 use crate::common::files;
 use crate::sys;
 use crate::sys::memory::path_of;
@@ -43,16 +42,17 @@ impl TraceFile {
     }
 }
 
-pub fn command(settings: &SettingsFiles, trace: &Path, cwd: &Path, deltas: bool) -> Command {
+pub fn command(settings: &[PathBuf], trace: &Path, cwd: &Path, deltas: bool) -> Command {
     let mut command = Command::new(files::sibling_program(crate::runner::NAME));
     command
         .arg("--json")
         .arg("--trace")
         .arg(trace)
-        .arg("--settings")
-        .arg(settings.path())
         .args(deltas.then_some("--deltas"))
         .current_dir(cwd);
+    for file in settings {
+        command.arg("--settings").arg(file);
+    }
     for variable in ["AGENT_PROVIDER", "AGENT_MODEL", "AGENT_BASE_URL"] {
         command.env_remove(variable);
     }

@@ -60,24 +60,28 @@ impl Driver {
     /// Returns once the runner is ready, with its `session_start`.
     pub async fn start(mut command: Command) -> Result<(Self, Printed)> {
         process::detach(&mut command);
-        Self::start_apart(command).await
+        Self::spawn(command)?.ready().await
     }
 
-    /// The same for our own `agent`, which sets up its signals itself. That spares us a fork.
-    pub async fn start_own(mut command: Command) -> Result<(Self, Printed)> {
+    /// For our own `agent`, which sets up its signals itself. That spares us a fork.
+    pub fn spawn_own(mut command: Command) -> Result<Self> {
         command.process_group(0);
-        Self::start_apart(command).await
+        Self::spawn(command)
     }
 
-    async fn start_apart(mut command: Command) -> Result<(Self, Printed)> {
+    fn spawn(mut command: Command) -> Result<Self> {
         command.arg("--driven");
-        let mut driver = Self {
+        Ok(Self {
             pipes: Pipes::spawn(command)?,
             phase: Phase::Idle,
             is_terminating: false,
             question: None,
-        };
-        match tokio::time::timeout(START_TIMEOUT, driver.next()).await {
+        })
+    }
+
+    /// Waits for the `session_start` of one that has just been spawned.
+    pub async fn ready(mut self) -> Result<(Self, Printed)> {
+        match tokio::time::timeout(START_TIMEOUT, self.next()).await {
             Ok(Some(
                 first @ (
                     Event {
@@ -88,14 +92,14 @@ impl Driver {
                 ),
             )) => {
                 if matches!(&first.0.kind, Kind::SessionStart(start) if start.continues_turn) {
-                    driver.phase = Phase::Running;
+                    self.phase = Phase::Running;
                 }
-                Ok((driver, first))
+                Ok((self, first))
             }
-            Ok(None) => bail!("the runner did not start ({})", driver.wait().await?),
+            Ok(None) => bail!("the runner did not start ({})", self.wait().await?),
             _ => {
-                driver.pipes.signal(Signal::SIGKILL);
-                driver.wait().await?;
+                self.pipes.signal(Signal::SIGKILL);
+                self.wait().await?;
                 bail!("the runner did not begin with a session_start event")
             }
         }

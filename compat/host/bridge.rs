@@ -339,13 +339,17 @@ impl Holder {
     async fn restart_agent(&mut self) -> Result<()> {
         self.stop_agent().await?;
         let (trace, cwd) = self.session.as_ref().context("no session is open")?;
-        let mut command =
-            child::command(&self.files.settings, &trace.path, cwd, self.options.deltas);
+        let mut command = child::command(
+            &[self.files.settings.path()],
+            &trace.path,
+            cwd,
+            self.options.deltas,
+        );
         for variable in PROXY_VARIABLES {
             command.env_remove(variable);
         }
         let has_open_turn = read::standing(&trace.path).is_ok_and(|one| one.open_prompt.is_some());
-        let (mut agent, first) = Driver::start_own(command).await?;
+        let (mut agent, first) = Driver::spawn_own(command)?.ready().await?;
         let goes_on = matches!(&first.0.kind, Kind::SessionStart(start) if start.continues_turn);
         if goes_on {
             let calls = std::mem::take(&mut self.options.open_calls);

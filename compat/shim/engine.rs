@@ -1,6 +1,7 @@
 //! The `agent` child and its trace. It takes up new settings by itself, and is replaced only when
 //! the history changes behind its back.
 
+use std::io::{PipeReader, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -20,8 +21,11 @@ use crate::compat::pi::{convert, keys};
 use crate::compat::settings_files::SettingsFiles;
 use crate::driver::{Driver, Printed};
 use crate::provider::entries::{Entries, Entry};
+use crate::sys::memory::path_of;
 use crate::sys::thread::off_thread;
 use crate::trace::read;
+
+const NO_SETTINGS: &[u8] = b"---\n---\n";
 
 pub struct Engine {
     pub driver: Option<Driver>,
@@ -32,6 +36,8 @@ pub struct Engine {
     pub has_withdrawals: bool,
     pub secrets: Secrets,
     settings_files: SettingsFiles,
+    /// The child's first settings file, which it looks at again before each turn.
+    go_ahead: Option<PipeReader>,
     trace: Option<TraceFile>,
 }
 
@@ -44,6 +50,7 @@ impl Engine {
             has_withdrawals: false,
             secrets: Secrets::default(),
             settings_files: SettingsFiles::new()?,
+            go_ahead: None,
             trace: None,
         };
         engine.use_model(setup, registry, model)?;
@@ -123,6 +130,7 @@ impl Engine {
         session: &Session,
         compact_flag: Option<String>,
         out: &Output,
+        write_settings: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         self.stop().await?;
         let trace = self.trace(session)?;
@@ -138,26 +146,36 @@ impl Engine {
         convert::synchronise(&wanted, &held, &trace, &self.secrets)?;
         // Or a long history would be held three times over while the agent starts.
         drop((wanted, held));
-        self.spawn(setup, session, compact_flag, out).await?;
+        self.spawn(setup, session, compact_flag, out, write_settings)
+            .await?;
         self.history_is_stale = false;
         Ok(())
     }
 
     /// Starts a child on the trace as it is.
+    ///
+    /// Its settings are written while it loads. It reads a pipe before them, and so cannot be early.
     pub async fn spawn(
         &mut self,
         setup: &Setup,
         session: &Session,
         compact_flag: Option<String>,
         out: &Output,
+        write_settings: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let trace = self.trace(session)?;
-        let mut command =
-            child::command(&self.settings_files, &trace, &setup.cwd, out.needs_deltas());
+        let (go_ahead, mut giver) = std::io::pipe()?;
+        let settings = [path_of(&go_ahead), self.settings_files.path()];
+        self.go_ahead = Some(go_ahead);
+        let mut command = child::command(&settings, &trace, &setup.cwd, out.needs_deltas());
         command
             .args(compact_flag)
             .envs(agent_settings::environment(setup));
-        let (driver, first) = Driver::start_own(command).await?;
+        let mut loading = Driver::spawn_own(command)?;
+        write_settings(self).inspect_err(|_| loading.kill())?;
+        giver.write_all(NO_SETTINGS)?;
+        drop(giver);
+        let (driver, first) = loading.ready().await?;
         self.driver = Some(driver);
         out.relay(&first);
         Ok(())

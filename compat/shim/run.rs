@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
+use super::engine::Engine;
 use super::output::{Compacted, Data, data};
 use super::queues::{Lane, Prompt};
 use super::translate::Translator;
@@ -28,14 +29,15 @@ impl Shim {
             session_id: self.session.id(),
             session_file: session_file.map(|path| path.display().to_string()),
         };
-        self.engine
-            .refresh_settings(&self.setup, &self.registry, &choices)?;
+        let refresh =
+            |engine: &mut Engine| engine.refresh_settings(&self.setup, &self.registry, &choices);
         if self.engine.history_is_stale || self.engine.driver.is_none() || compact.is_some() {
             self.engine
-                .restart(&self.setup, &self.session, compact, &self.out)
-                .await?;
+                .restart(&self.setup, &self.session, compact, &self.out, refresh)
+                .await
+        } else {
+            refresh(&mut self.engine)
         }
-        Ok(())
     }
 
     pub(super) fn list_commands(&mut self) -> Vec<Value> {
@@ -247,7 +249,7 @@ impl Shim {
             Activity::Running(run) if run.in_turn && self.engine.has_open_turn() => {
                 let respawned = self
                     .engine
-                    .spawn(&self.setup, &self.session, None, &self.out)
+                    .spawn(&self.setup, &self.session, None, &self.out, |_| Ok(()))
                     .await;
                 respawned.or_else(|error| self.fail_run(&format!("{error:#}")))
             }

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from . import workloads as w
 from .figures import ANSWER, Row, ms
@@ -111,7 +112,7 @@ COMPARISONS = [
 
 def host() -> Iterator[Row]:
     class Extended(Pi):
-        starts = 11
+        starts = 1
 
         def __init__(self, stage: Stage, *flags: str | Path) -> None:
             super().__init__(stage, "-e", EXTENSION, *flags)
@@ -121,9 +122,12 @@ def host() -> Iterator[Row]:
 
     with staged(w.SCRIPT, "responses") as stage:
         Pi.configure(stage)
+        programs = (Hosted, Extended)
+        # They take turns, as the machine drifts by more than the margin.
+        rounds = [[w.first_answer(stage, each)[w.FIRST] for each in programs] for _ in range(21)]
         ours, theirs = (
-            w.first_answer(stage, program) | w.share_of_memory(stage, program)
-            for program in (Hosted, Extended)
+            {w.FIRST: median(times)} | w.share_of_memory(stage, program)
+            for program, times in zip(programs, zip(*rounds, strict=True), strict=True)
         )
     for each in (w.FIRST, w.SHARE):
         ratio = ours[each] / theirs[each]

@@ -20,6 +20,9 @@ use crate::common::{files, json, text};
 pub trait Group: clap::Args + Default + Serialize + DeserializeOwned {
     /// From [`make_flags`], and made only once, as that is much of a runner's start.
     fn flags() -> &'static Command;
+
+    /// Sees a command line that has none of the group's flags, and so has all their defaults.
+    fn note_defaults(_matches: &ArgMatches) {}
 }
 
 pub(super) fn make_flags<G: Group>() -> Command {
@@ -187,6 +190,8 @@ impl<G: Group> clap::FromArgMatches for FromFlags<G> {
         let mut given = Given::default();
         if keys_of::<G>().into_iter().any(is_typed) {
             given = Given::select(&G::from_arg_matches(matches)?, is_typed);
+        } else {
+            G::note_defaults(matches);
         }
         Ok(Self {
             given,

@@ -11,9 +11,9 @@ mod layers;
 mod values;
 
 use std::num::NonZeroU64;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
-use clap::{ArgAction, Command, ValueHint};
+use clap::{ArgAction, ArgMatches, Command, FromArgMatches, ValueHint};
 use serde::{Deserialize, Serialize};
 
 use crate::common::scalar::{one_or_many, parsed, some_parsed, switch};
@@ -255,11 +255,12 @@ fn split_at_commas(lists: &[String]) -> Vec<String> {
         .collect()
 }
 
+/// The flags declare them. Most runners are started with none, and so need no second parse to learn them.
+static DEFAULTS: OnceLock<Settings> = OnceLock::new();
+
 impl Default for Settings {
-    /// The flags declare the defaults.
     fn default() -> Self {
-        static DEFAULTS: LazyLock<Settings> = LazyLock::new(given::without_flags);
-        DEFAULTS.clone()
+        DEFAULTS.get_or_init(given::without_flags).clone()
     }
 }
 
@@ -267,6 +268,12 @@ impl Group for Settings {
     fn flags() -> &'static Command {
         static FLAGS: LazyLock<Command> = LazyLock::new(given::make_flags::<Settings>);
         &FLAGS
+    }
+
+    fn note_defaults(matches: &ArgMatches) {
+        if let Ok(defaults) = Self::from_arg_matches(matches) {
+            let _ = DEFAULTS.set(defaults);
+        }
     }
 }
 

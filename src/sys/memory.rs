@@ -30,7 +30,7 @@ pub fn file_with(bytes: &[u8]) -> io::Result<File> {
 }
 
 /// By which a child can open it.
-pub fn path_of(file: &File) -> PathBuf {
+pub fn path_of(file: &impl AsRawFd) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
