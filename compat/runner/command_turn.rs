@@ -69,10 +69,13 @@ pub fn record(
 /// The model never saw that prompt, so it leaves the history.
 pub fn closing(state: &State, ending: Ending) -> Vec<Kind> {
     let mut events = state.closing(ending);
-    if let (Some(Kind::Result(result)), Some(turn)) = (events.last_mut(), state.open_turn) {
-        result.withdrawn = vec![Withdrawal::Entry {
-            seq: turn.prompt_seq,
-        }];
+    if let Some(Kind::Result(result)) = events.last_mut() {
+        result.withdrawn = without_prompt(state);
     }
     events
+}
+
+pub fn without_prompt(state: &State) -> Vec<Withdrawal> {
+    let seq = state.open_turn.map(|turn| turn.prompt_seq);
+    Vec::from_iter(seq.map(|seq| Withdrawal::Entry { seq }))
 }

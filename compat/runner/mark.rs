@@ -86,7 +86,11 @@ impl Mark {
         let mut session = Session::parse(&self.session, agreed.into(), cwd)?;
         let path = session.path.take();
         let lines = later.split(|byte| *byte == b'\n');
-        let stored: Vec<Stored> = lines.filter_map(Stored::in_line).collect();
+        // The trace has not followed a move, and what was stored after one is of another branch.
+        let stored: Vec<Stored> = lines
+            .filter_map(Stored::in_line)
+            .take_while(|entry| !entry.is_move())
+            .collect();
         session.append_stored(&stored)?;
         session.path = path;
         Ok(session)

@@ -36,6 +36,14 @@ pub struct Prompt {
     pub expanded: Option<String>,
 }
 
+/// The trace has the prompt before pi does, and a command or an input handler may put another in its place.
+enum PromptFate {
+    /// With the text that pi's first message should have.
+    Unknown(String),
+    Sent,
+    Replaced,
+}
+
 struct Turn<'a> {
     session: &'a mut Session,
     pi: &'a mut Pi,
@@ -59,12 +67,7 @@ struct Turn<'a> {
     /// The call that pi began on last, until its result.
     begun_call: Option<ToolCall>,
     has_begun: bool,
-    /// Whether pi has repeated the prompt, which the trace already has.
-    has_had_prompt: bool,
-    /// The prompt, if it may be a command.
-    command: Option<String>,
-    /// Whether that has begun a run with a message of its own.
-    is_prompt_unsent: bool,
+    prompt: PromptFate,
     /// Whether pi has kept its latest reply.
     has_reply: bool,
 }
@@ -80,10 +83,11 @@ pub async fn run(
 ) -> Result<()> {
     let goes_on = prompt.is_none();
     pi.prompt(prompt.as_ref().map_or(GO_ON, |prompt| &prompt.given));
-    let mut command = None;
+    let mut fate = PromptFate::Sent;
     if let Some(Prompt { given, expanded }) = prompt {
-        command = (given.starts_with('/') && expanded.is_none()).then(|| given.clone());
-        session.record(AgentStart::new(expanded.unwrap_or(given)))?;
+        let text = expanded.unwrap_or(given);
+        fate = PromptFate::Unknown(text_of(&parse_prompt(&text)));
+        session.record(AgentStart::new(text))?;
     }
     let iteration = session.state().open_turn.map_or(0, |turn| turn.iteration);
     let mut turn = Turn {
@@ -104,9 +108,7 @@ pub async fn run(
         outputs: Outputs::default(),
         begun_call: None,
         has_begun: goes_on,
-        has_had_prompt: false,
-        command,
-        is_prompt_unsent: false,
+        prompt: fate,
         has_reply: goes_on,
     };
     let mut waits = Waits::new(super::is_supervised(place.trace));
@@ -229,12 +231,13 @@ impl Turn<'_> {
             self.approvals.refuse_all(self.session, self.pi)?;
         }
         self.approvals.carry_over(self.session, self.pi)?;
+        let was_prompt_sent = self.has_begun && !self.is_prompt_replaced();
         let ending = match (self.stopped_by, self.ending) {
             (stop, _) if !self.has_begun => stop.unwrap_or(self.remarks.ending()),
             (Some(stop), ending) if !matches!(ending, Ending::Completed(_)) => stop,
             (_, ending) => ending,
         };
-        if self.has_begun && !self.is_prompt_unsent {
+        if was_prompt_sent {
             return self.session.end_turn(ending);
         }
         let mut events = command_turn::closing(self.session.state(), ending).into_iter();
@@ -294,20 +297,28 @@ impl Turn<'_> {
                 })
             }
             "system" => Ok(()),
-            _ if self.has_begun && !self.has_had_prompt => {
-                self.has_had_prompt = true;
-                let repeats = |command: &String| {
-                    matches!(message::for_model(message), Some(Message::User { content })
-                        if text_of(&content) == text_of(&parse_prompt(command)))
-                };
-                self.is_prompt_unsent = !self.command.as_ref().is_none_or(repeats);
-                if self.is_prompt_unsent {
-                    record_added(message, self.session)?;
-                }
-                Ok(())
-            }
+            _ if self.repeats_prompt(message) => Ok(()),
             _ => record_added(message, self.session),
         }
+    }
+
+    /// The first message of the run settles what has become of the prompt.
+    fn repeats_prompt(&mut self, message: &Value) -> bool {
+        let (PromptFate::Unknown(text), true) = (&self.prompt, self.has_begun) else {
+            return false;
+        };
+        let is_same = matches!(message::for_model(message), Some(Message::User { content })
+            if text_of(&content) == *text);
+        self.prompt = if is_same {
+            PromptFate::Sent
+        } else {
+            PromptFate::Replaced
+        };
+        is_same
+    }
+
+    fn is_prompt_replaced(&self) -> bool {
+        matches!(self.prompt, PromptFate::Replaced)
     }
 
     /// Before a model call.
@@ -339,11 +350,16 @@ impl Turn<'_> {
             }
             self.inferring = Some(Instant::now());
             let digest = self.session.state().history.measure().digest_in_hex();
+            // The turn's end says so too, but a kill may come before it.
+            let mut purpose = Purpose::default();
+            if self.iteration == 1 && self.is_prompt_replaced() {
+                purpose.without = command_turn::without_prompt(self.session.state());
+            }
             self.session.record(InferStart {
                 model: self.session.state().configuration().model.clone(),
                 iteration: self.iteration,
                 digest,
-                purpose: Purpose::default(),
+                purpose,
             })?;
         }
         let may_go_on = self.stopped_by.is_none();

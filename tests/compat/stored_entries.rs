@@ -23,10 +23,14 @@ export default (pi) => {
       pi.sendMessage({ customType: "added", content: "late", display: false });
     }, 10);
   });
-  command("back", (context) => {
+  command("back", async (context, then) => {
     const reply = context.sessionManager.getBranch().find((entry) => entry.message?.role === "assistant");
-    return context.navigateTree(reply.id);
+    await context.navigateTree(reply.id);
+    if (!then) return;
+    pi.appendEntry("tick", {});
+    process.kill(process.pid, "SIGKILL");
   });
+  pi.on("input", ({ text }) => text.includes("private") ? { action: "transform", text: "redacted" } : undefined);
 };"#;
 
 fn send_all(home: &Home, prompts: &[&str]) {
@@ -289,6 +293,37 @@ fn a_message_from_a_timer_reaches_the_trace_across_a_restart() {
             .success();
         for agent in ["a", "b"] {
             assert_next_request(&home, agent, &["one", "echo: one", "late"]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_move_that_a_kill_has_undone_leaves_no_entry_of_the_other_branch() {
+    let home = started("pi-runner", COUNTER, json!({}));
+    send_all(&home, &["one", "/count", "two"]);
+    home.agentd(&["send", "a", "--wait", "/back and die"])
+        .failure();
+    assert_next_count(&home, "a", 2);
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_prompt_that_an_extension_has_rewritten_never_reaches_the_model() {
+    for adapter in ADAPTERS {
+        let replies = json!([{"text": "done"}, bash("kill -9 $PPID")]);
+        let home = started(adapter, COUNTER, json!({"replies": replies}));
+        send_all(&home, &["private"]);
+        home.agentd(&["send", "a", "--wait", "private too"])
+            .failure();
+        send_all(&home, &["after"]);
+        home.shell("agentd fork a b; agentd start b").success();
+        for agent in ["a", "b"] {
+            home.agentd(&["send", agent, "--wait", "next"]).success();
+            let request = home.last_received();
+            let sent = texts(&request);
+            assert_eq!(sent[..3], ["redacted", "done", "redacted"], "{adapter}");
+            assert!(!sent.concat().contains("private"), "{adapter}: {sent:?}");
         }
     }
 }
