@@ -63,7 +63,9 @@ async fn wait_until_done(
             queue.refresh()?;
             if queue.open.contains_key(&n) {
                 let state = match ledger::left_behind(folder) {
-                    Some((sent, Some(_))) if sent == n => "has begun, and will not run again",
+                    Some((sent, ledger::LeftBehind::Ended(_))) if sent == n => {
+                        "has begun, and will not run again"
+                    }
                     _ => "is still queued",
                 };
                 bail!(Refusal::Down(format!("prompt {n} {state}, but {cause}")));

@@ -21,7 +21,10 @@ use crate::trace::read::Events;
 ///
 /// Returns the prompt whose turn this has ended, as that was only waiting for the next start.
 pub async fn reset(folder: &Folder, purge: bool) -> Result<Option<u64>> {
-    let waiting = ledger::left_waiting(folder);
+    let waiting = match ledger::left_behind(folder) {
+        Some((n, ledger::LeftBehind::Waiting)) => Some(n),
+        _ => None,
+    };
     empty_history(folder, purge).await?;
     Ok(waiting)
 }

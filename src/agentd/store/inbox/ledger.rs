@@ -96,34 +96,36 @@ impl Ledger {
 /// The oldest first.
 pub fn list(folder: &Folder) -> Result<Vec<Listed>> {
     let mut ledger = Ledger::read(&folder.inbox())?;
-    if let Some((n, outcome)) = left_behind(folder) {
-        ledger.set_state(n, outcome.as_ref().map_or(QUEUED.into(), json::name));
+    match left_behind(folder) {
+        Some((n, LeftBehind::Ended(outcome))) => ledger.set_state(n, json::name(&outcome)),
+        Some((n, _)) => ledger.set_state(n, QUEUED.into()),
+        None => {}
     }
     Ok(ledger.prompts.into_values().collect())
 }
 
-/// With no supervisor, the prompt that the last one had dispatched, and its outcome unless it will yet run.
-pub fn left_behind(folder: &Folder) -> Option<(u64, Option<Outcome>)> {
+pub enum LeftBehind {
+    Queued,
+    /// Its turn has begun, and is to go on.
+    Waiting,
+    Ended(Outcome),
+}
+
+/// With no supervisor, the prompt that the last one had dispatched.
+pub fn left_behind(folder: &Folder) -> Option<(u64, LeftBehind)> {
     if folder.is_alive() {
         return None;
     }
     let sent = Queue::read(&folder.inbox()).ok()?.dispatched?;
     let standing = read::standing(&folder.trace()).unwrap_or_default();
-    let outcome = match standing.open_prompt {
-        _ if standing.totals.turns != sent.turn => None,
-        Some(_) => (!standing.is_waiting).then_some(Outcome::Crashed),
-        None => standing.result.map(|result| result.outcome),
+    let state = match (standing.open_prompt, standing.result) {
+        _ if standing.totals.turns != sent.turn => LeftBehind::Queued,
+        (Some(_), _) if standing.is_waiting => LeftBehind::Waiting,
+        (Some(_), _) => LeftBehind::Ended(Outcome::Crashed),
+        (None, Some(result)) => LeftBehind::Ended(result.outcome),
+        (None, None) => LeftBehind::Queued,
     };
-    Some((sent.n, outcome))
-}
-
-/// That prompt, if its turn has begun and is to go on.
-pub fn left_waiting(folder: &Folder) -> Option<u64> {
-    let (n, _) = left_behind(folder)?;
-    read::standing(&folder.trace())
-        .ok()?
-        .is_waiting
-        .then_some(n)
+    Some((sent.n, state))
 }
 
 /// [`Ledger::label_of`] for one recent turn, without reading the whole inbox.
