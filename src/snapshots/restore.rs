@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::WorkTree;
 use super::git::{self, Git, fields};
 use crate::common::text;
-use crate::trace::Snapshot;
+use crate::trace::{Snapshot, Stage};
 
 const NO_FILE: &str = "000000";
 const MOST_NAMED_BYTES: usize = 2000;
@@ -266,8 +266,10 @@ pub fn make_folder(
     {
         run(&["init", "--quiet"])?;
     }
-    let by_then = format!("--before={}", time.as_second());
     // A commit's time has only whole seconds, so it serves only if the snapshot names none that is still there.
+    // One of the second in which a change began may be that change's own.
+    let last_second = time.as_second() - i64::from(snapshot.stage == Stage::Before);
+    let by_then = format!("--before={last_second}");
     let found = run(&["rev-list", "-1", "--end-of-options", &snapshot.commit, "--"])
         .or_else(|_| run(&["rev-list", "-1", &by_then, "HEAD"]));
     let commit = text::decode(found.unwrap_or_default());

@@ -236,6 +236,23 @@ fn a_fork_gets_the_folder_as_it_was_and_leaves_the_original_alone() {
 }
 
 #[test]
+fn a_fork_from_before_the_first_commit_has_none() {
+    // The commit bears the second in which the turn's snapshot was recorded.
+    let commit = r#"at=$(grep '"snapshot"' ../state/agents/a/events.jsonl | tail -1 | jq -r .timestamp)
+        git add -A; GIT_COMMITTER_DATE=$at git commit -qm first"#;
+    let home = in_repository(&[("it", commit)]);
+    home.shell("git update-ref -d HEAD; agentd send a --wait talk")
+        .success();
+    let seq = home.trace("a").len();
+    home.shell(&format!(
+        "agentd send a --wait 'do it' >&2; git log --format=%s; agentd fork a b --at {seq} --folder ../again >&2; \
+         git -C ../again rev-parse --verify HEAD"
+    ))
+    .failure()
+    .stdout("first\n");
+}
+
+#[test]
 fn gc_forgets_old_snapshots_and_later_ones_still_work() {
     let home = in_repository(&[("first", "echo a >kept"), ("second", "echo b >doomed")]);
     home.shell("agentd send a --wait 'do first'; agentd gc --older-than 0")
