@@ -321,6 +321,20 @@ fn the_required_scenarios_of_the_conformance_suite_that_need_no_login_pass() {
 }
 
 #[test]
+fn a_servers_key_counts_in_any_case_and_a_slip_in_one_is_refused() {
+    let home = Home::new(json!({}));
+    let run_with = |key: &str| {
+        let server = json!({"command": "false", "autoApprove": [], key: true});
+        home.write(OWN_FILE, json!({"mcpServers": {"db": server}}).to_string());
+        home.agent(&["go"])
+    };
+    run_with("Disabled").success();
+    run_with("disable").code(2).stderr(contains(
+        r#"db: "disable" is not a key of a server; the nearest is "disabled""#,
+    ));
+}
+
+#[test]
 fn a_server_without_tools_does_not_stop_the_agent() {
     let events = serving(json!([]), "toolless").converse(&[], &["go"]);
     assert_eq!(column(&events, "result", "success"), json!([true]));

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::common::scalar::{as_typed, some_switch};
-use crate::common::secrets::Environment;
+use crate::common::secrets::{Environment, without_likely_keys};
 use crate::common::{document, files};
 
 #[derive(Clone, PartialEq)]
@@ -40,8 +40,24 @@ pub enum Transport {
 #[serde(rename_all = "camelCase")]
 struct File {
     #[serde(alias = "servers", alias = "mcp_servers")]
-    mcp_servers: BTreeMap<String, Written>,
+    mcp_servers: BTreeMap<String, Map<String, Value>>,
 }
+
+/// Those of [`Written`].
+const KEYS: [&str; 12] = [
+    "type",
+    "command",
+    "args",
+    "env",
+    "cwd",
+    "url",
+    "headers",
+    "headersHelper",
+    "disabled",
+    "enabled",
+    "direct",
+    "builtIn",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -74,11 +90,11 @@ pub fn read(
     let mut all: BTreeMap<String, (&Path, Written)> = BTreeMap::new();
     for path in paths {
         let file: File = document::parse_json(&text_of(path)?, path)?;
-        all.extend(
-            file.mcp_servers
-                .into_iter()
-                .map(|(name, written)| (name, (&**path, written))),
-        );
+        for (name, fields) in file.mcp_servers {
+            let written =
+                Written::read(fields).with_context(|| format!("{}: {name}", path.display()))?;
+            all.insert(name, (path, written));
+        }
     }
     all.retain(|_, (_, written)| written.disabled != Some(true) && written.enabled != Some(false));
     let config = |(name, (path, written)): (String, (&Path, Written))| {
@@ -97,7 +113,29 @@ pub fn read(
     all.into_iter().map(config).collect()
 }
 
+/// Other programs have keys of their own in these files, so only one that is nearly ours is a slip.
+fn as_we_spell(key: String) -> Result<String> {
+    let letters = |key: &str| document::plain_key(key).replace('_', "");
+    for known in KEYS {
+        match strsim::damerau_levenshtein(&letters(&key), &letters(known)) {
+            0 => return Ok(known.into()),
+            1 => bail!("{key:?} is not a key of a server; the nearest is {known:?}"),
+            _ => {}
+        }
+    }
+    Ok(key)
+}
+
 impl Written {
+    fn read(fields: Map<String, Value>) -> Result<Self> {
+        let mut respelt = Map::new();
+        for (key, value) in fields {
+            respelt.insert(as_we_spell(key)?, value);
+        }
+        serde_path_to_error::deserialize(respelt)
+            .map_err(|error| anyhow!(without_likely_keys(error)))
+    }
+
     fn transport(self, environment: &Environment) -> Result<Transport> {
         let expand = |text: &str| expand(text, environment);
         let expand_value = |value: &Value| expand(&as_typed(value).context("expected text")?);
