@@ -308,11 +308,9 @@ fn the_units_name_the_agent_and_keep_its_text_as_text() {
 
     // The pod's own command, as Kubernetes would expand it, must bring up the same agent.
     let words = pod["containers"][0]["args"].as_array().unwrap().iter();
-    let as_run = |word: &Value| {
-        word.as_str()
-            .unwrap()
-            .replace("$$", "$")
-            .replace("=/work", "=.")
+    let as_run = |word: &Value| match word.as_str().unwrap() {
+        "/work" => ".".into(),
+        other => other.replace("$$", "$"),
     };
     let words: Vec<String> = words.map(as_run).collect();
     let mut pod_home = Home::new(json!({}));

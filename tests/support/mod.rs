@@ -205,6 +205,8 @@ impl Home {
         let mut command = Command::new("env");
         command.arg("--default-signal").arg(name.as_ref());
         command.args(args).current_dir(&self.work).env_clear();
+        // tmux would take the user's own, and some shells end at a Ctrl-C.
+        command.env("SHELL", "/bin/bash");
         command.env("TMPDIR", &self.root).envs(self.env.clone());
         command.env(
             "PATH",
