@@ -5,12 +5,12 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, ValueHint};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, ValueHint};
 
 use super::printer::Style;
 use crate::common::document::plain_key;
 use crate::common::files;
-use crate::settings::{FromFlags, Given, Settings};
+use crate::settings::{FromFlags, Given, Settings, keys_of};
 
 const OUTPUT: &str = "Trace and output";
 const SHORTEST_NAME_WITH_SLIPS: usize = 7;
@@ -102,6 +102,17 @@ pub enum Source {
     File(PathBuf),
 }
 
+/// For each `--settings`, the settings whose flags begin before it.
+fn keys_before_each_file(matches: &ArgMatches) -> Vec<Vec<&'static str>> {
+    let keys_before = |position: usize| {
+        let mut keys = keys_of::<Settings>();
+        keys.retain(|key| matches.index_of(key).is_some_and(|at| at < position));
+        keys
+    };
+    let positions = matches.indices_of("settings_files").into_iter().flatten();
+    positions.map(keys_before).collect()
+}
+
 impl Flags {
     /// Exits on bad usage.
     pub fn from_command_line() -> Self {
@@ -116,18 +127,17 @@ impl Flags {
             .skip(dashes + 1)
             .map(|word| word.to_string_lossy().into_owned());
 
-        let matches = Self::command().get_matches_from(&words[..dashes]);
-        let mut flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let mut matches = Self::command().get_matches_from(&words[..dashes]);
+        let keys_before_files = keys_before_each_file(&matches);
+        let mut flags =
+            Self::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
         flags.task = flags.task.or_else(|| literal.next());
         flags.literal_args = literal.collect();
 
         let mut later = std::mem::take(&mut flags.settings.given);
-        let file_positions = matches.indices_of("settings_files").into_iter().flatten();
-        for (path, file_position) in flags.settings_files.iter().zip(file_positions) {
-            let precedes_file =
-                |key: &str| matches.index_of(key).is_some_and(|at| at < file_position);
+        for (path, keys) in flags.settings_files.iter().zip(keys_before_files) {
             let earlier;
-            (earlier, later) = later.partition(precedes_file);
+            (earlier, later) = later.partition(|key| keys.contains(&key));
             flags
                 .sources
                 .extend([Source::Flags(earlier), Source::File(path.clone())]);

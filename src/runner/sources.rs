@@ -32,11 +32,14 @@ pub struct SettingSources {
 impl SettingSources {
     pub fn new(flags: &Flags, task: Option<&Task>) -> Result<Self> {
         let mut layers = Layers::default();
+        let is_set =
+            |(variable, key): (&str, &str)| Some((key.into(), files::env(variable)?.into()));
+        let fields = Map::from_iter(VARIABLES.into_iter().filter_map(is_set));
+        let mut rest = Given::from_json::<Settings>(&fields)?;
         for (variable, key) in VARIABLES {
-            if let Some(value) = files::env(variable) {
-                let fields = Map::from_iter([(key.into(), value.into())]);
-                layers.add(variable, &Given::from_json::<Settings>(&fields)?);
-            }
+            let given;
+            (given, rest) = rest.partition(|other| other == key);
+            layers.add(variable, &given);
         }
         if let Some(task) = task {
             layers.add("front matter", &task.settings);

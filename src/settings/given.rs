@@ -21,8 +21,8 @@ pub trait Group: clap::Args + Default + Serialize + DeserializeOwned {
     /// From [`make_flags`], and made only once, as that is much of a runner's start.
     fn flags() -> &'static Command;
 
-    /// Sees a command line that has none of the group's flags, and so has all their defaults.
-    fn note_defaults(_matches: &ArgMatches) {}
+    /// For one from a command line that had none of the group's flags.
+    fn note_as_defaults(self) {}
 }
 
 pub(super) fn make_flags<G: Group>() -> Command {
@@ -186,13 +186,19 @@ pub struct FromFlags<G> {
 
 impl<G: Group> clap::FromArgMatches for FromFlags<G> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let is_typed = |key: &str| matches.value_source(key) == Some(ValueSource::CommandLine);
-        let mut given = Given::default();
-        if keys_of::<G>().into_iter().any(is_typed) {
-            given = Given::select(&G::from_arg_matches(matches)?, is_typed);
+        Self::from_arg_matches_mut(&mut matches.clone())
+    }
+
+    fn from_arg_matches_mut(matches: &mut ArgMatches) -> Result<Self, clap::Error> {
+        let mut typed = keys_of::<G>();
+        typed.retain(|key| matches.value_source(key) == Some(ValueSource::CommandLine));
+        let group = G::from_arg_matches_mut(matches)?;
+        let given = if typed.is_empty() {
+            group.note_as_defaults();
+            Given::default()
         } else {
-            G::note_defaults(matches);
-        }
+            Given::select(&group, |key| typed.contains(&key))
+        };
         Ok(Self {
             given,
             group: PhantomData,

@@ -13,7 +13,7 @@ mod values;
 use std::num::NonZeroU64;
 use std::sync::{LazyLock, OnceLock};
 
-use clap::{ArgAction, ArgMatches, Command, FromArgMatches, ValueHint};
+use clap::{ArgAction, Command, ValueHint};
 use serde::{Deserialize, Serialize};
 
 use crate::common::scalar::{one_or_many, parsed, some_parsed, switch};
@@ -270,10 +270,8 @@ impl Group for Settings {
         &FLAGS
     }
 
-    fn note_defaults(matches: &ArgMatches) {
-        if let Ok(defaults) = Self::from_arg_matches(matches) {
-            let _ = DEFAULTS.set(defaults);
-        }
+    fn note_as_defaults(self) {
+        let _ = DEFAULTS.set(self);
     }
 }
 
