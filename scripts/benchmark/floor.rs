@@ -1,17 +1,22 @@
 //! The least that a runner on our libraries can do, to show how much of a figure is ours to improve.
 //!
-//! It sends each prompt with the history, and throws the reply away unread. For one prompt it then
-//! runs a command, and asks again. It has no trace, no sandbox and no signals.
+//! It sends each prompt with the history, and parses the reply's events without keeping any. For one
+//! prompt it then runs a command, and asks again. It has no trace, no sandbox and no signals.
 
+use std::hint::black_box;
 use std::io::{BufRead, Write};
+use std::pin::pin;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
 use bytes::{BufMut, Bytes, BytesMut};
+use futures_util::TryStreamExt;
 use omni_agent::program;
 use omni_agent::sys::http;
+use serde::de::IgnoredAny;
 use serde_json::json;
+use sse_stream::SseByteStream;
 
 const OPENING: &str = r#"{"model":"gpt-5.4","stream":true,"input":["#;
 const CLOSING: &str = "]}";
@@ -43,8 +48,14 @@ impl Conversation {
         self.body = body.freeze();
 
         let request = self.client.post(&self.url).body(self.body.clone());
-        let mut response = request.send().await?.error_for_status()?;
-        while response.chunk().await?.is_some() {}
+        let response = request.send().await?.error_for_status()?;
+        let mut events = pin!(SseByteStream::new(response.bytes_stream()));
+        while let Some(event) = events.try_next().await? {
+            // The last event of chat completions is no JSON.
+            let _ = black_box(serde_json::from_str::<IgnoredAny>(
+                &event.data.unwrap_or_default(),
+            ));
+        }
         Ok(())
     }
 }

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
 from . import workloads as w
 from .figures import ANSWER, Row, ms
@@ -87,7 +86,7 @@ class OlderPi(Pi):
 class Shim(Pi):
     title = "`pi-shim`"
     program = BINARIES / "pi-shim"
-    starts = 21
+    starts = 11
 
 
 PIS = (Pi, OlderPi)
@@ -112,8 +111,6 @@ COMPARISONS = [
 
 def host() -> Iterator[Row]:
     class Extended(Pi):
-        starts = 1
-
         def __init__(self, stage: Stage, *flags: str | Path) -> None:
             super().__init__(stage, "-e", EXTENSION, *flags)
 
@@ -121,13 +118,9 @@ def host() -> Iterator[Row]:
         program = Shim.program
 
     with staged(w.SCRIPT, "responses") as stage:
-        Pi.configure(stage)
-        programs = (Hosted, Extended)
-        # They take turns, as the machine drifts by more than the margin.
-        rounds = [[w.first_answer(stage, each)[w.FIRST] for each in programs] for _ in range(21)]
+        started = w.first_answers(stage, (Hosted, Extended))
         ours, theirs = (
-            {w.FIRST: median(times)} | w.share_of_memory(stage, program)
-            for program, times in zip(programs, zip(*rounds, strict=True), strict=True)
+            figures | w.share_of_memory(stage, program) for program, figures in started.items()
         )
     for each in (w.FIRST, w.SHARE):
         ratio = ours[each] / theirs[each]

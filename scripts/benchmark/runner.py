@@ -11,11 +11,11 @@ from .stage import BINARIES, Json, Stage, family
 
 class Runner(ABC):
     title: str
-    # How many starts make a median. Those that are slow get fewer.
-    starts = 5
+    # How often it starts in each round. Those that are quick can afford more.
+    starts = 1
     bash_prompt = "use bash"
     can_stream_much = True
-    # Whether its start, its memory and its cancel say anything.
+    # Whether its memory and its cancel say anything.
     is_whole = True
     # Seconds that a request which a timer has just begun needs in order to arrive.
     timer_lag = 0.0
@@ -78,7 +78,7 @@ class Runner(ABC):
 
 class Agent(Runner):
     title = "`agent`"
-    starts = 21
+    starts = 11
     keeping_all: tuple[str, ...] = ("--context-budget=0",)
     streaming: tuple[str, ...] = ("--deltas",)
 

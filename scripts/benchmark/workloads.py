@@ -41,6 +41,8 @@ DELTAS = Workload("CPU for 20,000 deltas", "ms")
 CANCEL = Workload("Cancel to end of turn", "ms")
 ALL = (FIRST, FIRST_SECURE, SHARE, RESIDENT, SHORT, LONG, PEAK, TOOL, DELTAS, CANCEL)
 
+ROUNDS = 21
+
 Figures = dict[Workload, float]
 Program = type[Runner]
 
@@ -65,15 +67,20 @@ def cpu_per_turn(runner: Runner, prompt: str, turns: int) -> float:
     return (cpu_seconds(pids) - before) / turns * 1000
 
 
-def first_answer(stage: Stage, program: Program) -> Figures:
-    times, sizes = [], []
-    for _ in range(program.starts):
-        started = time.perf_counter()
-        with program(stage) as runner:
-            runner.ask("hi")
-            times.append((time.perf_counter() - started) * 1000)
-            sizes.append(megabytes(runner.pids(), "VmRSS"))
-    return {FIRST: median(times), RESIDENT: median(sizes)}
+def first_answers(stage: Stage, programs: Iterable[Program]) -> dict[Program, Figures]:
+    """They take turns, as the machine drifts by more than the margins."""
+    times: dict[Program, list[float]] = {program: [] for program in programs}
+    sizes: dict[Program, list[float]] = {program: [] for program in times}
+    for _ in range(ROUNDS):
+        for program, taken in times.items():
+            program.configure(stage)
+            for _ in range(program.starts):
+                started = time.perf_counter()
+                with program(stage) as runner:
+                    runner.ask("hi")
+                    taken.append((time.perf_counter() - started) * 1000)
+                    sizes[program].append(megabytes(runner.pids(), "VmRSS"))
+    return {each: {FIRST: median(times[each]), RESIDENT: median(sizes[each])} for each in times}
 
 
 def share_of_memory(stage: Stage, program: Program) -> Figures:
@@ -133,7 +140,6 @@ def cancel(stage: Stage, program: Program) -> Figures:
 
 
 MEASURES: tuple[Callable[[Stage, Program], Figures], ...] = (
-    first_answer,
     share_of_memory,
     short_turns,
     long_history,
@@ -146,16 +152,15 @@ FLOOR_MEASURES = (short_turns, long_history, tool_round, many_deltas)
 
 def measure(programs: Iterable[Program], api: str) -> dict[Program, Figures]:
     """Each workload goes round all the programs before the next begins."""
-    figures: dict[Program, Figures] = {program: {} for program in programs}
     with staged(SCRIPT, api) as stage:
+        figures = first_answers(stage, programs)
         for each in MEASURES:
             for program, measured in figures.items():
                 if program.is_whole or each in FLOOR_MEASURES:
                     program.configure(stage)
                     measured |= each(stage, program)
     with staged(SCRIPT, api, tls=True) as stage:
-        for program, measured in figures.items():
-            if program.is_whole:
-                program.configure(stage)
-                measured[FIRST_SECURE] = first_answer(stage, program)[FIRST]
+        whole = [program for program in figures if program.is_whole]
+        for program, measured in first_answers(stage, whole).items():
+            figures[program][FIRST_SECURE] = measured[FIRST]
     return figures
