@@ -324,11 +324,16 @@ fn the_required_scenarios_of_the_conformance_suite_that_need_no_login_pass() {
 fn a_servers_key_counts_in_any_case_and_a_slip_in_one_is_refused() {
     let home = Home::new(json!({}));
     let run_with = |key: &str| {
-        let server = json!({"command": "false", "autoApprove": [], key: true});
+        let server =
+            json!({"command": "false", "autoApprove": [], "_url": "old", "envs": {}, key: true});
         home.write(OWN_FILE, json!({"mcpServers": {"db": server}}).to_string());
         home.agent(&["go"])
     };
     run_with("Disabled").success();
+    run_with("Command")
+        .code(2)
+        .stderr(contains("two spellings"));
+    run_with("_disabled").code(2).stderr(contains("envs"));
     run_with("disable").code(2).stderr(contains(
         r#"db: "disable" is not a key of a server; the nearest is "disabled""#,
     ));

@@ -79,6 +79,9 @@ struct Written {
     direct: Option<bool>,
     #[serde(rename = "builtIn", deserialize_with = "some_switch")]
     built_in: Option<bool>,
+    /// Other programs have keys of their own in these files, so only one that is nearly ours is refused.
+    #[serde(skip)]
+    slip: Option<String>,
 }
 
 /// In the order of their names. Of two with one name, the later file's wins.
@@ -113,27 +116,33 @@ pub fn read(
     all.into_iter().map(config).collect()
 }
 
-/// Other programs have keys of their own in these files, so only one that is nearly ours is a slip.
-fn as_we_spell(key: String) -> Result<String> {
+/// Our key that this one is so many letters from. One such as `_command` has been commented out.
+fn key_at_distance(key: &str, distance: usize) -> Option<&'static str> {
     let letters = |key: &str| document::plain_key(key).replace('_', "");
-    for known in KEYS {
-        match strsim::damerau_levenshtein(&letters(&key), &letters(known)) {
-            0 => return Ok(known.into()),
-            1 => bail!("{key:?} is not a key of a server; the nearest is {known:?}"),
-            _ => {}
-        }
-    }
-    Ok(key)
+    let is_near =
+        |known: &&str| strsim::damerau_levenshtein(&letters(key), &letters(known)) == distance;
+    KEYS.into_iter()
+        .filter(|_| key.starts_with(char::is_alphabetic))
+        .find(is_near)
 }
 
 impl Written {
     fn read(fields: Map<String, Value>) -> Result<Self> {
-        let mut respelt = Map::new();
+        let mut own = Map::new();
+        let mut slip = None;
         for (key, value) in fields {
-            respelt.insert(as_we_spell(key)?, value);
+            if let Some(known) = key_at_distance(&key, 0) {
+                let earlier = own.insert(known.into(), value);
+                ensure!(earlier.is_none(), "{known:?} is given in two spellings");
+            } else if let Some(known) = key_at_distance(&key, 1) {
+                slip = Some(format!(
+                    "{key:?} is not a key of a server; the nearest is {known:?}"
+                ));
+            }
         }
-        serde_path_to_error::deserialize(respelt)
-            .map_err(|error| anyhow!(without_likely_keys(error)))
+        let written = serde_path_to_error::deserialize(own)
+            .map_err(|error| anyhow!(without_likely_keys(error)))?;
+        Ok(Self { slip, ..written })
     }
 
     fn transport(self, environment: &Environment) -> Result<Transport> {
@@ -151,6 +160,12 @@ impl Written {
             bail!(
                 "the old HTTP+SSE transport is not spoken; most such servers also serve /mcp, as the type http"
             );
+        }
+        if let Some(slip) = self
+            .slip
+            .filter(|_| self.command.is_some() || self.url.is_some())
+        {
+            bail!(slip);
         }
         match (self.command, self.url) {
             (Some(command), None) => Ok(Transport::Stdio {
