@@ -133,6 +133,8 @@ impl Engine {
         write_settings: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         self.stop().await?;
+        // A file that they name may be gone, and the child would then never start.
+        self.settings_are_stale = true;
         let trace = self.trace(session)?;
         // Both may be long, so they are read side by side.
         let reading = trace.exists().then(|| {

@@ -251,6 +251,19 @@ fn a_stalled_or_closed_stdout_neither_grows_memory_nor_leaves_a_process() {
 }
 
 #[test]
+fn the_next_agent_starts_without_a_file_of_instructions_that_is_gone() {
+    let home = pi_home(json!({}));
+    home.write("../.pi/agent/APPEND_SYSTEM.md", "Be brief.");
+    let mut shim = rpc(&home, SHIM, &[]);
+    shim.run("one");
+    assert!(home.last_received().system.contains("Be brief."));
+    home.shell("rm ../.pi/agent/APPEND_SYSTEM.md").success();
+    shim.request(json!({"type": "bash", "command": "true"}));
+    shim.run("two");
+    assert!(!home.last_received().system.contains("Be brief."));
+}
+
+#[test]
 fn no_session_leaves_nothing_yet_keeps_the_history_over_a_restart() {
     let home = pi_home(json!({}));
     let mut shim = rpc(&home, SHIM, &["--no-session"]);
