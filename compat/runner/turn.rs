@@ -36,14 +36,6 @@ pub struct Prompt {
     pub expanded: Option<String>,
 }
 
-/// The trace has the prompt before pi does, and a command or an input handler may put another in its place.
-enum PromptFate {
-    /// With the text that pi's first message should have.
-    Unknown(String),
-    Sent,
-    Replaced,
-}
-
 struct Turn<'a> {
     session: &'a mut Session,
     pi: &'a mut Pi,
@@ -67,7 +59,8 @@ struct Turn<'a> {
     /// The call that pi began on last, until its result.
     begun_call: Option<ToolCall>,
     has_begun: bool,
-    prompt: PromptFate,
+    /// The text of the prompt, until the run's first message. The trace already has it.
+    awaited_prompt: Option<String>,
     /// Whether pi has kept its latest reply.
     has_reply: bool,
 }
@@ -83,10 +76,10 @@ pub async fn run(
 ) -> Result<()> {
     let goes_on = prompt.is_none();
     pi.prompt(prompt.as_ref().map_or(GO_ON, |prompt| &prompt.given));
-    let mut fate = PromptFate::Sent;
+    let mut awaited_prompt = None;
     if let Some(Prompt { given, expanded }) = prompt {
         let text = expanded.unwrap_or(given);
-        fate = PromptFate::Unknown(text_of(&parse_prompt(&text)));
+        awaited_prompt = Some(text_of(&parse_prompt(&text)));
         session.record(AgentStart::new(text))?;
     }
     let iteration = session.state().open_turn.map_or(0, |turn| turn.iteration);
@@ -108,7 +101,7 @@ pub async fn run(
         outputs: Outputs::default(),
         begun_call: None,
         has_begun: goes_on,
-        prompt: fate,
+        awaited_prompt,
         has_reply: goes_on,
     };
     let mut waits = Waits::new(super::is_supervised(place.trace));
@@ -231,13 +224,12 @@ impl Turn<'_> {
             self.approvals.refuse_all(self.session, self.pi)?;
         }
         self.approvals.carry_over(self.session, self.pi)?;
-        let was_prompt_sent = self.has_begun && !self.is_prompt_replaced();
         let ending = match (self.stopped_by, self.ending) {
             (stop, _) if !self.has_begun => stop.unwrap_or(self.remarks.ending()),
             (Some(stop), ending) if !matches!(ending, Ending::Completed(_)) => stop,
             (_, ending) => ending,
         };
-        if was_prompt_sent {
+        if self.has_begun {
             return self.session.end_turn(ending);
         }
         let mut events = command_turn::closing(self.session.state(), ending).into_iter();
@@ -297,28 +289,23 @@ impl Turn<'_> {
                 })
             }
             "system" => Ok(()),
-            _ if self.repeats_prompt(message) => Ok(()),
-            _ => record_added(message, self.session),
+            _ => match self.awaited_prompt.take_if(|_| self.has_begun) {
+                Some(prompt) => self.take_first_message(message, &prompt),
+                None => record_added(message, self.session),
+            },
         }
     }
 
-    /// The first message of the run settles what has become of the prompt.
-    fn repeats_prompt(&mut self, message: &Value) -> bool {
-        let (PromptFate::Unknown(text), true) = (&self.prompt, self.has_begun) else {
-            return false;
-        };
-        let is_same = matches!(message::for_model(message), Some(Message::User { content })
-            if text_of(&content) == *text);
-        self.prompt = if is_same {
-            PromptFate::Sent
-        } else {
-            PromptFate::Replaced
-        };
-        is_same
-    }
-
-    fn is_prompt_replaced(&self) -> bool {
-        matches!(self.prompt, PromptFate::Replaced)
+    /// A command or an input handler may have put another in the prompt's place, and pi scales images.
+    fn take_first_message(&mut self, message: &Value, prompt: &str) -> Result<()> {
+        if let Some(Message::User { content }) = message::for_model(message)
+            && text_of(&content) == prompt
+        {
+            return Ok(());
+        }
+        let withdrawn = command_turn::without_prompt(self.session.state());
+        self.session.record(Withdrawn { withdrawn })?;
+        record_added(message, self.session)
     }
 
     /// Before a model call.
@@ -350,16 +337,11 @@ impl Turn<'_> {
             }
             self.inferring = Some(Instant::now());
             let digest = self.session.state().history.measure().digest_in_hex();
-            // The turn's end says so too, but a kill may come before it.
-            let mut purpose = Purpose::default();
-            if self.iteration == 1 && self.is_prompt_replaced() {
-                purpose.without = command_turn::without_prompt(self.session.state());
-            }
             self.session.record(InferStart {
                 model: self.session.state().configuration().model.clone(),
                 iteration: self.iteration,
                 digest,
-                purpose,
+                purpose: Purpose::default(),
             })?;
         }
         let may_go_on = self.stopped_by.is_none();

@@ -14,7 +14,7 @@ use super::{Effect, Tool};
 use crate::common::jsonl::Backward;
 use crate::common::text;
 use crate::trace::content::{calls_of, describe};
-use crate::trace::{Block, Kind, Message, TurnResult, Withdrawal, read};
+use crate::trace::{Block, Kind, Message, Withdrawal, read};
 
 const MOST_MATCHES: usize = 20;
 const MOST_MATCHES_IN_MESSAGE: usize = 4;
@@ -71,8 +71,7 @@ fn search(workspace: &Workspace, arguments: &Arguments) -> Result<String> {
         let event = read::parse(&line)?;
         match &event.kind {
             Kind::Reset(_) => break,
-            Kind::Result(result) => withdrawn.extend(refused_entries(result)),
-            _ => {}
+            kind => withdrawn.extend(refused_entries(kind)),
         }
         let seq = event.seq.unwrap_or(0);
         if withdrawn.remove(&seq) {
@@ -101,8 +100,8 @@ fn search(workspace: &Workspace, arguments: &Arguments) -> Result<String> {
 }
 
 /// What a hook has blocked, or the provider has refused, must stay unseen.
-fn refused_entries(result: &TurnResult) -> impl Iterator<Item = u64> {
-    result.withdrawn.iter().filter_map(|one| match one {
+fn refused_entries(kind: &Kind) -> impl Iterator<Item = u64> {
+    kind.withdrawn().iter().filter_map(|one| match one {
         Withdrawal::Entry { seq } => Some(*seq),
         _ => None,
     })

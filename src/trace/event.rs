@@ -9,7 +9,7 @@ use super::configuration::{Configuration, Learned, SessionStart};
 use super::gate::Gate;
 use super::inference::{InferEnd, InferStart, Usage};
 use super::payload::*;
-use super::revision::{Compaction, Reset};
+use super::revision::{Compaction, Reset, Withdrawal, Withdrawn};
 use super::snapshot::Snapshot;
 use super::suspension::Suspension;
 use crate::common::json::is_default;
@@ -126,6 +126,7 @@ kinds! {
         Message(Message) = "message",
         Retry(Retry) = "retry",
         Compaction(Compaction) = "compaction",
+        Withdrawn(Withdrawn) = "withdrawal",
         Suspension(Suspension) = "suspension",
         Gate(Gate) = "gate",
         Reset(Reset) = "reset",
@@ -150,12 +151,20 @@ impl Kind {
         }
     }
 
-    /// Whether it may take something out of the history that the provider refused.
+    /// What it takes out of the history at once.
+    pub fn withdrawn(&self) -> &[Withdrawal] {
+        match self {
+            Self::Result(TurnResult { withdrawn, .. })
+            | Self::Withdrawn(Withdrawn { withdrawn }) => withdrawn,
+            _ => &[],
+        }
+    }
+
+    /// Whether it may take something out of the history.
     pub fn withdraws(&self) -> bool {
         match self {
             Self::InferStart(start) => !start.purpose.without.is_empty(),
-            Self::Result(result) => !result.withdrawn.is_empty(),
-            _ => false,
+            _ => !self.withdrawn().is_empty(),
         }
     }
 }

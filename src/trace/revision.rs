@@ -60,6 +60,13 @@ pub fn with_prompts(summary: &str, prompts: &[String]) -> String {
     text
 }
 
+/// For what must leave the history at once, in the midst of a turn.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Withdrawn {
+    pub withdrawn: Vec<Withdrawal>,
+}
+
 /// Takes out of the history something that the provider refuses, and would go on refusing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "what", rename_all = "snake_case")]

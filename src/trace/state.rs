@@ -230,6 +230,7 @@ impl State {
                 self.has_dropped_messages = true;
                 self.counted = None;
             }
+            Kind::Withdrawn(event) => self.withdraw(&event.withdrawn),
             Kind::Reset(_) => {
                 self.history.clear();
                 self.has_dropped_messages = false;

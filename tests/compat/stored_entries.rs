@@ -327,3 +327,19 @@ fn a_prompt_that_an_extension_has_rewritten_never_reaches_the_model() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_rewritten_prompt_stays_out_after_a_kill_before_the_first_reply() {
+    for release in [NEW, OLD] {
+        let replies = json!([{"text": "done"}, {"text": "half", "end": "hang"}]);
+        let home = started("pi-runner", COUNTER, json!({"replies": replies}));
+        let home = home.with("PI_COMMAND", &real(release));
+        home.shell("agentd restart a; agentd send a --wait one; agentd send a private")
+            .success();
+        eventually("the request", || home.requests().len() == 2);
+        home.shell("kill -9 $(jq .runner_pid ../state/agents/a/supervisor.json)")
+            .success();
+        assert_next_request(&home, "a", &["one", "done", "redacted"]);
+    }
+}

@@ -59,6 +59,7 @@ pub(super) fn details(kind: &Kind, whole_arguments: bool) -> String {
             format!("{} on {provider} {model} in {cwd}", start.runner)
         }
         Kind::Configuration(configuration) => json!(configuration.settings).to_string(),
+        Kind::Withdrawn(event) => json!(event.withdrawn).to_string(),
         Kind::Learned(learned) => json!(learned).to_string(),
         Kind::Suspension(suspension) => preview(&suspension.message, WIDTH),
         Kind::AgentStart(start) => preview(&start.prompt, WIDTH),
