@@ -255,6 +255,20 @@ fn the_older_pi_does_not_double_a_forks_entries_with_its_first_reply() {
 }
 
 #[test]
+fn a_withdrawal_in_a_trace_of_format_1_holds() {
+    let home = Home::new(json!({}));
+    home.write(
+        "t.jsonl",
+        include_str!("fixtures/trace-1-with-withdrawal.jsonl"),
+    );
+    home.agent(&["--trace", "t.jsonl", "next"]).success();
+    assert_eq!(
+        texts(&home.last_received()),
+        ["redacted", "echo: redacted", "next"]
+    );
+}
+
+#[test]
 fn notes_of_format_1_open() {
     let home = pi_home(json!({}));
     home.write("t.jsonl", include_str!("fixtures/trace-1-with-notes.jsonl"));
