@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use serde_with::{As, Same};
 
 use crate::common::scalar::{as_typed, some_switch};
 use crate::common::secrets::{Environment, without_likely_keys};
@@ -40,26 +41,14 @@ pub enum Transport {
 #[serde(rename_all = "camelCase")]
 struct File {
     #[serde(alias = "servers", alias = "mcp_servers")]
-    mcp_servers: BTreeMap<String, Map<String, Value>>,
+    mcp_servers: BTreeMap<String, Fields>,
 }
 
-/// Those of [`Written`].
-const KEYS: [&str; 12] = [
-    "type",
-    "command",
-    "args",
-    "env",
-    "cwd",
-    "url",
-    "headers",
-    "headersHelper",
-    "disabled",
-    "enabled",
-    "direct",
-    "builtIn",
-];
+/// As they are written, so one may be there twice.
+#[derive(Deserialize)]
+struct Fields(#[serde(with = "As::<serde_with::Map<Same, Same>>")] Vec<(String, Value)>);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Written {
     #[serde(rename = "type")]
@@ -116,25 +105,26 @@ pub fn read(
     all.into_iter().map(config).collect()
 }
 
-/// Our key that this one is so many letters from. One such as `_command` has been commented out.
-fn key_at_distance(key: &str, distance: usize) -> Option<&'static str> {
-    let letters = |key: &str| document::plain_key(key).replace('_', "");
-    let is_near =
-        |known: &&str| strsim::damerau_levenshtein(&letters(key), &letters(known)) == distance;
-    KEYS.into_iter()
-        .filter(|_| key.starts_with(char::is_alphabetic))
-        .find(is_near)
-}
-
 impl Written {
-    fn read(fields: Map<String, Value>) -> Result<Self> {
+    /// Our key that this one is so many letters from. One such as `_command` has been commented out.
+    fn key_at_distance(key: &str, distance: usize) -> Option<String> {
+        let letters = |key: &str| document::plain_key(key).replace('_', "");
+        let is_near = |known: &&String| {
+            strsim::damerau_levenshtein(&letters(key), &letters(known)) == distance
+        };
+        let blank = json!(Self::default());
+        let nearest = blank.as_object()?.keys().find(is_near).cloned();
+        nearest.filter(|_| key.starts_with(char::is_alphabetic))
+    }
+
+    fn read(Fields(fields): Fields) -> Result<Self> {
         let mut own = Map::new();
         let mut slip = None;
         for (key, value) in fields {
-            if let Some(known) = key_at_distance(&key, 0) {
-                let earlier = own.insert(known.into(), value);
-                ensure!(earlier.is_none(), "{known:?} is given in two spellings");
-            } else if let Some(known) = key_at_distance(&key, 1) {
+            if let Some(known) = Self::key_at_distance(&key, 0) {
+                ensure!(!own.contains_key(&known), "{known:?} is given twice");
+                own.insert(known, value);
+            } else if let Some(known) = Self::key_at_distance(&key, 1) {
                 slip = Some(format!(
                     "{key:?} is not a key of a server; the nearest is {known:?}"
                 ));
