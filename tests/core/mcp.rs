@@ -332,11 +332,18 @@ fn a_servers_key_counts_in_any_case_and_a_slip_in_one_is_refused() {
     run_with("Disabled").success();
     run_with("Command")
         .code(2)
-        .stderr(contains("two spellings"));
+        .stderr(contains(r#"db: "command" is given twice"#));
     run_with("_disabled").code(2).stderr(contains("envs"));
     run_with("disable").code(2).stderr(contains(
         r#"db: "disable" is not a key of a server; the nearest is "disabled""#,
     ));
+
+    let twice =
+        r#"{"mcpServers": {"db": {"command": "false", "disabled": true, "disabled": false}}}"#;
+    home.write(OWN_FILE, twice);
+    home.agent(&["go"])
+        .code(2)
+        .stderr(contains(r#"db: "disabled" is given twice"#));
 }
 
 #[test]
@@ -427,11 +434,11 @@ fn a_servers_key_reaches_neither_the_inbox_nor_a_message_about_its_file() {
             .contains("use [masked key]")
     );
     let wrong =
-        json!({"mcpServers": {"odd": {"command": "true", "env": "TOKEN=sk-0123456789abcdefghij"}}});
+        json!({"mcpServers": {"odd": {"command": "true", "env": "TOKEN=hunter\", expected two"}}});
     home.write(OWN_FILE, wrong.to_string());
-    home.agent(&["go"])
-        .code(2)
-        .stderr(contains("TOKEN=[masked key]"));
+    home.agent(&["go"]).code(2).stderr(contains(
+        "mcp.json: odd: env: invalid type: a string, expected a map\n",
+    ));
 }
 
 /// A file with a server that runs this line first.

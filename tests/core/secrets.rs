@@ -166,3 +166,14 @@ fn a_key_in_a_prompt_stays_out_of_the_inbox_even_if_only_the_agent_knows_it() {
     .success()
     .stdout("echo: use [masked key]\n2\n");
 }
+
+#[test]
+fn an_error_about_a_mistyped_entry_does_not_show_its_key() {
+    let home = Home::new(json!({}));
+    for separator in [" ", ":", "="] {
+        let entry = format!("models: [{{name: a, api_key{separator}KeyThatHasNoDigitInIt}}]");
+        home.write("../.config/agent/models.yaml", entry);
+        let shown = format!("unknown field `api_key{separator}[masked key]`");
+        home.agent(&["go"]).code(2).stderr(contains(shown));
+    }
+}
