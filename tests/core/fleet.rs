@@ -334,3 +334,17 @@ fn the_units_name_the_agent_and_keep_its_text_as_text() {
             .contains("Echo $(HOME): \"now\"")
     );
 }
+
+#[test]
+fn the_probe_fails_until_the_runner_is_up() {
+    let home = Home::new(json!({}));
+    home.shell("mkfifo go").success();
+    home.write("slow", "touch loading\nread -r _ <go\nexec agent \"$@\"\n");
+    let mut starting =
+        Process::spawn(home.command("agentd", &["start", "a", "--runner", "bash slow"]));
+    home.await_file("loading");
+    home.agentd(&["status", "a", "--check"]).code(1);
+    home.shell("echo >go").success();
+    assert_eq!(starting.exit_status(), Some(0));
+    home.agentd(&["status", "a", "--check"]).success();
+}

@@ -14,7 +14,7 @@ use crate::agentd::client::{
 use crate::agentd::store::folder::{Folder, Target, trace_of};
 use crate::agentd::store::inbox::ledger;
 use crate::agentd::store::spec::{self, Edit};
-use crate::agentd::store::status::{Phase, Status};
+use crate::agentd::store::status::Status;
 use crate::agentd::store::token;
 use crate::agentd::store::undo::Undone;
 use crate::agentd::supervisor::detached;
@@ -206,8 +206,8 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
                 None if since.is_some() => writeln!(out, "{}", views::status::spending(&statuses))?,
                 None => writeln!(out, "{}", views::status::report(&statuses))?,
             }
-            let is_down = |status: &Status| matches!(status.status, Phase::Stopped | Phase::Failed);
-            return Ok(u8::from(check && of_one.is_some_and(is_down)));
+            let is_down = of_one.is_some_and(|status| !status.can_take_prompts());
+            return Ok(u8::from(check && is_down));
         }
         Command::Logs {
             ids,

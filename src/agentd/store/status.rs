@@ -60,6 +60,9 @@ pub struct Status {
     /// Only if it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Spent>,
+    /// Whether it is an agent whose runner is not up, as while its supervisor starts.
+    #[serde(skip)]
+    pub lacks_runner: bool,
 }
 
 impl Status {
@@ -95,6 +98,10 @@ impl Status {
 
     pub fn of_agent(folder: &Folder) -> Self {
         Self::or_damaged(&folder.name, Self::read_agent(folder))
+    }
+
+    pub fn can_take_prompts(&self) -> bool {
+        !self.lacks_runner && !matches!(self.status, Phase::Stopped | Phase::Failed)
     }
 
     /// Adds what it has spent in that span of time, if its trace can be read.
@@ -236,6 +243,7 @@ impl Status {
                 .chain(report.runner_pid)
                 .any(runs_replaced_program);
         }
+        status.lacks_runner = status.pid.is_none();
         Ok(status)
     }
 }
