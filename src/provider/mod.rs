@@ -2,6 +2,7 @@
 //!
 //! A call here is a single attempt. Retries belong to the turn, which records them.
 
+mod bursts;
 pub mod catalogue;
 mod client;
 pub mod decode;

@@ -9,6 +9,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use sse_stream::{Sse, SseByteStream};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::bursts::in_bursts;
 use super::decode::{self, Draft};
 use super::failure;
 use super::model::Model;
@@ -69,8 +70,7 @@ fn events_of(
     unparsed_bytes: &Cell<usize>,
 ) -> impl Stream<Item = Result<Sse, Failure>> {
     let is_over_limit = || unparsed_bytes.get() > MAX_REPLY;
-    let bytes = response
-        .bytes_stream()
+    let bytes = in_bursts(response)
         .map_err(io::Error::other)
         .map(move |chunk| {
             let chunk = chunk?;

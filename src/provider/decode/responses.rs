@@ -11,6 +11,7 @@ use crate::provider::failure;
 use crate::trace::{Block, Failure, StopReason};
 
 /// One struct for all kinds, since a tagged enum would have serde copy each event before reading it.
+/// What is large and rare is boxed, as the struct is moved several times for each delta.
 #[derive(Deserialize)]
 struct Event {
     #[serde(rename = "type", default)]
@@ -23,9 +24,9 @@ struct Event {
     arguments: String,
     /// Kept as it came, since a reasoning item goes back whole. It is read as an [`Item`].
     #[serde(default)]
-    item: Value,
+    item: Option<Box<Value>>,
     #[serde(default, deserialize_with = "lenient")]
-    response: Option<Response>,
+    response: Option<Box<Response>>,
     error: Option<IgnoredAny>,
 }
 
@@ -121,10 +122,11 @@ pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
         Some(_) => draft.numbered(event.output_index),
         None => draft.blocks.len().checked_sub(1),
     };
+    let item = event.item.as_deref().unwrap_or(&Value::Null);
     match (&event.kind, current) {
         (EventKind::Created, _) => draft.response_id = event.response.unwrap_or_default().id,
         (EventKind::ItemAdded, _) => {
-            open_item(event.output_index, &item_of(&event.item)?, draft);
+            open_item(event.output_index, &item_of(item)?, draft);
         }
         (EventKind::TextDelta, _) => {
             let text_block = current.filter(|index| draft.blocks[*index].as_text().is_some());
@@ -139,7 +141,7 @@ pub fn read(data: &str, draft: &mut Draft) -> Result<(), Failure> {
             draft.append(index, "\n\n");
         }
         (EventKind::ArgumentsDone, Some(index)) => draft.complete(index, &event.arguments),
-        (EventKind::ItemDone, _) => close_item(event.output_index, &event.item, draft)?,
+        (EventKind::ItemDone, _) => close_item(event.output_index, item, draft)?,
         (EventKind::Completed, _) => close_reply(event.response, "completed", draft)?,
         (EventKind::Incomplete, _) => close_reply(event.response, "incomplete", draft)?,
         (EventKind::Failed, _) => return Err(failure::in_stream(data)),
@@ -153,7 +155,7 @@ pub fn read_whole(body: Value, draft: &mut Draft) -> Result<(), Failure> {
     for (number, item) in (0..).zip(json::items(&body["output"])) {
         close_item(Some(number), item, draft)?;
     }
-    let response = Response::deserialize(body).map_err(super::unreadable)?;
+    let response = Box::<Response>::deserialize(body).map_err(super::unreadable)?;
     draft.response_id = response.id.clone();
     close_reply(Some(response), "completed", draft)
 }
@@ -240,7 +242,7 @@ fn join(parts: Vec<Part>, separator: &str) -> String {
 }
 
 fn close_reply(
-    response: Option<Response>,
+    response: Option<Box<Response>>,
     implied_status: &str,
     draft: &mut Draft,
 ) -> Result<(), Failure> {

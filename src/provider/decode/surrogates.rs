@@ -13,7 +13,8 @@ pub struct SplitPair {
 
 impl SplitPair {
     pub fn join<'a>(&mut self, event: &'a str) -> Cow<'a, str> {
-        if !event.contains(r"\ud") && !event.contains(r"\uD") {
+        let may_be_half = |at: usize| matches!(event.as_bytes()[at..], [_, b'u', b'd' | b'D', ..]);
+        if !memchr::memchr_iter(b'\\', event.as_bytes()).any(may_be_half) {
             return event.into();
         }
         let earlier_half = self.first_half.take();
