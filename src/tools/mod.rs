@@ -87,7 +87,7 @@ fn spec_for<A: JsonSchema>(name: &str, description: &str) -> ToolSpec {
     ToolSpec {
         name: name.into(),
         description: description.into(),
-        parameters: arguments::schema_of::<A>(),
+        parameters: arguments::schema_of::<A>().into(),
     }
 }
 

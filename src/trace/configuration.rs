@@ -1,5 +1,7 @@
 //! What a runner works with: what it was given, and what it has learned of a server.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -115,7 +117,8 @@ pub struct Section {
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
-    pub parameters: Value,
+    /// Shared, as the specs are copied for each configuration.
+    pub parameters: Arc<Value>,
 }
 
 /// `None` is no limit.

@@ -1,5 +1,7 @@
 //! A tool's schema in the form to which servers can hold a model.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::Request;
@@ -8,11 +10,11 @@ use crate::provider::model::Model;
 use crate::trace::{Extra, ToolSpec};
 
 /// The schema to send, and whether it is strict.
-pub fn schema(tool: &ToolSpec, model: &Model, request: Request) -> (Value, bool) {
+pub fn schema(tool: &ToolSpec, model: &Model, request: Request) -> (Arc<Value>, bool) {
     let is_strict = request.has(Extra::StrictTools) && model.strict_tools.contains(&tool.name);
     let mut schema = tool.parameters.clone();
     if is_strict {
-        tighten(&mut schema);
+        tighten(Arc::make_mut(&mut schema));
     }
     (schema, is_strict)
 }

@@ -114,7 +114,8 @@ impl Servers {
         let call = ToolSpec {
             name: CALL.into(),
             description: format!("Call a tool that {SEARCH} has shown."),
-            parameters: json!({"type": "object", "properties": properties, "required": ["name"]}),
+            parameters: json!({"type": "object", "properties": properties, "required": ["name"]})
+                .into(),
         };
         vec![search.spec.clone(), call]
     }
@@ -177,7 +178,9 @@ fn offer_search(configs: &[ServerConfig], specs: Vec<ToolSpec>) -> OfferedTool {
                 specs.len(),
                 names.join(", ")
             ),
-            parameters: json!({"type": "object", "properties": {"query": query}, "required": ["query"]}),
+            parameters:
+                json!({"type": "object", "properties": {"query": query}, "required": ["query"]})
+                    .into(),
         },
         full_name: None,
         effect: Effect::ReadsOnly,

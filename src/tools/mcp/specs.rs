@@ -17,7 +17,7 @@ pub fn as_listed(tool: &Value) -> ToolSpec {
     ToolSpec {
         name: string(&tool["name"]).into(),
         description: string(&tool["description"]).into(),
-        parameters: tool["inputSchema"].clone(),
+        parameters: tool["inputSchema"].clone().into(),
     }
 }
 
@@ -36,7 +36,7 @@ pub fn spec_of(server: &str, tool: &Value) -> ToolSpec {
     ToolSpec {
         name: name_of(server, string(&tool["name"])),
         description,
-        parameters,
+        parameters: parameters.into(),
     }
 }
 
