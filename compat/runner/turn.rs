@@ -297,13 +297,17 @@ impl Turn<'_> {
     }
 
     /// A command or an input handler may have put another in the prompt's place, and pi scales images.
+    /// An extension may also have added a message before it, which the trace then has after it.
     fn take_first_message(&mut self, message: &Value, prompt: &str) -> Result<()> {
-        if let Some(Message::User { content }) = message::for_model(message)
+        let state = self.session.state();
+        let last_seq = state.history.entries().last().map(|entry| entry.seq);
+        if last_seq == state.open_turn.map(|turn| turn.prompt_seq)
+            && let Some(Message::User { content }) = message::for_model(message)
             && text_of(&content) == prompt
         {
             return Ok(());
         }
-        let withdrawn = command_turn::without_prompt(self.session.state());
+        let withdrawn = command_turn::without_prompt(state);
         self.session.record(Withdrawn { withdrawn })?;
         record_added(message, self.session)
     }

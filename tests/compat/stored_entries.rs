@@ -357,3 +357,23 @@ fn a_rewritten_prompt_stays_out_after_a_kill_before_the_first_reply() {
         assert_next_request(&home, "a", &["one", "done", "redacted"]);
     }
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_message_that_is_sent_as_a_run_starts_keeps_its_place_in_a_fork() {
+    let code = r#"export default (pi) => pi.on("before_agent_start", ({ prompt }) => {
+      if (prompt === "one") pi.sendMessage({ customType: "added", content: "aside", display: false });
+    });"#;
+    for release in [NEW, OLD] {
+        let home = with_extension(pi_home(json!({})), code).with("PI_COMMAND", &real(release));
+        home.shell("agentd start a --runner pi-runner; agentd send a --wait one")
+            .success();
+        home.shell("agentd fork a b; agentd start b; agentd send a --wait next")
+            .success();
+        let of_original = home.last_received();
+        let of_original = texts(&of_original);
+        assert!(of_original.contains(&"aside"), "{release}");
+        home.agentd(&["send", "b", "--wait", "next"]).success();
+        assert_eq!(texts(&home.last_received()), of_original, "{release}");
+    }
+}
