@@ -1,10 +1,10 @@
 //! The `agent` child and its trace. It takes up new settings by itself, and is replaced only when
 //! the history changes behind its back.
 
-use std::io::{PipeReader, Write};
+use std::io::{PipeReader, PipeWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use futures_util::future::OptionFuture;
 
 use super::output::Output;
@@ -38,12 +38,25 @@ pub struct Engine {
     settings_files: SettingsFiles,
     /// The child's first settings file, which it looks at again before each turn.
     go_ahead: Option<PipeReader>,
+    loading: Option<Loading>,
     trace: Option<TraceFile>,
 }
 
+/// A child that reads a pipe before its settings and its trace, and so cannot be early for either.
+struct Loading {
+    driver: Driver,
+    giver: PipeWriter,
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.give_up_loading();
+    }
+}
+
 impl Engine {
-    pub fn new(setup: &Setup, registry: &Registry, model: &Model) -> Result<Self> {
-        let mut engine = Self {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
             driver: None,
             history_is_stale: false,
             settings_are_stale: true,
@@ -51,10 +64,9 @@ impl Engine {
             secrets: Secrets::default(),
             settings_files: SettingsFiles::new()?,
             go_ahead: None,
+            loading: None,
             trace: None,
-        };
-        engine.use_model(setup, registry, model)?;
-        Ok(engine)
+        })
     }
 
     pub fn use_model(&mut self, setup: &Setup, registry: &Registry, model: &Model) -> Result<()> {
@@ -148,36 +160,49 @@ impl Engine {
         convert::synchronise(&wanted, &held, &trace, &self.secrets)?;
         // Or a long history would be held three times over while the agent starts.
         drop((wanted, held));
-        self.spawn(setup, session, compact_flag, out, write_settings)
-            .await?;
+        if self.loading.is_none() {
+            self.load(setup, session, compact_flag, out)?;
+        }
+        write_settings(self).inspect_err(|_| self.give_up_loading())?;
+        self.finish_loading(out).await?;
         self.history_is_stale = false;
         Ok(())
     }
 
-    /// Starts a child on the trace as it is.
-    ///
-    /// Its settings are written while it loads. It reads a pipe before them, and so cannot be early.
-    pub async fn spawn(
+    /// Starts a child, which loads while we prepare what it will read.
+    pub fn load(
         &mut self,
         setup: &Setup,
         session: &Session,
         compact_flag: Option<String>,
         out: &Output,
-        write_settings: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let trace = self.trace(session)?;
-        let (go_ahead, mut giver) = std::io::pipe()?;
+        let (go_ahead, giver) = std::io::pipe()?;
         let settings = [path_of(&go_ahead), self.settings_files.path()];
         self.go_ahead = Some(go_ahead);
         let mut command = child::command(&settings, &trace, &setup.cwd, out.needs_deltas());
         command
             .args(compact_flag)
             .envs(agent_settings::environment(setup));
-        let mut loading = Driver::spawn_own(command)?;
-        write_settings(self).inspect_err(|_| loading.kill())?;
+        let driver = Driver::spawn_own(command)?;
+        self.loading = Some(Loading { driver, giver });
+        Ok(())
+    }
+
+    /// It would complain of the empty pipe.
+    fn give_up_loading(&mut self) {
+        if let Some(mut loading) = self.loading.take() {
+            loading.driver.kill();
+        }
+    }
+
+    /// Lets that child start on the settings and the trace as they are.
+    pub async fn finish_loading(&mut self, out: &Output) -> Result<()> {
+        let Loading { driver, mut giver } = self.loading.take().context("no agent is loading")?;
         giver.write_all(NO_SETTINGS)?;
         drop(giver);
-        let (driver, first) = loading.ready().await?;
+        let (driver, first) = driver.ready().await?;
         self.driver = Some(driver);
         out.relay(&first);
         Ok(())

@@ -139,10 +139,15 @@ impl Shim {
         if let Some(flag) = setup.flags.unknown.first() {
             bail!("Unknown option: {flag}");
         }
+        let mut engine = Engine::new()?;
+        // A fork's trace is named after a session that is yet to be made.
+        if setup.flags.fork.is_none() {
+            engine.load(&setup, &opened, None, &out)?;
+        }
         let mut registry = Registry::load(&setup)?;
         let model = registry.choose(&setup, opened.model())?;
         registry.take_key_from_flags(&setup, &model);
-        let engine = Engine::new(&setup, &registry, &model)?;
+        engine.use_model(&setup, &registry, &model)?;
         note_differences(&setup);
         let mut shim = Self {
             session: sessions::forked_if_asked(&setup, opened)?,

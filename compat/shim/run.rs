@@ -247,11 +247,14 @@ impl Shim {
             Activity::Compacting(..) => self.end_compaction(),
             // The next agent closes that turn as crashed, and its events end the run.
             Activity::Running(run) if run.in_turn && self.engine.has_open_turn() => {
-                let respawned = self
-                    .engine
-                    .spawn(&self.setup, &self.session, None, &self.out, |_| Ok(()))
-                    .await;
-                respawned.or_else(|error| self.fail_run(&format!("{error:#}")))
+                let respawning = async {
+                    self.engine
+                        .load(&self.setup, &self.session, None, &self.out)?;
+                    self.engine.finish_loading(&self.out).await
+                };
+                respawning
+                    .await
+                    .or_else(|error| self.fail_run(&format!("{error:#}")))
             }
             Activity::Running(_) => self.fail_run(&format!("the agent ended ({status})")),
         }

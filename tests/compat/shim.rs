@@ -414,3 +414,16 @@ fn sigterm_cancels_a_printed_run() {
     assert_eq!(shim.exit_status(), Some(143));
     assert_eq!(home.requests().len(), 1);
 }
+
+#[test]
+fn a_start_that_fails_says_only_why_and_leaves_no_agent() {
+    let home = pi_home(json!({}));
+    home.write("../.pi/agent/models.json", "{");
+    let failed = home.pipe("pi-shim", &["--mode", "rpc"], "").code(1);
+    let said = String::from_utf8_lossy(&failed.get_output().stderr);
+    assert!(said.starts_with("pi-shim: "), "{said}");
+    assert!(said.contains("models.json"), "{said}");
+    assert_eq!(said.lines().count(), 1, "{said}");
+    home.await_end_of("agent");
+    assert!(!home.root.join("state/runs").exists());
+}
