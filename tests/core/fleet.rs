@@ -335,16 +335,53 @@ fn the_units_name_the_agent_and_keep_its_text_as_text() {
     );
 }
 
-#[test]
-fn the_probe_fails_until_the_runner_is_up() {
+/// Its runner goes on loading until a line is written to `go`.
+fn starting_slowly() -> (Home, Process) {
     let home = Home::new(json!({}));
     home.shell("mkfifo go").success();
     home.write("slow", "touch loading\nread -r _ <go\nexec agent \"$@\"\n");
-    let mut starting =
-        Process::spawn(home.command("agentd", &["start", "a", "--runner", "bash slow"]));
+    let starting = Process::spawn(home.command("agentd", &["start", "a", "--runner", "bash slow"]));
     home.await_file("loading");
+    (home, starting)
+}
+
+#[test]
+fn the_probe_fails_until_the_runner_is_up() {
+    let (home, mut starting) = starting_slowly();
     home.agentd(&["status", "a", "--check"]).code(1);
     home.shell("echo >go").success();
     assert_eq!(starting.exit_status(), Some(0));
     home.agentd(&["status", "a", "--check"]).success();
+}
+
+#[test]
+fn a_stop_ends_a_first_runner_that_hangs_as_it_starts() {
+    let (home, mut starting) = starting_slowly();
+    home.shell("agentd send a kept; agentd stop a").success();
+    assert_eq!(starting.exit_status(), Some(2));
+    home.await_end_of("bash slow");
+    let status = home.status("a");
+    assert_eq!(status["status"], "stopped");
+    assert_eq!(status["queued"], 1);
+}
+
+#[test]
+fn a_prompt_and_a_stop_are_heard_while_a_later_runner_starts() {
+    let (home, mut starting) = starting_slowly();
+    home.shell("echo >go").success();
+    assert_eq!(starting.exit_status(), Some(0));
+    let kill_runner = || {
+        home.shell("rm loading").success();
+        kill(home.status("a")["pid"].as_u64().unwrap(), Signal::SIGKILL);
+        home.await_file("loading");
+    };
+
+    kill_runner();
+    home.shell("agentd send a one; echo >go").success();
+    eventually("the request", || home.requests().len() == 1);
+
+    kill_runner();
+    home.agentd(&["stop", "a"]).success();
+    home.await_end_of("bash slow");
+    assert_eq!(home.status("a")["status"], "stopped");
 }

@@ -5,12 +5,11 @@ use anyhow::{Result, bail};
 use super::Supervisor;
 use super::backoff::Backoff;
 use super::parking::Parking;
-use super::runner::Runner;
 use super::tenure::Loss;
 use crate::agentd::socket::Request;
-use crate::agentd::store::launch::{Launch, NO_TRACE};
+use crate::agentd::store::launch::NO_TRACE;
 use crate::agentd::store::recovery::{self, Recovered, WaitingTurn};
-use crate::agentd::store::spec::{self, Spec};
+use crate::agentd::store::spec;
 use crate::runner::approval;
 use crate::trace::Kind;
 
@@ -87,38 +86,7 @@ impl Supervisor {
         self.dispatch().await
     }
 
-    pub(super) async fn start_runner(&mut self) -> Result<()> {
-        self.report.spec = spec::fingerprint(&self.folder);
-        self.report.awaits_new_runner = false;
-        let recovered = self.recover(WaitingTurn::Keep).await?;
-        let launch = Launch::of(&Spec::read(&self.folder)?)?;
-        launch.publish_settings(&self.folder)?;
-        let mut runner = Runner::start(
-            &self.folder,
-            &launch,
-            self.foreground,
-            self.clients.audience(),
-        )
-        .await?;
-        if recovered.has_open_turn && runner.driver.is_idle() {
-            // This runner cannot go on with that turn, and may not even close it.
-            runner.driver.stop().await?;
-            self.recover(WaitingTurn::Close).await?;
-            runner = Runner::start(
-                &self.folder,
-                &launch,
-                self.foreground,
-                self.clients.audience(),
-            )
-            .await?;
-        }
-        runner.accepted_spec = self.report.spec;
-        self.runner = Some(runner);
-        self.report.error = None;
-        Ok(())
-    }
-
-    async fn recover(&mut self, waiting: WaitingTurn) -> Result<Recovered> {
+    pub(super) async fn recover(&mut self, waiting: WaitingTurn) -> Result<Recovered> {
         let recovered = recovery::recover(&self.folder, &mut self.queue, waiting).await?;
         self.turns = recovered.turns;
         if let Some(result) = &recovered.result {

@@ -11,6 +11,7 @@ mod hooks;
 mod parking;
 mod review;
 mod runner;
+mod starting;
 mod tenure;
 mod wake;
 
@@ -56,7 +57,7 @@ pub struct Supervisor {
     unsettled: Option<Event>,
     backoff: Backoff,
     parking: Parking,
-    /// When to look at a folder in which something was renamed or removed.
+    /// When to look at a folder that may have changed, as when something in it was renamed or removed.
     look_at: Option<Instant>,
     loss: Option<Loss>,
     /// Whether a turn that is at work is to be cancelled, and not finished.
@@ -109,7 +110,8 @@ impl Supervisor {
         // A client that finds no report of ours would take us for our dead predecessor.
         supervisor.report.save(&supervisor.folder)?;
         if let Err(error) = supervisor.start_runner().await {
-            let _ = supervisor.sign_off(Some(format!("{error:#}"))).await;
+            let cause = (!supervisor.report.stopping).then(|| format!("{error:#}"));
+            let _ = supervisor.sign_off(cause).await;
             return Err(misuse(error));
         }
         supervisor.publish();

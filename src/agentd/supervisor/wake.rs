@@ -38,6 +38,7 @@ impl Supervisor {
             signal = self.signals.next() => return self.take_signal(signal),
             () = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {
                 self.look_at = None;
+                self.reap();
             }
         }
         true
@@ -59,7 +60,7 @@ impl Supervisor {
     }
 
     /// Returns whether to look now.
-    fn take_signal(&mut self, signal: Signal) -> bool {
+    pub(super) fn take_signal(&mut self, signal: Signal) -> bool {
         match signal {
             Signal::SIGIO => {
                 self.look_at.get_or_insert(Instant::now() + SETTLING_TIME);
