@@ -392,7 +392,12 @@ impl Turn<'_> {
     }
 
     fn record_compaction(&mut self, event: &Value) -> Result<()> {
-        let session = pi::session::Session::open(self.place.session_file, Path::new("/"))?;
+        let mut session = pi::session::Session::open(self.place.session_file, Path::new("/"))?;
+        // pi may have gone on, and we have yet to hear of what it has added since.
+        session.leaf = session
+            .entries
+            .iter()
+            .rposition(|entry| entry.kind == "compaction");
         let context = Context::of(&session);
         let Some(compaction) = context.compaction().filter(|_| event["result"].is_object()) else {
             return Ok(());

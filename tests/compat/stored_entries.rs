@@ -377,3 +377,63 @@ fn a_message_that_is_sent_as_a_run_starts_keeps_its_place_in_a_fork() {
         assert_eq!(texts(&home.last_received()), of_original, "{release}");
     }
 }
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_rewritten_prompt_is_in_the_trace_before_the_request_that_has_it() {
+    for release in [NEW, OLD] {
+        let home = with_extension(pi_home(json!({})), COUNTER).with("PI_COMMAND", &real(release));
+        home.shell("agentd start a --runner pi-runner; agentd send a --wait private")
+            .success();
+        let order = names(&home.trace("a"));
+        assert!(
+            order.contains("withdrawal message infer_start"),
+            "{release}: {order}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs real pi"]
+fn a_compaction_that_is_heard_of_late_keeps_no_more_than_pi_did() {
+    // The runner sleeps from the compaction until pi has stored the prompt that follows.
+    let code = r#"import { readFileSync } from "node:fs";
+    const runner = () => Number(readFileSync("runner", "utf8"));
+    export default (pi) => {
+      pi.on("session_compact", () => { process.kill(runner(), "SIGSTOP"); });
+      pi.on("turn_start", (_, { sessionManager }) => {
+        const timer = setInterval(() => {
+          if (sessionManager.getLeafEntry().message?.role !== "user") return;
+          clearInterval(timer);
+          process.kill(runner(), "SIGCONT");
+        }, 5).unref();
+      });
+    };"#;
+    let full = json!({"when": "three", "text": "full", "usage": {"input": 10_000_000}});
+    let home = started(
+        "pi-runner",
+        "export default () => {};",
+        json!({"rules": [full]}),
+    );
+    let set_compaction = |is_on: bool| {
+        home.shell(&format!(
+            "file=../.pi/agent/settings.json
+            jq '.compaction = {{enabled: {is_on}, keepRecentTokens: 1}}' $file >new; mv new $file
+            agentd restart a; agentd status a --json | jq '.[0].pid' >runner"
+        ))
+        .success();
+    };
+    set_compaction(false);
+    send_all(&home, &["one", "two", "three"]);
+    home.write("../.pi/agent/extensions/mine.ts", code);
+    set_compaction(true);
+    send_all(&home, &["four"]);
+    assert_eq!(named(&home.trace("a"), "compaction").len(), 1);
+
+    home.shell("agentd fork a b; agentd start b").success();
+    let history_of = |agent| {
+        home.agentd(&["send", agent, "--wait", "next"]).success();
+        texts(&home.last_received()).join("|")
+    };
+    assert_eq!(history_of("b"), history_of("a"));
+}
