@@ -1,6 +1,6 @@
 //! Starts the `agent` that stands in for one of pi's sessions, and gives it a trace.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,6 +14,33 @@ pub struct TraceFile {
     pub path: PathBuf,
     /// Set if this is all there is of it.
     _nameless: Option<File>,
+    _claim: Option<Claim>,
+}
+
+/// A lock on a run's folder. The trace's own is the child's, and is free while no child is up.
+struct Claim {
+    folder: PathBuf,
+    _lock: File,
+}
+
+impl Claim {
+    fn take(folder: PathBuf) -> Option<Self> {
+        files::create_private_dir(&folder).ok()?;
+        let lock = File::open(&folder).ok()?;
+        let is_taken = matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
+            || sys::lock::is_held(&folder.join(files::TRACE));
+        (!is_taken).then(|| Self {
+            folder,
+            _lock: lock,
+        })
+    }
+}
+
+impl Drop for Claim {
+    /// The folder goes only if no child has written to it.
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir(&self.folder);
+    }
 }
 
 impl TraceFile {
@@ -21,6 +48,7 @@ impl TraceFile {
         Self {
             path,
             _nameless: None,
+            _claim: None,
         }
     }
 
@@ -31,14 +59,19 @@ impl TraceFile {
             return Ok(Self {
                 path: path_of(&file),
                 _nameless: Some(file),
+                _claim: None,
             });
         }
         // pi lets two processes open one session, and a trace has only one writer.
-        let path = match files::run_dir(id).map(|run| run.join(files::TRACE)) {
-            Ok(usual) if !sys::lock::is_held(&usual) => usual,
-            _ => files::run_dir(&files::new_run_id())?.join(files::TRACE),
+        let claim = files::run_dir(id).ok().and_then(Claim::take);
+        let folder = match &claim {
+            Some(claim) => claim.folder.clone(),
+            None => files::run_dir(&files::new_run_id())?,
         };
-        Ok(Self::at(path))
+        Ok(Self {
+            _claim: claim,
+            ..Self::at(folder.join(files::TRACE))
+        })
     }
 }
 

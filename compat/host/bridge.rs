@@ -266,6 +266,8 @@ impl Holder {
             self.link
                 .send(json!({"type": "one_trace", "is_in_step": !self.options.is_session_ahead}));
         }
+        // The same session may be opened again, and its trace is then claimed anew.
+        self.session = None;
         let trace = match &self.options.trace {
             Some(path) => TraceFile::at(path.clone()),
             None => TraceFile::for_session(id, is_saved)?,

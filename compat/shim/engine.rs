@@ -135,7 +135,7 @@ impl Engine {
         Ok(self.trace.insert(trace).path.clone())
     }
 
-    /// Replaces the child with one that has the session's history.
+    /// Replaces the child with one that has the session's history. One that is loading will do.
     pub async fn restart(
         &mut self,
         setup: &Setup,
@@ -169,6 +169,12 @@ impl Engine {
         Ok(())
     }
 
+    /// Starts a child on the settings and the trace as they are.
+    pub async fn respawn(&mut self, setup: &Setup, session: &Session, out: &Output) -> Result<()> {
+        self.load(setup, session, None, out)?;
+        self.finish_loading(out).await
+    }
+
     /// Starts a child, which loads while we prepare what it will read.
     pub fn load(
         &mut self,
@@ -197,8 +203,7 @@ impl Engine {
         }
     }
 
-    /// Lets that child start on the settings and the trace as they are.
-    pub async fn finish_loading(&mut self, out: &Output) -> Result<()> {
+    async fn finish_loading(&mut self, out: &Output) -> Result<()> {
         let Loading { driver, mut giver } = self.loading.take().context("no agent is loading")?;
         giver.write_all(NO_SETTINGS)?;
         drop(giver);

@@ -247,14 +247,11 @@ impl Shim {
             Activity::Compacting(..) => self.end_compaction(),
             // The next agent closes that turn as crashed, and its events end the run.
             Activity::Running(run) if run.in_turn && self.engine.has_open_turn() => {
-                let respawning = async {
-                    self.engine
-                        .load(&self.setup, &self.session, None, &self.out)?;
-                    self.engine.finish_loading(&self.out).await
-                };
-                respawning
-                    .await
-                    .or_else(|error| self.fail_run(&format!("{error:#}")))
+                let respawned = self
+                    .engine
+                    .respawn(&self.setup, &self.session, &self.out)
+                    .await;
+                respawned.or_else(|error| self.fail_run(&format!("{error:#}")))
             }
             Activity::Running(_) => self.fail_run(&format!("the agent ended ({status})")),
         }

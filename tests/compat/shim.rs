@@ -425,5 +425,21 @@ fn a_start_that_fails_says_only_why_and_leaves_no_agent() {
     assert!(said.contains("models.json"), "{said}");
     assert_eq!(said.lines().count(), 1, "{said}");
     home.await_end_of("agent");
-    assert!(!home.root.join("state/runs").exists());
+    home.shell("ls ../state/runs").success().stdout("");
+}
+
+#[test]
+fn a_second_shim_on_a_session_leaves_the_trace_to_the_first_while_that_has_no_agent() {
+    let home = pi_home(json!({}));
+    let mut first = rpc(&home, SHIM, &["--session", "s.jsonl"]);
+    first.run("one");
+    home.shell(&format!("pkill -9 -P {}", first.child.id()))
+        .success();
+    home.await_end_of("--driven");
+
+    let mut second = rpc(&home, SHIM, &["--session", "s.jsonl"]);
+    second.run("two");
+    first.run("three");
+    assert_eq!(texts(&home.last_received()), ["one", "echo: one", "three"]);
+    home.shell("ls ../state/runs | wc -l").stdout("2\n");
 }
