@@ -348,7 +348,9 @@ fn starting_slowly() -> (Home, Process) {
 #[test]
 fn the_probe_fails_until_the_runner_is_up() {
     let (home, mut starting) = starting_slowly();
-    home.agentd(&["status", "a", "--check"]).code(1);
+    home.agentd(&["status", "a", "--check"])
+        .code(1)
+        .stdout(contains("(starting)"));
     home.shell("echo >go").success();
     assert_eq!(starting.exit_status(), Some(0));
     home.agentd(&["status", "a", "--check"]).success();
@@ -384,4 +386,23 @@ fn a_prompt_and_a_stop_are_heard_while_a_later_runner_starts() {
     home.agentd(&["stop", "a"]).success();
     home.await_end_of("bash slow");
     assert_eq!(home.status("a")["status"], "stopped");
+}
+
+#[test]
+fn the_probe_fails_for_an_agent_that_is_stopping_and_for_a_run() {
+    let home = Home::replying(json!([{"text": "done"}, bash(GATED)]));
+    home.shell("agent --run-id r go; agentd start a; agentd send a go")
+        .success();
+    home.agentd(&["status", "r", "--check"]).code(1);
+    home.await_file("started");
+    home.agentd(&["status", "a", "--check"]).success();
+
+    let mut stopping = Process::spawn(home.command("agentd", &["stop", "a"]));
+    eventually("the stop", || {
+        let summary = home.status("a")["summary"].to_string();
+        summary.contains("(stopping)")
+    });
+    home.agentd(&["status", "a", "--check"]).code(1);
+    home.write("go", "");
+    assert_eq!(stopping.exit_status(), Some(0));
 }

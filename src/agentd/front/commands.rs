@@ -206,7 +206,7 @@ async fn run(command: Command, out: &mut impl Write) -> Result<u8> {
                 None if since.is_some() => writeln!(out, "{}", views::status::spending(&statuses))?,
                 None => writeln!(out, "{}", views::status::report(&statuses))?,
             }
-            let is_down = of_one.is_some_and(|status| !status.can_take_prompts());
+            let is_down = of_one.is_some_and(|status| !status.can_take_prompts);
             return Ok(u8::from(check && is_down));
         }
         Command::Logs {

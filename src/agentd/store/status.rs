@@ -60,9 +60,9 @@ pub struct Status {
     /// Only if it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Spent>,
-    /// Whether it is an agent whose runner is not up, as while its supervisor starts.
+    /// Never for a run, nor for an agent that is starting or stopping.
     #[serde(skip)]
-    pub lacks_runner: bool,
+    pub can_take_prompts: bool,
 }
 
 impl Status {
@@ -98,10 +98,6 @@ impl Status {
 
     pub fn of_agent(folder: &Folder) -> Self {
         Self::or_damaged(&folder.name, Self::read_agent(folder))
-    }
-
-    pub fn can_take_prompts(&self) -> bool {
-        !self.lacks_runner && !matches!(self.status, Phase::Stopped | Phase::Failed)
     }
 
     /// Adds what it has spent in that span of time, if its trace can be read.
@@ -234,6 +230,18 @@ impl Status {
             };
         }
         if alive {
+            let change = match report.runner_pid {
+                _ if report.stopping => Some("stopping"),
+                None => Some("starting"),
+                Some(_) => None,
+            };
+            match change {
+                _ if status.status == Phase::Failed => {}
+                Some(change) => {
+                    status.summary = format!("({change}) {}", status.summary).trim_end().into()
+                }
+                None => status.can_take_prompts = true,
+            }
             status.pid = report.runner_pid;
             status.supervisor_pid = report.supervisor_pid;
             status.parked = report.parked;
@@ -243,7 +251,6 @@ impl Status {
                 .chain(report.runner_pid)
                 .any(runs_replaced_program);
         }
-        status.lacks_runner = status.pid.is_none();
         Ok(status)
     }
 }
