@@ -29,25 +29,32 @@ pub fn names_a_credential(name: &str) -> bool {
 /// A parser quotes what it cannot take, and in a file that is not yet read that may be a key.
 pub fn without_likely_keys(error: impl std::fmt::Display) -> String {
     let mut message = error.to_string();
-    // This is how serde shows text that is in the wrong place, and any text may be a password.
-    if let Some((before, rest)) = message.split_once(": string \"")
-        && let Some((_, expected)) = rest.rsplit_once("\", expected ")
-    {
-        message = format!("{before}: a string, expected {expected}");
+    // Any text that is in the wrong place may be a password.
+    if let Some(text) = between(&message, "string \"", "\", expected") {
+        message = message.replace(&format!("string \"{text}\""), "a string");
+    }
+    // Where a colon or its space is missing, YAML takes the value for part of the field's name.
+    if let Some(field) = between(&message, "unknown field `", "`, expected") {
+        message = message.replacen(field, &up_to_a_value(field), 1);
     }
     let is_word_part = |c: char| c.is_ascii_alphanumeric() || "-_/+".contains(c);
     let words = message.split(|c| !is_word_part(c));
     let keys = words.filter(|word| word.contains(|c: char| c.is_ascii_digit()));
-    Secrets::new(keys.chain(value_in_field_name(&message)).map(String::from))
+    Secrets::new(keys.map(String::from))
         .mask(&*message)
         .into_owned()
 }
 
-/// Where a colon or its space is missing, YAML takes the value for part of the field's name.
-fn value_in_field_name(message: &str) -> Option<&str> {
-    let (_, rest) = message.split_once("unknown field `")?;
-    let (name, _) = rest.split_once("`, expected")?;
-    Some(name.split_once([' ', ':', '='])?.1)
+fn between<'a>(text: &'a str, opening: &str, closing: &str) -> Option<&'a str> {
+    Some(text.split_once(opening)?.1.rsplit_once(closing)?.0)
+}
+
+/// For showing what should be one name, but may go on with a key.
+pub fn up_to_a_value(name: &str) -> String {
+    match name.find([' ', ':', '=']) {
+        Some(separator) => format!("{}…", &name[..=separator]),
+        None => name.into(),
+    }
 }
 
 /// The variables of a process.

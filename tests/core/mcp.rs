@@ -583,3 +583,28 @@ fn a_server_that_is_down_is_named_with_the_cause() {
             .and(contains("rmcp").not()),
     );
 }
+
+#[test]
+fn an_error_about_a_server_names_the_place_and_shows_no_value() {
+    let home = Home::new(json!({}));
+    let cases = [
+        (json!({"comand": "true"}), r#"the nearest is "command""#),
+        (
+            json!({"command": "true", "env": {"PW": null}}),
+            "db: PW: expected text",
+        ),
+        (json!({"command": "PW=hunter true"}), "cannot run PW=…:"),
+        (
+            json!({"command": "true --token hunter"}),
+            "cannot run true …:",
+        ),
+    ];
+    for (server, cause) in cases {
+        home.write(OWN_FILE, json!({"mcpservers": {"db": server}}).to_string());
+        for first in ["go", "--dry-run"] {
+            home.agent(&[first])
+                .code(2)
+                .stderr(contains(cause).and(contains("hunter").not()));
+        }
+    }
+}

@@ -171,9 +171,9 @@ fn a_key_in_a_prompt_stays_out_of_the_inbox_even_if_only_the_agent_knows_it() {
 fn an_error_about_a_mistyped_entry_does_not_show_its_key() {
     let home = Home::new(json!({}));
     for separator in [" ", ":", "="] {
-        let entry = format!("models: [{{name: a, api_key{separator}KeyThatHasNoDigitInIt}}]");
+        let entry = format!("models: [{{name: a, api_key{separator}hunter}}]");
         home.write("../.config/agent/models.yaml", entry);
-        let shown = format!("unknown field `api_key{separator}[masked key]`");
+        let shown = format!("unknown field `api_key{separator}…`");
         home.agent(&["go"]).code(2).stderr(contains(shown));
     }
 }

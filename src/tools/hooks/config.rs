@@ -96,6 +96,7 @@ impl Hook {
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "an object")]
 struct File {
     /// An event may be there twice, as after pasting a second snippet.
     #[serde(with = "As::<Map<Same, Same>>")]
@@ -105,12 +106,14 @@ struct File {
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "an object")]
 struct Group {
     matcher: Option<String>,
     hooks: Vec<Written>,
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "an object")]
 struct Written {
     #[serde(rename = "type")]
     kind: Option<String>,

@@ -9,8 +9,10 @@ use serde_json::{Map, Value, json};
 use serde_with::{As, Same};
 
 use crate::common::scalar::{as_typed, some_switch};
-use crate::common::secrets::{Environment, without_likely_keys};
+use crate::common::secrets::{Environment, up_to_a_value, without_likely_keys};
 use crate::common::{document, files};
+
+const NEEDS_PLACE: &str = "a server needs either a command or a url";
 
 #[derive(Clone, PartialEq)]
 pub struct ServerConfig {
@@ -38,9 +40,10 @@ pub enum Transport {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "an object")]
 struct File {
-    #[serde(alias = "servers", alias = "mcp_servers")]
+    #[serde(alias = "servers", alias = "mcp_servers", alias = "mcp-servers")]
+    #[serde(alias = "mcpservers", alias = "McpServers", alias = "MCPServers")]
     mcp_servers: BTreeMap<String, Fields>,
 }
 
@@ -108,13 +111,15 @@ pub fn read(
 impl Written {
     /// Our key that this one is so many letters from. One such as `_command` has been commented out.
     fn key_at_distance(key: &str, distance: usize) -> Option<String> {
+        if !key.starts_with(char::is_alphabetic) {
+            return None;
+        }
         let letters = |key: &str| document::plain_key(key).replace('_', "");
         let is_near = |known: &&String| {
             strsim::damerau_levenshtein(&letters(key), &letters(known)) == distance
         };
         let blank = json!(Self::default());
-        let nearest = blank.as_object()?.keys().find(is_near).cloned();
-        nearest.filter(|_| key.starts_with(char::is_alphabetic))
+        blank.as_object()?.keys().find(is_near).cloned()
     }
 
     fn read(Fields(fields): Fields) -> Result<Self> {
@@ -140,7 +145,7 @@ impl Written {
         let expand_value = |value: &Value| expand(&as_typed(value).context("expected text")?);
         let expand_values = |map: BTreeMap<String, Value>| -> Result<BTreeMap<String, String>> {
             map.into_iter()
-                .map(|(name, value)| Ok((name, expand_value(&value)?)))
+                .map(|(name, value)| Ok((name.clone(), expand_value(&value).context(name)?)))
                 .collect()
         };
         if self
@@ -151,11 +156,11 @@ impl Written {
                 "the old HTTP+SSE transport is not spoken; most such servers also serve /mcp, as the type http"
             );
         }
-        if let Some(slip) = self
-            .slip
-            .filter(|_| self.command.is_some() || self.url.is_some())
-        {
-            bail!(slip);
+        match self.slip {
+            Some(slip) if self.command.is_some() || self.url.is_some() => bail!(slip),
+            // It may be in another program's form altogether.
+            Some(slip) => bail!("{NEEDS_PLACE}, and {slip}"),
+            None => {}
         }
         match (self.command, self.url) {
             (Some(command), None) => Ok(Transport::Stdio {
@@ -172,7 +177,7 @@ impl Written {
                 headers: expand_values(self.headers)?,
                 headers_command: self.headers_helper,
             }),
-            _ => bail!("a server needs either a command or a url"),
+            _ => bail!(NEEDS_PLACE),
         }
     }
 }
@@ -208,8 +213,9 @@ impl ServerConfig {
         let search_path = env.get("PATH").map(String::as_str);
         ensure!(
             files::finds_program(Path::new(command), &cwd, search_path),
-            "the MCP server {}: cannot run {command}: there is no such program, or it is not executable",
-            self.name
+            "the MCP server {}: cannot run {}: there is no such program, or it is not executable",
+            self.name,
+            up_to_a_value(command)
         );
         Ok(())
     }
