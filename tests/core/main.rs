@@ -35,6 +35,7 @@ mod settings;
 mod shell;
 mod signals;
 mod snapshots;
+mod starting;
 mod stored;
 mod supervision;
 #[path = "../support/mod.rs"]

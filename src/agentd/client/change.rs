@@ -21,6 +21,8 @@ const EDIT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// How `agent.md` was before some edits.
 pub enum Before {
+    /// There were none, so any change since is somebody else's.
+    Untouched,
     Absent,
     Text(Vec<u8>),
 }
@@ -42,11 +44,12 @@ pub(super) async fn take_turn(folder: &Folder) -> Result<Option<File>> {
 
 /// Writes the edits, and creates the agent if it is new.
 pub fn write(folder: &Folder, edits: &[Edit]) -> Result<Before> {
-    let before = std::fs::read(folder.spec()).map_or(Before::Absent, Before::Text);
-    if !edits.is_empty() {
-        let text = spec::edited(folder, edits).map_err(misuse)?;
-        folder.create(text.as_bytes())?;
+    if edits.is_empty() {
+        return Ok(Before::Untouched);
     }
+    let before = std::fs::read(folder.spec()).map_or(Before::Absent, Before::Text);
+    let text = spec::edited(folder, edits).map_err(misuse)?;
+    folder.create(text.as_bytes())?;
     Ok(before)
 }
 

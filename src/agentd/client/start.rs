@@ -34,7 +34,8 @@ pub async fn start(folder: &Folder, edits: &[Edit]) -> Result<()> {
 pub async fn supervise_here(folder: &Folder, edits: &[Edit]) -> Result<()> {
     let before = change::write(folder, &with_cwd(folder, edits)?)?;
     match Supervisor::start(folder.clone(), true).await {
-        Ok(supervisor) => supervisor.run().await,
+        Ok(Some(supervisor)) => supervisor.run().await,
+        Ok(None) => Ok(()),
         Err(error) => {
             change::undo(folder, before).await?;
             Err(error)

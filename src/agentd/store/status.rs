@@ -162,6 +162,10 @@ impl Status {
         }
     }
 
+    fn put_before_summary(&mut self, words: &str) {
+        self.summary = format!("{words} {}", self.summary).trim_end().into();
+    }
+
     fn read_run(trace: &Path) -> Result<Self> {
         let alive = sys::lock::is_held(trace);
         let standing = read::standing(trace)?;
@@ -230,17 +234,13 @@ impl Status {
             };
         }
         if alive {
-            let change = match report.runner_pid {
-                _ if report.stopping => Some("stopping"),
-                None => Some("starting"),
-                Some(_) => None,
-            };
-            match change {
-                _ if status.status == Phase::Failed => {}
-                Some(change) => {
-                    status.summary = format!("({change}) {}", status.summary).trim_end().into()
-                }
-                None => status.can_take_prompts = true,
+            let is_sound = status.status != Phase::Failed;
+            if report.stopping {
+                status.put_before_summary("(stopping)");
+            } else if report.runner_pid.is_some() {
+                status.can_take_prompts = is_sound;
+            } else if is_sound {
+                status.put_before_summary("(starting)");
             }
             status.pid = report.runner_pid;
             status.supervisor_pid = report.supervisor_pid;

@@ -82,6 +82,8 @@ impl Supervisor {
             }
             return Ok(());
         }
+        // Or the last runner would seem to be up until the next is.
+        self.save_report();
         self.start_runner().await?;
         self.dispatch().await
     }
@@ -153,11 +155,8 @@ impl Supervisor {
             return;
         };
         runner.kill_if_overdue();
-        // A turn that waits has no work to cut short, and goes on at the next start.
-        if self.stops_now && !runner.is_suspended() {
-            runner.driver.cancel();
-        }
         if self.stops_now {
+            runner.cancel_unless_waiting();
             runner.expect_exit();
         }
         if runner.driver.is_idle() {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::AsyncReadExt;
 
 use super::Supervisor;
+use super::starting::STOPPED_FIRST;
 use crate::agentd::store::folder::{Folder, Refusal};
 use crate::common::files;
 use crate::program::misuse;
@@ -50,7 +51,8 @@ pub async fn spawn(folder: &Folder) -> Result<bool> {
 pub async fn main(folder: Folder) -> Result<()> {
     let started = Supervisor::start(folder, false).await;
     let said = match &started {
-        Ok(_) => READY.into(),
+        Ok(Some(_)) => READY.into(),
+        Ok(None) => STOPPED_FIRST.into(),
         Err(error) if error.is::<Refusal>() => TAKEN.into(),
         Err(error) => format!("{error:#}"),
     };
@@ -60,5 +62,8 @@ pub async fn main(folder: Folder) -> Result<()> {
         .write_all(said.as_bytes())
         .and_then(|()| stdout.flush());
     nix::unistd::dup2_stdout(std::io::stderr())?;
-    started?.run().await
+    match started? {
+        Some(supervisor) => supervisor.run().await,
+        None => Ok(()),
+    }
 }

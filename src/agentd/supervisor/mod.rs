@@ -72,7 +72,8 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Returns once the runner is ready. A first failure to start it is an error, and not retried.
-    pub async fn start(folder: Folder, foreground: bool) -> Result<Self> {
+    /// `None` if it was stopped first.
+    pub async fn start(folder: Folder, foreground: bool) -> Result<Option<Self>> {
         let signals = Signals::catch(&[
             Signal::SIGTERM,
             Signal::SIGINT,
@@ -110,12 +111,14 @@ impl Supervisor {
         // A client that finds no report of ours would take us for our dead predecessor.
         supervisor.report.save(&supervisor.folder)?;
         if let Err(error) = supervisor.start_runner().await {
-            let cause = (!supervisor.report.stopping).then(|| format!("{error:#}"));
-            let _ = supervisor.sign_off(cause).await;
+            if supervisor.report.stopping {
+                return supervisor.sign_off(None).await.map(|()| None);
+            }
+            let _ = supervisor.sign_off(Some(format!("{error:#}"))).await;
             return Err(misuse(error));
         }
         supervisor.publish();
-        Ok(supervisor)
+        Ok(Some(supervisor))
     }
 
     pub async fn run(mut self) -> Result<()> {
@@ -161,6 +164,11 @@ impl Supervisor {
     }
 
     fn publish(&mut self) {
+        self.save_report();
+        self.clients.announce_change();
+    }
+
+    fn save_report(&mut self) {
         let suspended = self
             .runner
             .as_ref()
@@ -184,7 +192,6 @@ impl Supervisor {
                 Err(error) => note(format_args!("agentd: {}: {error:#}", self.folder.name)),
             }
         }
-        self.clients.announce_change();
     }
 
     fn runner_pid(&self) -> Option<Pid> {

@@ -33,6 +33,8 @@ pub struct Runner {
     /// One of these is set while its turn is suspended.
     pub parked: Option<Parked>,
     pub waiting_call: Option<ToolCall>,
+    /// Whether it began with a turn that was waiting. It may still wait, and not have said so yet.
+    pub has_resumed_turn: bool,
     /// Whether the runner that is to replace it can go on with a turn that waits.
     pub may_hand_over: bool,
     /// Whether it has been told to exit.
@@ -76,6 +78,7 @@ impl Runner {
             bail!(NO_TRACE);
         }
         Ok(Self {
+            has_resumed_turn: !driver.is_idle(),
             driver,
             command_line: launch.command_line.clone(),
             accepted_spec: 0,
@@ -105,6 +108,7 @@ impl Runner {
             match &event.kind {
                 Kind::Result(_) => {
                     self.parked = None;
+                    self.has_resumed_turn = false;
                     return Notice::Result(Box::new(event));
                 }
                 // The driver keeps track of a question that is not recorded.
@@ -160,6 +164,15 @@ impl Runner {
     pub fn end_suspension(&mut self) {
         if self.is_suspended() {
             self.driver.ask_to_look_again();
+        }
+    }
+
+    /// A turn that waits has no work to cut short, and goes on at the next start.
+    pub fn cancel_unless_waiting(&mut self) {
+        match self.is_suspended() {
+            true => {}
+            false if self.has_resumed_turn => self.driver.hang_up(),
+            false => self.driver.cancel(),
         }
     }
 

@@ -14,6 +14,7 @@ use crate::sys::signals::Signal;
 
 /// How long a stop waits for a runner to become ready, so that it can be ended in good order.
 const PATIENCE: Duration = Duration::from_secs(3);
+pub const STOPPED_FIRST: &str = "it was stopped before its runner was ready";
 
 impl Supervisor {
     pub(super) async fn start_runner(&mut self) -> Result<()> {
@@ -41,11 +42,12 @@ impl Supervisor {
         let starting = Runner::start(&folder, launch, self.foreground, self.clients.audience());
         let giving_up = async {
             self.listen_until_stopping().await;
+            self.save_report();
             tokio::time::sleep(PATIENCE).await;
         };
         tokio::select! {
             started = starting => started,
-            () = giving_up => bail!("it was stopped before its runner was ready"),
+            () = giving_up => bail!(STOPPED_FIRST),
         }
     }
 
