@@ -392,6 +392,9 @@ impl Turn<'_> {
     }
 
     fn record_compaction(&mut self, event: &Value) -> Result<()> {
+        if !event["result"].is_object() {
+            return Ok(());
+        }
         let mut session = pi::session::Session::open(self.place.session_file, Path::new("/"))?;
         // pi may have gone on, and we have yet to hear of what it has added since.
         session.leaf = session
@@ -399,7 +402,7 @@ impl Turn<'_> {
             .iter()
             .rposition(|entry| entry.kind == "compaction");
         let context = Context::of(&session);
-        let Some(compaction) = context.compaction().filter(|_| event["result"].is_object()) else {
+        let Some(compaction) = context.compaction() else {
             return Ok(());
         };
         // Before the run begins, pi has yet to add the prompt that the trace already has.

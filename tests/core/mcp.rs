@@ -588,15 +588,19 @@ fn a_server_that_is_down_is_named_with_the_cause() {
 fn an_error_about_a_server_names_the_place_and_shows_no_value() {
     let home = Home::new(json!({}));
     let cases = [
+        (
+            json!({"command": "true", "env": {"PW=hunter": null}}),
+            "db: PW=…: expected text",
+        ),
         (json!({"comand": "true"}), r#"the nearest is "command""#),
         (
             json!({"command": "true", "env": {"PW": null}}),
             "db: PW: expected text",
         ),
-        (json!({"command": "PW=hunter true"}), "cannot run PW=…:"),
+        (json!({"command": "PW=hunter true"}), "cannot run PW=… "),
         (
             json!({"command": "true --token hunter"}),
-            "cannot run true …:",
+            "arguments go in args",
         ),
     ];
     for (server, cause) in cases {

@@ -145,7 +145,10 @@ impl Written {
         let expand_value = |value: &Value| expand(&as_typed(value).context("expected text")?);
         let expand_values = |map: BTreeMap<String, Value>| -> Result<BTreeMap<String, String>> {
             map.into_iter()
-                .map(|(name, value)| Ok((name.clone(), expand_value(&value).context(name)?)))
+                .map(|(name, value)| {
+                    let value = expand_value(&value).with_context(|| up_to_a_value(&name))?;
+                    Ok((name, value))
+                })
                 .collect()
         };
         if self
@@ -213,9 +216,9 @@ impl ServerConfig {
         let search_path = env.get("PATH").map(String::as_str);
         ensure!(
             files::finds_program(Path::new(command), &cwd, search_path),
-            "the MCP server {}: cannot run {}: there is no such program, or it is not executable",
+            "the MCP server {}: {}: there is no such program, or it is not executable",
             self.name,
-            up_to_a_value(command)
+            cannot_run(command)
         );
         Ok(())
     }
@@ -229,6 +232,16 @@ impl ServerConfig {
             } => credentials_in(values),
         }
     }
+}
+
+/// A command that has arguments in it by mistake may have a key among them.
+pub fn cannot_run(command: &str) -> String {
+    let hint = if command.contains(' ') {
+        " (all of command is taken for one path; arguments go in args)"
+    } else {
+        ""
+    };
+    format!("cannot run {}{hint}", up_to_a_value(command))
 }
 
 pub fn credentials_in(values: &BTreeMap<String, String>) -> Vec<String> {

@@ -28,7 +28,7 @@ use tokio::net::unix::pipe;
 use super::client::Client;
 use super::config::{self, ServerConfig, Transport};
 use crate::common::json::items;
-use crate::common::secrets::{Secrets, up_to_a_value};
+use crate::common::secrets::Secrets;
 use crate::common::{json, text};
 use crate::sys::http;
 use crate::tools::shell::Shell;
@@ -189,7 +189,7 @@ impl Server {
                 program.envs(env);
                 let (process, transport) = self
                     .spawn(program)
-                    .with_context(|| format!("cannot run {}", up_to_a_value(command)))?;
+                    .with_context(|| config::cannot_run(command))?;
                 (
                     Client.serve_with_lifecycle(transport, era).await,
                     Some(process),
