@@ -2,11 +2,13 @@
 
 use crate::support::*;
 
-/// The runner `bash slow` goes on loading until a line is written to `go`.
+/// The runner `bash slow` goes on loading until it finds the file `go`, which it takes away.
 fn with_slow_runner(script: Value) -> Home {
     let home = Home::new(script);
-    home.shell("mkfifo go").success();
-    home.write("slow", "touch loading\nread -r _ <go\nexec agent \"$@\"\n");
+    home.write(
+        "slow",
+        "touch loading\nuntil rm go 2>/dev/null; do sleep 0.01; done\nexec agent \"$@\"\n",
+    );
     home
 }
 
@@ -30,7 +32,7 @@ fn the_probe_fails_until_the_runner_is_up() {
     home.agentd(&["status", "a", "--check"])
         .code(1)
         .stdout(contains("(starting)"));
-    home.shell("echo >go").success();
+    home.write("go", "");
     assert_eq!(starting.exit_status(), Some(0));
     home.agentd(&["status", "a", "--check"]).success();
 }
@@ -49,7 +51,7 @@ fn a_stop_ends_a_first_runner_that_hangs_as_it_starts() {
 #[test]
 fn a_prompt_and_a_stop_are_heard_while_a_later_runner_starts() {
     let (home, mut starting) = starting_slowly();
-    home.shell("echo >go").success();
+    home.write("go", "");
     assert_eq!(starting.exit_status(), Some(0));
     let kill_runner = || {
         home.shell("rm loading").success();
@@ -58,7 +60,7 @@ fn a_prompt_and_a_stop_are_heard_while_a_later_runner_starts() {
     };
 
     kill_runner();
-    home.shell("agentd send a one; echo >go").success();
+    home.shell("agentd send a one; touch go").success();
     eventually("the request", || home.requests().len() == 1);
 
     kill_runner();
@@ -90,14 +92,14 @@ fn the_probe_fails_while_a_new_runner_takes_the_place_of_the_old() {
     let mut setting = Process::spawn(home.command("agentd", &["set", "a", "runner=bash slow"]));
     home.await_file("loading");
     home.agentd(&["status", "a", "--check"]).code(1);
-    home.shell("echo >go").success();
+    home.write("go", "");
     assert_eq!(setting.exit_status(), Some(0));
 }
 
 #[test]
 fn a_start_that_is_stopped_undoes_nobody_elses_edit() {
     let (home, mut first) = starting_slowly();
-    home.shell("echo >go").success();
+    home.write("go", "");
     assert_eq!(first.exit_status(), Some(0));
     home.shell("agentd stop a; rm loading").success();
 
@@ -136,7 +138,7 @@ fn a_stop_at_once_during_a_start_keeps_a_turn_that_waits() {
     home.await_file("loading");
     let mut stopping = Process::spawn(home.command("agentd", &["stop", "a", "--now"]));
     await_stopping(&home);
-    home.shell("echo >go").success();
+    home.write("go", "");
     assert_eq!(stopping.exit_status(), Some(0));
     assert_eq!(named(&home.trace("a"), "result").len(), 0);
     home.agentd(&["queue", "a"]).stdout(contains("queued"));
