@@ -169,10 +169,13 @@ impl Runner {
 
     /// A turn that waits has no work to cut short, and goes on at the next start.
     pub fn cancel_unless_waiting(&mut self) {
-        match self.is_suspended() {
-            true => {}
-            false if self.has_resumed_turn => self.driver.hang_up(),
-            false => self.driver.cancel(),
+        if self.is_suspended() {
+            return;
+        }
+        if self.has_resumed_turn {
+            self.driver.hang_up();
+        } else {
+            self.driver.cancel();
         }
     }
 
