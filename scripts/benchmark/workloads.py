@@ -42,6 +42,7 @@ CANCEL = Workload("Cancel to end of turn", "ms")
 ALL = (FIRST, FIRST_SECURE, SHARE, RESIDENT, SHORT, LONG, PEAK, TOOL, DELTAS, CANCEL)
 
 ROUNDS = 21
+REPEATS = 5
 
 Figures = dict[Workload, float]
 Program = type[Runner]
@@ -150,15 +151,29 @@ MEASURES: tuple[Callable[[Stage, Program], Figures], ...] = (
 FLOOR_MEASURES = (short_turns, long_history, tool_round, many_deltas)
 
 
+def medians(
+    stage: Stage, programs: list[Program], take: Callable[[Stage, Program], Figures]
+) -> dict[Program, Figures]:
+    """Some workloads last only milliseconds on our side, and one hiccup would decide their row."""
+    runs: dict[Program, list[Figures]] = {program: [] for program in programs}
+    for _ in range(REPEATS):
+        for program, taken in runs.items():
+            program.configure(stage)
+            taken.append(take(stage, program))
+    return {
+        program: {workload: median(run[workload] for run in taken) for workload in taken[0]}
+        for program, taken in runs.items()
+    }
+
+
 def measure(programs: Iterable[Program], api: str) -> dict[Program, Figures]:
     """Each workload goes round all the programs before the next begins."""
     with staged(SCRIPT, api) as stage:
         figures = first_answers(stage, programs)
         for each in MEASURES:
-            for program, measured in figures.items():
-                if program.is_whole or each in FLOOR_MEASURES:
-                    program.configure(stage)
-                    measured |= each(stage, program)
+            able = [program for program in figures if program.is_whole or each in FLOOR_MEASURES]
+            for program, measured in medians(stage, able, each).items():
+                figures[program] |= measured
     with staged(SCRIPT, api, tls=True) as stage:
         whole = [program for program in figures if program.is_whole]
         for program, measured in first_answers(stage, whole).items():
