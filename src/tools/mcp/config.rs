@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -108,28 +109,33 @@ pub fn read(
     all.into_iter().map(config).collect()
 }
 
-impl Written {
-    /// Our key that this one is so many letters from. One such as `_command` has been commented out.
-    fn key_at_distance(key: &str, distance: usize) -> Option<String> {
-        if !key.starts_with(char::is_alphabetic) {
-            return None;
-        }
-        let letters = |key: &str| document::plain_key(key).replace('_', "");
-        let is_near = |known: &&String| {
-            strsim::damerau_levenshtein(&letters(key), &letters(known)) == distance
-        };
-        let blank = json!(Self::default());
-        blank.as_object()?.keys().find(is_near).cloned()
-    }
+/// Those of [`Written`].
+static KEYS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let blank = json!(Written::default());
+    let fields = blank.as_object().expect("a struct is an object");
+    fields.keys().cloned().collect()
+});
 
+/// Our key that this one is so many letters from. One such as `_command` has been commented out.
+fn key_at_distance(key: &str, distance: usize) -> Option<&'static String> {
+    if !key.starts_with(char::is_alphabetic) {
+        return None;
+    }
+    let letters = |key: &str| document::plain_key(key).replace('_', "");
+    let written = letters(key);
+    KEYS.iter()
+        .find(|known| strsim::damerau_levenshtein(&written, &letters(known)) == distance)
+}
+
+impl Written {
     fn read(Fields(fields): Fields) -> Result<Self> {
         let mut own = Map::new();
         let mut slip = None;
         for (key, value) in fields {
-            if let Some(known) = Self::key_at_distance(&key, 0) {
-                ensure!(!own.contains_key(&known), "{known:?} is given twice");
-                own.insert(known, value);
-            } else if let Some(known) = Self::key_at_distance(&key, 1) {
+            if let Some(known) = key_at_distance(&key, 0) {
+                ensure!(!own.contains_key(known), "{known:?} is given twice");
+                own.insert(known.clone(), value);
+            } else if let Some(known) = key_at_distance(&key, 1) {
                 slip = Some(format!(
                     "{key:?} is not a key of a server; the nearest is {known:?}"
                 ));
